@@ -149,4 +149,4 @@ def _skipped_gradients(
     if not (skipped := _skipped_targets(op, targets, boundary)):
         return {}
     _, sources, last, rule = op.skipped
-    return backpropagate([(last, conformed(rule(error), last))], set(skipped), sources)
+    return backpropagate([(last, conformed(rule(op, error)[0], last))], set(skipped), sources)

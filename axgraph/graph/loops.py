@@ -256,11 +256,12 @@ def _borrower(is_active: Op) -> Callable[[Op], Op]:
     is_first = _compare("equal", number, first)
 
     def borrowed(x: Op) -> Op:
-        if not axes.is_sub_set(x.axes):
+        if not (own := axes & x.axes):
             return x
+        is_used = is_active if own == axes else Reduce("maximum", is_active, own)
         function = "maximum" if x.dtype == BOOL else "add"
         only = Map("where", (is_first, x, Constant(np.zeros((), x.dtype))), x.dtype)
-        return _where(is_active, x, Reduce(function, only, x.axes - axes))
+        return _where(is_used, x, Reduce(function, only, x.axes - axes))
 
     return borrowed
 

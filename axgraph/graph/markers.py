@@ -11,6 +11,9 @@ from axgraph.graph.op import Op, operand, ordered
 from axgraph.graph.rebuilding import Rebuilder
 from axgraph.graph.regions import Parameter, original
 
+Rule = Callable[[Any, Op], Sequence[Op | None]]
+"""From a `CustomGradient` and its error to gradients."""
+
 
 class StopGradient(Op):
     """The operand, through which no gradient flows."""
@@ -43,13 +46,13 @@ class Print(Op):
 class Skipped(NamedTuple):
     """The `ops` that a loss is computed without: probabilities, and the views of them.
 
-    They lead from `sources` to `last`, which would have received the gradient `rule(error)`.
+    They lead from `sources` to `last`, which would have received the one gradient of `rule`.
     """
 
     ops: frozenset[Op]
     sources: frozenset[Op]
     last: Op
-    rule: Callable[[Op], Op]
+    rule: Rule
 
 
 class CustomGradient(Op):
@@ -71,7 +74,7 @@ class CustomGradient(Op):
         self,
         value: Op,
         inputs: Sequence[Op],
-        rule: Callable[[CustomGradient, Op], Sequence[Op | None]],
+        rule: Rule,
         kind: str = "custom_gradient",
         over: Axes = NO_AXES,
     ) -> None:
@@ -106,34 +109,38 @@ class CustomGradient(Op):
             gradients = self.rule(self, Parameter(self.axes, self.dtype))
             extra = r.extra & (extra | r.extra_reaching([x for x in gradients if x is not None]))
         value = r.spread(args[0], extra)
-        rule = _carried_over(lambda error: self.rule(self, error), self, r)
-        new = CustomGradient(value, args[1:], lambda _, g: rule(g), self.kind, r.axes(self.over))
+        rule = _CarriedOver(self.rule, self, r)
+        new = CustomGradient(value, args[1:], rule, self.kind, r.axes(self.over))
         if self.long_way is not None and r.has_met(self.long_way):
             new.long_way = r(self.long_way)
         if self.skipped is not None and r.has_met(self.skipped.last):
             ops, sources = (frozenset(r.each(group)) for group in self.skipped[:2])
             ops |= self.skipped.ops  # a region's copy must still know those outside
-            old_rule = self.skipped.rule
-            last = _carried_over(lambda error: [old_rule(error)], self, r)
-            new.skipped = Skipped(ops, sources, r(self.skipped.last), lambda g: last(g)[0])
+            last = _CarriedOver(self.skipped.rule, self, r)
+            new.skipped = Skipped(ops, sources, r(self.skipped.last), last)
         return new
 
 
-def _carried_over(
-    rule: Callable[[Op], Sequence[Any]], op: Op, r: Rebuilder
-) -> Callable[[Op], Sequence[Any]]:
-    """A rule is the user's code, which knows only the old ops. So what it builds is rebuilt."""
+class _CarriedOver:
+    """The user's `rule` for `op` knows only the old ops. So what it builds is rebuilt."""
 
-    def new_rule(error: Op) -> Sequence[Op | None]:
-        stand_in = Parameter(op.axes, error.dtype)
-        r.bind(stand_in, error)
-        gradients = [None if x is None else r(operand(x)) for x in rule(stand_in)]
-        if lost := r.extra_of(x for x in gradients if x is not None) - error.axes:
-            problem = (
-                f"substitute: the extra axes {lost} reach a gradient's rule, but not its value"
-            )
-            remedy = "List what the rule uses among the inputs of custom_gradient."
-            raise AxisError(report(problem, remedy=remedy, at=op.location))
+    def __init__(self, rule: Rule, op: Op, r: Rebuilder) -> None:
+        self.rule, self.op, self.r = rule, op, r
+
+    def __call__(self, _: Op, error: Op) -> Sequence[Op | None]:
+        stages: list[tuple[_CarriedOver, Op]] = []  # a graph may be rebuilt thousands of times
+        rule: Rule = self
+        while isinstance(rule, _CarriedOver):
+            stages.append((rule, error))
+            stand_in = Parameter(rule.op.axes, error.dtype)
+            rule.r.bind(stand_in, error)
+            rule, error = rule.rule, stand_in
+        gradients = rule(stages[-1][0].op, error)
+        for stage, error in reversed(stages):
+            op, r = stage.op, stage.r
+            gradients = [None if x is None else r(operand(x)) for x in gradients]
+            if lost := r.extra_of(x for x in gradients if x is not None) - error.axes:
+                problem = f"the extra axes {lost} reach a gradient's rule, but not its value"
+                remedy = "List what the rule uses among the inputs of custom_gradient."
+                raise AxisError(report(f"substitute: {problem}", remedy=remedy, at=op.location))
         return gradients
-
-    return new_rule

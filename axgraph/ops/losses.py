@@ -143,7 +143,7 @@ def cross_entropy_multi(
     else:
         exact = CustomGradient(found.value, [found.value], lambda _, g: [g], "log_of_softmax")
         exact.long_way = capped
-        exact.skipped = Skipped(*found[1:], y, lambda error: masked_multiply(error, 1 / y))
+        exact.skipped = Skipped(*found[1:], y, lambda _, error: [masked_multiply(error, 1 / y)])
         each = masked_multiply(target, exact)
     each = permuted(each, joint_axes(what, (y, t))[0])
     return converted(-_total(what, each, out_axes, usebits), y.dtype)
@@ -166,7 +166,7 @@ def _binary_terms(what: str, y: Op, t: Op, from_logits: bool) -> Op:
     terms = CustomGradient(value, [x, target], rule, what)
     terms.long_way = capped
     terms.skipped = Skipped(
-        *found[1:], y, lambda error: masked_multiply(error, (y - target) / (y * (1 - y)))
+        *found[1:], y, lambda _, error: [masked_multiply(error, (y - target) / (y * (1 - y)))]
     )
     return terms
 

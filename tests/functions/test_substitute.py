@@ -158,3 +158,12 @@ def test_an_assignment_moves_to_other_storage():
         ng.substitute(marked, {v: ng.variable([E, F])})
     with pytest.raises(ValueError, match="step cannot write"):
         ng.scan(lambda h, _: (ng.substitute(marked, {v: longer})[0], None), 0, None, E)
+
+
+def test_a_gradients_rule_is_carried_through_thousands_of_substitutions():
+    x = ng.placeholder(())
+    y = ng.custom_gradient(x, x, lambda error, x=x: error * 3 * x)
+    for _ in range(2000):
+        old, x = x, ng.placeholder(())
+        y = ng.substitute(y, {old: x})
+    assert ng.evaluate(ng.deriv(y, x), {x: 2}) == 6

@@ -165,3 +165,17 @@ def test_a_step_that_mixes_elements_sees_the_stopped_ones_as_they_are(name):
         expected = np.where(expected < 40, expected + mixed / 8, expected)
     last = ng.while_loop(lambda v: v < 40, lambda v: v + MIXING[name](v) / 8, x)
     assert_allclose(ng.evaluate(last, {x: start}), expected, rtol=1e-6)
+
+
+def test_a_row_that_never_starts_trips_no_check_of_a_tensor_with_fewer_axes():
+    x, rows = ng.placeholder({"a": 2, "b": 3}), ng.placeholder({"a": 2}, np.int32)
+    table = ng.constant(np.arange(4, dtype=np.float32), {"V": 4})
+
+    def step(v):
+        return v + ng.take(table, rows + ng.cast(v < 0, np.int32), "V")
+
+    last = ng.while_loop(lambda v: v < 5, step, x)
+    start = np.array([[1, 2, 6], [7, 8, 9]], np.float32)
+    assert ng.evaluate(last, {x: start, rows: [2, 9]}).tolist() == [[5, 6, 6], [7, 8, 9]]
+    with pytest.raises(IndexError, match="index 9"):
+        ng.evaluate(last, {x: start[::-1], rows: [2, 9]})

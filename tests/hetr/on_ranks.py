@@ -8,7 +8,7 @@ import pytest
 from axgraph.ir import interpreter, nodes
 from axgraph.transformers.hetr import HetrTransformer, device, job
 
-RANK, RANKS = job.current().shares
+RANK, RANKS = job.current().shards
 
 
 def only_on(ranks):

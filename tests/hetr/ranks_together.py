@@ -42,7 +42,7 @@ def test_each_rank_may_feed_only_its_share(length, declared):
     mean, running = call(values[:, transformer.share(length)], [1, 2, 3])
     np.testing.assert_allclose(mean, values.mean(1) * [1, 2, 3], rtol=1e-6)
     np.testing.assert_array_equal(running, values.cumsum(1))
-    with pytest.raises(ng.IncompatibleAxesError, match="shares of"):
+    with pytest.raises(ng.IncompatibleAxesError, match="shards of"):
         call(np.zeros((3, 7 if RANK else 3)), 1)
 
 

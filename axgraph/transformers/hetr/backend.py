@@ -21,7 +21,7 @@ from axgraph.transformers.hetr.split import Placed, split
 T = TypeVar("T")
 
 
-class FedShare(NamedTuple):
+class FedShard(NamedTuple):
     """What this rank was fed of an array of `shape`."""
 
     array: np.ndarray
@@ -33,7 +33,7 @@ class Whole(NamedTuple):
 
     program: Program
     naming: Naming
-    fed_in_shares: Mapping[int, int]
+    fed_in_shards: Mapping[int, int]
     tag: int
 
 
@@ -48,7 +48,7 @@ class HetrBackend(Backend):
         inner.ranks = job.world
         self.placed: dict[Slot, Placed] = {}
         self.moves = 0  # how often `placed` has changed
-        self._shares: dict[tuple[Slot, int], Placed] = {}
+        self._shards: dict[tuple[Slot, int], Placed] = {}
         self._waiting: dict[Slot, np.ndarray] = {}  # written before any program placed them
 
     def compile(self, program: Program) -> Executable:
@@ -68,7 +68,7 @@ class HetrBackend(Backend):
     def write(self, slot: Slot, value: np.ndarray) -> None:
         if slot in self.placed:
             own, dim = self.placed[slot]
-            self.inner.write(own, np.asarray(self.job.shares.of(value, dim), order="C"))
+            self.inner.write(own, np.asarray(self.job.shards.of(value, dim), order="C"))
         else:
             self._waiting[slot] = value.copy()
 
@@ -80,11 +80,11 @@ class HetrBackend(Backend):
         now = self.placed.get(slot, Placed(slot, None))
         if wish is None or now.dim is not None:
             return now
-        if (slot, wish) not in self._shares:
-            initial = self.job.shares.of(np.broadcast_to(slot.initial, slot.shape), wish)
+        if (slot, wish) not in self._shards:
+            initial = self.job.shards.of(np.broadcast_to(slot.initial, slot.shape), wish)
             own = Slot(slot.name, initial.shape, slot.dtype, initial)
-            self._shares[slot, wish] = Placed(own, wish)
-        return self._shares[slot, wish]
+            self._shards[slot, wish] = Placed(own, wish)
+        return self._shards[slot, wish]
 
     def place(self, state: Mapping[Slot, Placed]) -> None:
         """Carry out results of `placement`. Only whole slots move, so nothing travels."""
@@ -104,7 +104,7 @@ class HetrExecutable(Executable):
         self._whole, self._backend, self._job = whole, backend, backend.job
         program = whole.program
         read = [node.slot for node in ordered(program.roots) if isinstance(node, nodes.State)]
-        wishes = whole.naming.state_dims(self._job.shares)
+        wishes = whole.naming.state_dims(self._job.shards)
         self._wishes = {slot: wishes.get(slot) for slot in (*read, *program.writes)}
         self._moves_seen = -1
         self._split(self._placements())
@@ -119,7 +119,7 @@ class HetrExecutable(Executable):
 
     def explain(self) -> str:
         self._follow_state()
-        rank, ranks = self._job.shares
+        rank, ranks = self._job.shards
         lines = [f"hetr: rank {rank} of {ranks}"]
         lines += [
             f"holds {list(own.shape)} of state {slot.name!r} {slot.dtype}{list(slot.shape)}"
@@ -132,10 +132,10 @@ class HetrExecutable(Executable):
         return {slot: self._backend.placement(slot, wish) for slot, wish in self._wishes.items()}
 
     def _split(self, state: dict[Slot, Placed]) -> None:
-        program, naming, fed_in_shares, tag = self._whole
+        program, naming, fed_in_shards, tag = self._whole
         dims = {slot: placed.dim for slot, placed in state.items() if placed.dim is not None}
         preferences = naming.preferences(program, dims)
-        part = split(program, self._job.shares, preferences, state, fed_in_shares)
+        part = split(program, self._job.shards, preferences, state, fed_in_shards)
         self._inner = self._backend.compile(part.program)
         self._state, self._feeds = state, part.feeds
         shapes = [x.shape for x in program.inputs]
@@ -171,12 +171,12 @@ class HetrExecutable(Executable):
                 self._job.end(error)
             raise
 
-    def _own(self, feed: np.ndarray | FedShare, position: int, dim: int | None) -> np.ndarray:
-        if not isinstance(feed, FedShare):
-            return np.asarray(self._job.shares.of(feed, dim), order="C")
-        along = self._whole.fed_in_shares[position]
+    def _own(self, feed: np.ndarray | FedShard, position: int, dim: int | None) -> np.ndarray:
+        if not isinstance(feed, FedShard):
+            return np.asarray(self._job.shards.of(feed, dim), order="C")
+        along = self._whole.fed_in_shards[position]
         if dim == along:
             return feed.array
-        purpose = Purpose.of("joins the shares of a feed that is too short to split")
+        purpose = Purpose.of("joins the shards of a feed that is too short to split")
         whole = self._job.joined(purpose, feed.array, along, feed.shape[along])
         return self._own(whole, position, dim)

@@ -13,7 +13,7 @@ from axgraph.ir.build import apply
 from axgraph.ir.indexing import IndexMap, row_major
 from axgraph.ir.nodes import Node
 from axgraph.ir.program import ordered, substituted
-from axgraph.transformers.hetr.shares import Shares
+from axgraph.transformers.hetr.shards import Shards
 
 BUCKET_BYTES = 32 << 20
 MOST_ELEMENTS = 2**31 - 1  # MPI counts in a C int
@@ -62,16 +62,16 @@ def _collective(function: str, x: Node, counts: tuple[int, ...] = ()) -> Node:
     return node
 
 
-def first_rank_only(x: Node, shares: Shares) -> Node:
+def first_rank_only(x: Node, shards: Shards) -> Node:
     """`x`, which all ranks have, as terms that add up to it. Every rank's term depends on `x`."""
-    return apply("where", build.full(shares.rank == 0, x.shape, bool), x, 0)
+    return apply("where", build.full(shards.rank == 0, x.shape, bool), x, 0)
 
 
-def agreed(fault: Sequence[Node], shares: Shares) -> tuple[Node, ...]:
+def agreed(fault: Sequence[Node], shards: Shards) -> tuple[Node, ...]:
     """The fault of the first rank that has one. Ranks that were fed differently can differ."""
-    shape = (shares.ranks,)
+    shape = (shards.ranks,)
     rank = build.iota(shape, 0, np.int64)
-    own = apply("equal", rank, shares.rank)
+    own = apply("equal", rank, shards.rank)
     codes, details = (
         allreduce("add", apply("where", own, build.broadcast(x, shape, [None]), 0), [0])
         for x in fault

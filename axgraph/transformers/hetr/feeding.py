@@ -1,4 +1,4 @@
-"""Feeding each rank only its share of an array."""
+"""Feeding each rank only its shard of an array."""
 
 from __future__ import annotations
 
@@ -9,16 +9,16 @@ from axgraph.errors import IncompatibleAxesError, report
 from axgraph.graph import Op
 from axgraph.lowering import Source
 from axgraph.transformers import feeds
-from axgraph.transformers.hetr.backend import FedShare
+from axgraph.transformers.hetr.backend import FedShard
 from axgraph.transformers.hetr.job import Job, Purpose
 
-_MEASURING = Purpose.of("adds up the lengths of the shares that were fed")
+_MEASURING = Purpose.of("adds up the lengths of the shards that were fed")
 
 
-def with_shares(
+def with_shards(
     job: Job, source: Source, args: Sequence[Any], dims: Mapping[int, int]
 ) -> list[Any]:
-    """`args`, with a `FedShare` for each array at a position in `dims`.
+    """`args`, with a `FedShard` for each array at a position in `dims`.
 
     A length that the graph leaves open is the sum of the ranks' lengths.
     """
@@ -38,16 +38,16 @@ def with_shares(
         if length is None:
             length = sum(theirs.get(k, 0) for theirs in everyones)
         whole = (*array.shape[:dim], length, *array.shape[dim + 1 :])
-        if job.shares.shape(whole, dim) != array.shape:
-            raise _wrong_share(parameters[k], dim, lengths[k], job.shares.counts(length))
-        values[k] = FedShare(array, whole)
+        if job.shards.shape(whole, dim) != array.shape:
+            raise _wrong_shard(parameters[k], dim, lengths[k], job.shards.counts(length))
+        values[k] = FedShard(array, whole)
     return values
 
 
-def _wrong_share(op: Op, dim: int, fed: int, counts: tuple[int, ...]) -> IncompatibleAxesError:
+def _wrong_shard(op: Op, dim: int, fed: int, counts: tuple[int, ...]) -> IncompatibleAxesError:
     problem = (
         f"a rank was fed {fed} positions of axis {op.axes[dim].label!r}, "
-        f"but the ranks' shares of {sum(counts)} are {list(counts)}"
+        f"but the ranks' shards of {sum(counts)} are {list(counts)}"
     )
     remedy = "With feed_shares, feed each rank the positions that transformer.share(length) gives."
     return IncompatibleAxesError(report(problem, f"given for {op.describe()}", remedy=remedy))

@@ -1,4 +1,4 @@
-"""What one rank holds of each tensor, and how it gets any other share of one, or all of it."""
+"""What one rank holds of each tensor, and how it gets any other shard of one, or all of it."""
 
 from __future__ import annotations
 
@@ -10,11 +10,11 @@ from axgraph.ir.indexing import IndexMap, Shape
 from axgraph.ir.nodes import Node
 from axgraph.transformers.hetr import collectives
 from axgraph.transformers.hetr.dimensions import carried
-from axgraph.transformers.hetr.shares import Shares
+from axgraph.transformers.hetr.shards import Shards
 
 
 class Held(NamedTuple):
-    """`node` is the rank's share along `dim`, or the whole, or its term of a sum over ranks."""
+    """`node` is the rank's shard along `dim`, or the whole, or its term of a sum over ranks."""
 
     node: Node
     dim: int | None = None
@@ -22,7 +22,7 @@ class Held(NamedTuple):
 
 
 class Given(NamedTuple):
-    """A tensor from outside the scope: `fetch` gives any share. It lies split along `dim`."""
+    """A tensor from outside the scope: `fetch` gives any shard. It lies split along `dim`."""
 
     fetch: Callable[[int | None], Node]
     dim: int | None = None
@@ -34,14 +34,14 @@ class Holdings:
     `order` gives the order in memory that suits a node.
     """
 
-    def __init__(self, shares: Shares, order: Callable[[Node], tuple[int, ...]]) -> None:
+    def __init__(self, shards: Shards, order: Callable[[Node], tuple[int, ...]]) -> None:
         self.held: dict[Node, Held | Given] = {}
-        self._shares, self._order = shares, order
+        self._shards, self._order = shards, order
         self._wholes: dict[Node, Node] = {}
 
     def take(self, x: Node, dim: int | None) -> Node:
-        """This rank's share of `x` along `dim`, or all of it."""
-        shape = self._shares.shape(x.shape, dim)
+        """This rank's shard of `x` along `dim`, or all of it."""
+        shape = self._shards.shape(x.shape, dim)
         if isinstance(x, nodes.View):
             base, index = self.take_through(x.args[0], x.index, x.shape, dim)
             return build.view(base, shape, index, x.origin)
@@ -56,19 +56,19 @@ class Holdings:
     def take_through(
         self, base: Node, index: IndexMap, shape: Shape, dim: int | None
     ) -> tuple[Node, IndexMap]:
-        """What a share of the domain of `index` reads of `base`, and the map into that."""
+        """What a shard of the domain of `index` reads of `base`, and the map into that."""
         along = None if dim is None else carried(index, shape, base.shape).get(dim)
         if along is None:
             index = self.shifted(index, shape, dim)
         return self.take(base, along), index
 
     def shifted(self, index: IndexMap, shape: Shape, dim: int | None) -> IndexMap:
-        """`index` from this rank's share of its domain."""
-        starts = [self._shares.span(n).start if k == dim else 0 for k, n in enumerate(shape)]
+        """`index` from this rank's shard of its domain."""
+        starts = [self._shards.span(n).start if k == dim else 0 for k, n in enumerate(shape)]
         return IndexMap.identity(len(shape))._replace(offsets=tuple(starts)).then(index)
 
     def split_of(self, x: Node) -> int | None:
-        """If `x` is split, the dimension along which a share needs nothing from other ranks."""
+        """If `x` is split, the dimension along which a shard needs nothing from other ranks."""
         base, index = build.unview(x)
         found = carried(index, x.shape, base.shape)
         return next((k for k, dim in found.items() if dim == self.held[base].dim), None)
@@ -103,6 +103,6 @@ class Holdings:
             elif held.dim is None:
                 return held.node
             else:
-                counts = self._shares.counts(x.shape[held.dim])
+                counts = self._shards.counts(x.shape[held.dim])
                 self._wholes[x] = collectives.allgather(held.node, held.dim, counts)
         return self._wholes[x]

@@ -24,7 +24,7 @@ from axgraph.transformers import launcher, seeds
 from axgraph.transformers.hetr.digests import digest
 from axgraph.transformers.hetr.joining import watching_neighbours
 from axgraph.transformers.hetr.mpi import World
-from axgraph.transformers.hetr.shares import Shares
+from axgraph.transformers.hetr.shards import Shards
 
 T = TypeVar("T")
 
@@ -57,7 +57,7 @@ class Job:
 
     def __init__(self, world: World | None) -> None:
         self.world = world
-        self.shares = Shares(0, 1) if world is None else Shares(world.rank, world.size)
+        self.shards = Shards(0, 1) if world is None else Shards(world.rank, world.size)
 
     def meet(self, purpose: Purpose, failure: Exception | None = None) -> None:
         """Return once all ranks have come for `purpose`. Otherwise raise, on every one of them."""
@@ -111,13 +111,13 @@ class Job:
             for array, *seen in zip(arrays, *sums, strict=True)
         ]
 
-    def joined(self, purpose: Purpose, share: np.ndarray, dim: int, length: int) -> np.ndarray:
-        """The whole array, of `length` along `dim`, of which each rank has a share."""
+    def joined(self, purpose: Purpose, shard: np.ndarray, dim: int, length: int) -> np.ndarray:
+        """The whole array, of `length` along `dim`, of which each rank has a shard."""
         assert self.world is not None
-        sent = np.ascontiguousarray(np.moveaxis(share, dim, 0))
+        sent = np.ascontiguousarray(np.moveaxis(shard, dim, 0))
         whole = np.empty((length, *sent.shape[1:]), sent.dtype)
         self.meet(purpose)
-        self.world.exchange("gather", self.shares.counts(length), sent, whole)
+        self.world.exchange("gather", self.shards.counts(length), sent, whole)
         return np.ascontiguousarray(np.moveaxis(whole, 0, dim))
 
     def share_seeds(self) -> None:

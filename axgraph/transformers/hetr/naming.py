@@ -13,7 +13,7 @@ from axgraph.ir.indexing import Dimension
 from axgraph.ir.nodes import Node, Slot
 from axgraph.ir.program import Program, all_nodes
 from axgraph.transformers.hetr.dimensions import Dim, Dimensions, dims_of
-from axgraph.transformers.hetr.shares import Shares
+from axgraph.transformers.hetr.shards import Shards
 
 Name = str | None
 """The name of an axis to split. None stands for whichever is the batch axis."""
@@ -78,12 +78,12 @@ class Naming:
                 d for d in dimensions.linked_to(seeds) if not isinstance(d[0], Node)
             ]
 
-    def state_dims(self, shares: Shares) -> dict[Slot, int]:
+    def state_dims(self, shards: Shards) -> dict[Slot, int]:
         """The dimension to split of each slot that has one: the longest, and then the first."""
         found: dict[Slot, list[tuple[int, int]]] = defaultdict(list)
         for seeds in self._seeds.values():
             for slot, k in seeds:
-                if isinstance(slot, Slot) and shares.can_split(slot.shape[k]):
+                if isinstance(slot, Slot) and shards.can_split(slot.shape[k]):
                     found[slot].append((-slot.shape[k], k))
         return {slot: min(options)[1] for slot, options in found.items()}
 

@@ -21,8 +21,8 @@ from axgraph.passes import pipeline
 from axgraph.plan.legalize import without_empty_work
 from axgraph.transformers.backend import Backend, Executable
 from axgraph.transformers.hetr import digests
-from axgraph.transformers.hetr.backend import FedShare, HetrBackend, HetrExecutable, Whole
-from axgraph.transformers.hetr.feeding import with_shares
+from axgraph.transformers.hetr.backend import FedShard, HetrBackend, HetrExecutable, Whole
+from axgraph.transformers.hetr.feeding import with_shards
 from axgraph.transformers.hetr.job import Job, Purpose, RankMismatchError
 from axgraph.transformers.hetr.naming import Naming, name_of, positions
 from axgraph.transformers.rewriter import Rewriter
@@ -63,7 +63,7 @@ class Hetr(Rewriter):
     ) -> None:
         super().__init__(HetrBackend(job, backend), slots)
         self._job, self._parallel, self._feed_shares = job, parallel, feed_shares
-        self.is_silent = job.shares.rank > 0
+        self.is_silent = job.shards.rank > 0
         self._constants: WeakKeyDictionary[Op, np.ndarray] = WeakKeyDictionary()  # rank 0's
         self._lowered: WeakKeyDictionary[Program, tuple[Naming, dict[int, int]]] = (
             WeakKeyDictionary()
@@ -85,29 +85,29 @@ class Hetr(Rewriter):
         listener = _Listener(naming, self._constants, lengths)
         lowered = lower(source, lengths, self.slots, check_nans, listener, self.is_silent)
         naming.settle(lowered.program)
-        self._lowered[lowered.program] = naming, self._fed_in_shares(source.parameters)
+        self._lowered[lowered.program] = naming, self._fed_in_shards(source.parameters)
         return lowered
 
     def compile(self, program: Program, passes: Sequence[pipeline.Pass]) -> Executable:
         """Passes see the whole program, so that they do the same on every rank."""
-        naming, fed_in_shares = self._lowered.pop(program)
+        naming, fed_in_shards = self._lowered.pop(program)
         tag = digests.of_program(program, with_data=True)
-        split = naming.state_dims(self._job.shares)
+        split = naming.state_dims(self._job.shards)
         if any(op.is_trainable and slot in split for op, slot in self.slots.stored.items()):
             # It lays weights end to end, along the very dimensions that are split.
             passes = tuple(x for x in passes if x is not pipeline.PASSES["merge_gates"])
         program = pipeline.run(program, passes).rewritten(without_empty_work)
-        return HetrExecutable(Whole(program, naming, fed_in_shares, tag), self.backend)
+        return HetrExecutable(Whole(program, naming, fed_in_shards, tag), self.backend)
 
     def checking(self) -> AbstractContextManager[None]:
         return self._job.sharing_errors()
 
     def feeds(self, source: Source, values: Sequence[Any]) -> Sequence[Any]:
-        dims = self._fed_in_shares(source.parameters)
-        return with_shares(self._job, source, values, dims) if dims else values
+        dims = self._fed_in_shards(source.parameters)
+        return with_shards(self._job, source, values, dims) if dims else values
 
     def device_array(self, value: Any, op: Op) -> Any:
-        return value if isinstance(value, FedShare) else None
+        return value if isinstance(value, FedShard) else None
 
     def set_value(self, op: Storage, value: np.ndarray) -> None:
         super().set_value(op, *self._job.first_ranks_arrays([value]))
@@ -133,8 +133,8 @@ class Hetr(Rewriter):
         remedy = "Build the same graph on every rank; only initial values and arrays may differ."
         raise RankMismatchError(report("the ranks built different graphs", *rows, remedy=remedy))
 
-    def _fed_in_shares(self, parameters: Sequence[Op]) -> dict[int, int]:
-        """For each position at which a share is fed, the dimension that it is a share of."""
+    def _fed_in_shards(self, parameters: Sequence[Op]) -> dict[int, int]:
+        """For each position at which a shard is fed, the dimension that it is a shard of."""
         if not self._feed_shares:
             return {}
         found = (positions(op, name_of(self._parallel)) for op in parameters)

@@ -1,6 +1,6 @@
 """The pass that turns a whole program into one rank's part of it.
 
-Each node is computed whole by every rank, or in shares along one dimension of the space that it
+Each node is computed whole by every rank, or in shards along one dimension of the space that it
 walks. Where that dimension is summed over, each rank is left with a term, and the terms are added
 up when something needs the sum. Every choice depends on the whole program alone, so all ranks make
 the same ones, and their programs differ only in lengths and offsets.
@@ -25,20 +25,20 @@ from axgraph.transformers.hetr import collectives
 from axgraph.transformers.hetr.dimensions import carried, dims_of
 from axgraph.transformers.hetr.holdings import Given, Held, Holdings
 from axgraph.transformers.hetr.naming import Preferences
-from axgraph.transformers.hetr.shares import Shares
+from axgraph.transformers.hetr.shards import Shards
 
 _STATE_PENALTY = 1 << 20  # weights stay where they are, whatever else must travel
 
 
 class Placed(NamedTuple):
-    """A slot on this rank: the share along `dim`, or all, of the slot that it stands for."""
+    """A slot on this rank: the shard along `dim`, or all, of the slot that it stands for."""
 
     slot: Slot
     dim: int | None
 
 
 class Part(NamedTuple):
-    """One rank's program. For each input, `feeds` has a position and the dimension to share."""
+    """One rank's program. For each input, `feeds` has a position and the dimension to split."""
 
     program: Program
     feeds: list[tuple[int, int | None]]
@@ -46,32 +46,32 @@ class Part(NamedTuple):
 
 def split(
     program: Program,
-    shares: Shares,
+    shards: Shards,
     preferences: Preferences,
     state: Mapping[Slot, Placed],
-    fed_in_shares: Mapping[int, int],
+    fed_in_shards: Mapping[int, int],
 ) -> Part:
-    """`program` has no work on empty tensors. `fed_in_shares` maps positions to dimensions."""
+    """`program` has no work on empty tensors. `fed_in_shards` maps positions to dimensions."""
     inputs: dict[tuple[int, int | None], nodes.Input] = {}
 
     def fed(x: nodes.Input, dim: int | None) -> Node:
-        own = replace(x, shape=shares.shape(x.shape, dim), position=len(inputs))
+        own = replace(x, shape=shards.shape(x.shape, dim), position=len(inputs))
         return inputs.setdefault((x.position, dim), own)
 
     def fetch(x: nodes.Input, dim: int | None) -> Node:
-        if not dim:  # only such a share is a row-major array without being copied
+        if not dim:  # only such a shard is a row-major array without being copied
             return fed(x, dim)
-        start = shares.span(x.shape[dim]).start
-        return build.narrow(fed(x, None), dim, start, shares.shape(x.shape, dim)[dim])
+        start = shards.span(x.shape[dim]).start
+        return build.narrow(fed(x, None), dim, start, shards.shape(x.shape, dim)[dim])
 
-    scope = _Scope(shares, preferences, Ranking(program, {}).order, program.roots)
+    scope = _Scope(shards, preferences, Ranking(program, {}).order, program.roots)
     for node in ordered(program.roots):
         if isinstance(node, nodes.State):
             slot, dim = state[node.slot]
             scope.held[node] = Held(replace(node, shape=slot.shape, slot=slot), dim)
         elif isinstance(node, nodes.Input):
-            dim = fed_in_shares.get(node.position)
-            if dim is not None and shares.can_split(node.shape[dim]):
+            dim = fed_in_shards.get(node.position)
+            if dim is not None and shards.can_split(node.shape[dim]):
                 scope.held[node] = Held(fed(node, dim), dim)
             else:
                 scope.held[node] = Given(partial(fetch, node))
@@ -80,7 +80,7 @@ def split(
     writes = {state[s].slot: scope.take(x, state[s].dim) for s, x in program.writes.items()}
     fault = tuple(scope.take(x, None) for x in program.fault)
     own = Program(
-        tuple(inputs.values()), results, writes, fault and collectives.agreed(fault, shares)
+        tuple(inputs.values()), results, writes, fault and collectives.agreed(fault, shards)
     )
     return Part(own.per_scope(collectives.in_buckets), list(inputs))
 
@@ -101,12 +101,12 @@ class _Scope(Holdings):
 
     def __init__(
         self,
-        shares: Shares,
+        shards: Shards,
         preferences: Preferences,
         order: Callable[[Node], tuple[int, ...]],
         roots: Sequence[Node],
     ) -> None:
-        super().__init__(shares, order)
+        super().__init__(shards, order)
         self._preferences = preferences
         self._uses = use_counts(roots)
         self._scans: dict[Node, list[Held]] = {}
@@ -153,7 +153,7 @@ class _Scope(Holdings):
     def _preferred(self, node: Node) -> list[int]:
         """The node's own dimensions that are twins of split state, or else those that are named."""
         own = [
-            (k, dim) for k, dim in enumerate(dims_of(node)) if self._shares.can_split(node.shape[k])
+            (k, dim) for k, dim in enumerate(dims_of(node)) if self._shards.can_split(node.shape[k])
         ]
         pinned = [k for k, dim in own if dim in self._preferences.pinned]
         return pinned or [k for k, dim in own if dim in self._preferences.wanted(node)]
@@ -176,7 +176,7 @@ class _Scope(Holdings):
             options += [
                 k
                 for k, dim in dims.items()
-                if dim == lies or (its[dim] in wanted and self._shares.can_split(x.shape[dim]))
+                if dim == lies or (its[dim] in wanted and self._shards.can_split(x.shape[dim]))
             ]
 
         def cost(k: int) -> int:
@@ -189,7 +189,7 @@ class _Scope(Holdings):
         return min(options, key=cost) if len(options) > 1 else next(iter(options), None)
 
     def _on(self, node: Node, args: Sequence[Node], dim: int | None) -> Held:
-        shape = self._shares.shape(node.shape, dim)
+        shape = self._shards.shape(node.shape, dim)
         return Held(replace(node, args=tuple(args), shape=shape), dim)
 
     # The rules
@@ -258,8 +258,8 @@ class _Scope(Holdings):
         return Held(replace(node, args=tuple(args), index=index), is_term=True)
 
     def _among_own(self, indices: Node, length: int) -> tuple[Node, Node]:
-        """Indices counted from the start of this rank's share, and whether each lies within it."""
-        span = self._shares.span(length)
+        """Indices counted from the start of this rank's shard, and whether each lies within it."""
+        span = self._shards.span(length)
         wide = build.cast(self.take(indices, None), np.int64)
         rows = apply(
             "subtract", apply("minimum", apply("maximum", wide, 0), length - 1), span.start
@@ -267,14 +267,14 @@ class _Scope(Holdings):
         return rows, apply("less", build.bitcast(rows, np.uint64), span.stop - span.start)
 
     def _scan(self, scan: nodes.Scan) -> list[Held]:
-        """The body asks for shares of what it is handed, so those are made before the loop."""
+        """The body asks for shards of what it is handed, so those are made before the loop."""
         body, count = scan.body, scan.carries
-        inner = _Scope(self._shares, self._preferences, self._order, body.outputs)
+        inner = _Scope(self._shards, self._preferences, self._order, body.outputs)
         sequences: dict[nodes.Parameter, Node] = {}
         shared: dict[nodes.Parameter, Node] = {}
 
         def fetch(old: Node, outer: Node, walked: bool, dim: int | None) -> Node:
-            new = build.parameter(self._shares.shape(old.shape, dim), old.dtype, old.origin)
+            new = build.parameter(self._shards.shape(old.shape, dim), old.dtype, old.origin)
             value = self.take(outer, None if dim is None else dim + walked)
             (sequences if walked else shared)[new] = value
             return new
@@ -292,7 +292,7 @@ class _Scope(Holdings):
             body.parameters[:count], scan.args, body.outputs, strict=False
         ):
             dim = next(iter(self._preferred(old)), self.split_of(start))
-            new = build.parameter(self._shares.shape(old.shape, dim), old.dtype, old.origin)
+            new = build.parameter(self._shards.shape(old.shape, dim), old.dtype, old.origin)
             inner.held[old] = Held(new, dim)
             carries.append(new)
             if dim is None and inner._uses[old] == inner._uses[update] == 1:
@@ -313,7 +313,7 @@ class _Scope(Holdings):
             dim = inner.held[old].dim
             start = self.take(start, dim)
             if old in sums and any(map(inner.term_of, terms)):  # added up once, after the loop
-                start = collectives.first_rank_only(start, self._shares)
+                start = collectives.first_rank_only(start, self._shards)
                 outputs.append(Held(total_of([new, *map(inner._as_term, terms)]), is_term=True))
             else:
                 values = [inner.take(x, dim) for x in terms]
@@ -333,4 +333,4 @@ class _Scope(Holdings):
         ]
 
     def _as_term(self, x: Node) -> Node:
-        return self.term_of(x) or collectives.first_rank_only(self.take(x, None), self._shares)
+        return self.term_of(x) or collectives.first_rank_only(self.take(x, None), self._shards)

@@ -49,7 +49,7 @@ class HetrTransformer(Transformer):
         **options: Any,
     ) -> None:
         self._job = job.current()
-        self.rank, self.rank_count = self._job.shares
+        self.rank, self.rank_count = self._job.shards
         self.device, self.parallel, self.feed_shares = device, parallel, bool(feed_shares)
         with self._job.sharing_errors():
             name_of(parallel)
@@ -62,7 +62,7 @@ class HetrTransformer(Transformer):
 
     def share(self, length: int) -> slice:
         """The positions that this rank has of a split axis of `length`."""
-        return self._job.shares.span(length)
+        return self._job.shards.span(length)
 
     def on_first_rank(self, function: Callable[[], T]) -> T:
         """Call `function` on rank 0 alone. Every rank waits, and gets its result or its exception.

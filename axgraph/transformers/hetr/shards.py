@@ -9,8 +9,8 @@ import numpy as np
 from axgraph.ir.indexing import Shape
 
 
-class Shares(NamedTuple):
-    """As `rank`, of `ranks`, sees it. Shares are runs, in order; the first may be one longer.
+class Shards(NamedTuple):
+    """As `rank`, of `ranks`, sees it. Shards are runs, in order; the first may be one longer.
 
     A `dim` of None stands for the whole tensor.
     """
@@ -19,7 +19,7 @@ class Shares(NamedTuple):
     ranks: int
 
     def can_split(self, length: int) -> bool:
-        """No share is ever empty: a rank without work would drop its part in the collectives."""
+        """No shard is ever empty: a rank without work would drop its part in the collectives."""
         return length >= self.ranks
 
     def counts(self, length: int) -> tuple[int, ...]:
@@ -38,5 +38,5 @@ class Shares(NamedTuple):
         return (*whole[:dim], span.stop - span.start, *whole[dim + 1 :])
 
     def of(self, whole: np.ndarray, dim: int | None) -> np.ndarray:
-        """This rank's share of an array, as a view."""
+        """This rank's shard of an array, as a view."""
         return whole if dim is None else whole[(*(slice(None),) * dim, self.span(whole.shape[dim]))]
