@@ -17,17 +17,27 @@ from axgraph.ir.calls import CustomFunction
 from axgraph.ir.functions import FUNCTIONS
 from axgraph.ir.indexing import IndexMap, Shape, row_major
 from axgraph.ir.nodes import Node
+from axgraph.ir.symbolic import Symbolic
 
 BOOL = np.dtype(bool)
 
 
 def constant(value: Any, dtype: DTypeLike | None = None, origin: Any = None) -> Node:
+    if isinstance(value, Symbolic):  # the position of that number
+        line = nodes.Iota((), (value + 1,), np.dtype(np.int64), origin)
+        return cast(view(line, (), IndexMap((), (), (value,))), dtype or np.int64)
     array = np.asarray(value, dtype)
     return nodes.Constant((), array.shape, array.dtype, origin, array)
 
 
 def full(value: Any, shape: Shape, dtype: DTypeLike, origin: Any = None) -> Node:
     return broadcast(constant(value, dtype, origin), shape, [None] * len(shape))
+
+
+def count(size: int, dtype: DTypeLike, origin: Any = None) -> Node:
+    """A size as a scalar, which wraps or overflows where `dtype` cannot hold it."""
+    is_number = not isinstance(size, Symbolic)
+    return constant(np.array(size).astype(dtype) if is_number else size, dtype, origin)
 
 
 def uniform_value(x: Node) -> Any:
@@ -78,7 +88,7 @@ def view(x: Node, shape: Sequence[int], index: IndexMap, origin: Any = None) -> 
 
 
 def _is_identity(index: IndexMap, shape: Shape) -> bool:
-    return not any(index.offsets) and all(
+    return index.offsets.count(0) == len(index.offsets) and all(
         n == 1 or (index.dims[k] == k and index.steps[k] == 1) for k, n in enumerate(shape)
     )
 
@@ -131,7 +141,7 @@ def assemble(
 
 def pad(x: Node, widths: Sequence[tuple[int, int]], fill: int | float = 0) -> Node:
     """Put `(before, after)` positions of `fill`, neither negative, around each dimension."""
-    if not any(before or after for before, after in widths):
+    if all(pair == (0, 0) for pair in map(tuple, widths)):
         return x
     shape = [before + n + after for n, (before, after) in zip(x.shape, widths, strict=True)]
     place = IndexMap.identity(len(shape))._replace(offsets=tuple(before for before, _ in widths))

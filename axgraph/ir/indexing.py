@@ -7,7 +7,10 @@ from collections.abc import Iterable, Sequence
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
+from axgraph.ir.symbolic import Symbolic, surely, typical
+
 Shape = tuple[int, ...]
+"""Any length may be `Symbolic`, and is then at least 2. So may any stride, step or offset."""
 
 
 class Dimension(int):
@@ -16,7 +19,9 @@ class Dimension(int):
     axis: Any
 
     @staticmethod
-    def of(axis: Any, length: int) -> Dimension:
+    def of(axis: Any, length: int) -> int:
+        if isinstance(length, Symbolic):
+            return Symbolic(length.symbols, length.terms, length.key, axis)
         dimension = Dimension(length)
         dimension.axis = axis
         return dimension
@@ -72,7 +77,7 @@ class IndexMap(NamedTuple):
     def movers(self, base_dim: int, shape: Shape) -> list[int]:
         """The dimensions of a domain of `shape` that move `base_dim`, smallest step first."""
         found = [k for k, dim in enumerate(self.dims) if dim == base_dim and shape[k] != 1]
-        return found if len(found) < 2 else sorted(found, key=lambda k: abs(self.steps[k]))
+        return found if len(found) < 2 else sorted(found, key=lambda k: abs(typical(self.steps[k])))
 
     def bounds(self, base_dim: int, shape: Shape) -> tuple[int, int]:
         """The lowest and highest position along `base_dim` that a non-empty domain reaches."""
@@ -84,14 +89,14 @@ class IndexMap(NamedTuple):
         """Whether two positions of the domain may meet along `base_dim`, as windows do."""
         span = 1
         for k in self.movers(base_dim, shape):
-            if abs(self.steps[k]) < span:
+            if not surely(abs(self.steps[k]) >= span):
                 return True
             span += abs(self.steps[k]) * (shape[k] - 1)
         return False
 
     def is_injective(self, shape: Shape) -> bool:
         """Whether every position of a domain of `shape` surely has a base position to itself."""
-        if any(dim is None and n > 1 for dim, n in zip(self.dims, shape, strict=True)):
+        if any(dim is None and n not in (0, 1) for dim, n in zip(self.dims, shape, strict=True)):
             return False
         return not any(self.overlaps(dim, shape) for dim in range(len(self.offsets)))
 

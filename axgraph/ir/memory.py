@@ -57,15 +57,19 @@ def host_limit() -> float:
 
 def tape(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     """An array whose pages take memory only once they are written."""
-    nbytes = math.prod(shape) * dtype.itemsize
+    return addresses_for(math.prod(shape) * dtype.itemsize, shape[0]).view(dtype).reshape(shape)
+
+
+def addresses_for(nbytes: int, steps: int) -> np.ndarray:
+    """The bytes of a tape of so many steps."""
     try:
         block = mmap.mmap(-1, max(nbytes, 1), flags=mmap.MAP_PRIVATE | _NO_RESERVE)
     except (OSError, OverflowError):
-        problem = f"a gradient needs addresses for {format_bytes(nbytes)}, for {shape[0]} steps"
+        problem = f"a gradient needs addresses for {format_bytes(nbytes)}, for {steps} steps"
         raise MemoryError(f"{problem}. Give the while_loop a lower max_steps.") from None
     with contextlib.suppress(AttributeError, OSError):  # a huge page would be filled at a touch
         block.madvise(mmap.MADV_NOHUGEPAGE)
-    return np.frombuffer(block, np.uint8)[:nbytes].view(dtype).reshape(shape)
+    return np.frombuffer(block, np.uint8)[:nbytes]
 
 
 def describe(node: Node) -> str:

@@ -20,6 +20,7 @@ from axgraph.graph.dtypes import FLOAT32, INT64, is_float, largest_whole
 from axgraph.graph.ordering import Version
 from axgraph.ir import build
 from axgraph.ir.nodes import Node
+from axgraph.ir.symbolic import Symbolic, are_numbers
 from axgraph.lowering.rounding import stochastically_cast
 
 Rule = Callable[..., Node]
@@ -52,7 +53,12 @@ def known(value: np.ndarray, op: Op, lengths: Binding) -> Node:
     shape = lengths.shape(op.axes)
     if value.size == 1:
         return build.full(value.reshape(()), shape, op.dtype, op)
-    return build.constant(np.broadcast_to(value, shape), op.dtype, op)
+    if are_numbers(shape):
+        return build.constant(np.broadcast_to(value, shape), op.dtype, op)
+    own = zip(shape, (1,) * (len(shape) - value.ndim) + value.shape, strict=True)
+    stored = [1 if isinstance(n, Symbolic) and m == 1 else int(n) for n, m in own]
+    whole = build.constant(np.broadcast_to(value, stored), op.dtype, op)
+    return build.broadcast(whole, shape, [None if n == 1 else k for k, n in enumerate(stored)])
 
 
 @rule(graph.Constant)
@@ -71,7 +77,7 @@ def _size(op: graph.Size, lengths: Binding) -> Node:
     if op.numbered_in is not None:
         _check_numbering(op, op.counted, op.numbered_in, lengths)
     _check_numbering(op, op.counted, op.dtype if op.dtype.kind == "i" else INT64, lengths, beyond=1)
-    return build.constant(np.array(math.prod(lengths.shape(op.counted))).astype(op.dtype), None, op)
+    return build.count(math.prod(lengths.shape(op.counted)), op.dtype, op)
 
 
 def _check_numbering(

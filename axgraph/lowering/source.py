@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 
 from axgraph import graph
 from axgraph.errors import report
@@ -11,6 +12,11 @@ from axgraph.graph import Binding, Op, Storage
 from axgraph.graph.ordering import Ordering
 from axgraph.graph.regions import refuse_enclosed
 from axgraph.graph.renaming import check_names
+from axgraph.ir.indexing import Shape
+from axgraph.ir.symbolic import Symbols, class_of
+from axgraph.lengths import Length
+
+_USUAL_LENGTHS = (32, 48, 240, 960, 3840)  # long, and with many divisors
 
 
 class Source:
@@ -45,6 +51,7 @@ class Source:
         draws = {op.draw for op in graph.all_ops(computed) if isinstance(op, graph.Random)}
         self.streams = {draw: k for k, draw in enumerate(sorted(draws, key=lambda d: d.serial))}
         self.feed_shapes = [tuple(map(self.lengths.known, op.axes)) for op in parameters]
+        self._independent: dict[Length, tuple[int, int]] | None = None
         axes = {axis.extent: axis for op in (*computed, *parameters) for axis in op.axes}
         if all(self.lengths.known(axis) is not None for axis in axes.values()):
             self.bind(())  # what can be refused now should not wait for the first call
@@ -63,6 +70,49 @@ class Source:
         lengths = self.lengths.bind(fed)
         self.ordering.check_writes(lengths)
         return lengths
+
+    @property
+    def has_fed_lengths(self) -> bool:
+        return any(None in shape for shape in self.feed_shapes)
+
+    def class_of(self, shapes: Sequence[Shape]) -> tuple[tuple[int, int], ...]:
+        """The range of each fed length that shares a plan with the one in `shapes`."""
+        return tuple([class_of(shapes[k][dim]) for k, dim in self._places(shapes).values()])
+
+    def bind_class(self, shapes: Sequence[Shape]) -> tuple[Binding, Symbols | None]:
+        """As `bind`, for all of the class that the guards admit; or else for `shapes` alone."""
+        exact = self.bind(list(zip(self.parameters, shapes, strict=True)))
+        symbols, places = Symbols(), self._places(shapes).items()
+        fed = {extent: symbols.fed(k, dim, shapes[k][dim]) for extent, (k, dim) in places}
+        lengths = self.lengths.bind_freely(fed, symbols)
+        self.ordering.check_writes(lengths)
+        return (lengths, symbols) if symbols.choose_typical() else (exact, None)
+
+    def bind_usual(self, shapes: Sequence[Shape]) -> Binding:
+        """Lengths that the graph can run at, and that owe as little to `shapes` as can be."""
+        fed = {extent: shapes[k][dim] for extent, (k, dim) in self._places(shapes).items()}
+        lengths = self.lengths.bind_freely(fed, None)
+        for changed in (list(fed), *([extent] for extent in fed)):
+            for usual in _USUAL_LENGTHS:
+                trial = fed | dict.fromkeys(changed, usual)
+                with suppress(ValueError, IndexError):
+                    lengths, fed = self.lengths.bind_freely(trial, None), trial
+                    if len(changed) == len(fed):
+                        return lengths
+                    break
+        return lengths
+
+    def _places(self, shapes: Sequence[Shape]) -> dict[Length, tuple[int, int]]:
+        """The feed and the dimension for each of the fed lengths that the others follow from."""
+        if self._independent is None:
+            self.bind(list(zip(self.parameters, shapes, strict=True)))
+            places: dict[Length, tuple[int, int]] = {}
+            for k, (op, shape) in enumerate(zip(self.parameters, self.feed_shapes, strict=True)):
+                for dim in (dim for dim, n in enumerate(shape) if n is None):
+                    places.setdefault(op.axes[dim].extent, (k, dim))
+            fed = {extent: shapes[k][dim] for extent, (k, dim) in places.items()}
+            self._independent = {x: places[x] for x in self.lengths.independent(fed)}
+        return self._independent
 
 
 def _check_parameters(parameters: Sequence[Op]) -> None:

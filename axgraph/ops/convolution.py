@@ -12,6 +12,7 @@ from axgraph.graph.dtypes import BOOL, INT32
 from axgraph.graph.matching import axes_error, own_axes, shared, tied
 from axgraph.graph.roles import check_flags
 from axgraph.graph.views import window_axes
+from axgraph.ir.symbolic import larger
 from axgraph.lengths import Length
 from axgraph.ops.conversion import Operand, as_ops, common_dtype, converted, promoted, widened
 from axgraph.ops.shape import renamed
@@ -176,4 +177,4 @@ class Spread(NamedTuple):
 
     def full(self, places: int, size: int) -> int:
         end = self.start(places, size) + self.length(places, size)
-        return max(end, self.sliding.covered(places, size))
+        return larger(end, self.sliding.covered(places, size))

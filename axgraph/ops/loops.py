@@ -37,6 +37,7 @@ from axgraph.graph.matching import axes_error, own_axis, tied
 from axgraph.graph.op import operand
 from axgraph.graph.regions import Region, close
 from axgraph.graph.roles import check_flags
+from axgraph.ir.symbolic import Symbolic, typical
 from axgraph.lengths import ZERO, Length
 from axgraph.ops import recomputing
 from axgraph.ops.conversion import as_op, constant, converted, promoted
@@ -182,10 +183,16 @@ def _results(scan: Scan) -> tuple[list[Op], list[Op]]:
 def _in_chunks(plain: Scan) -> tuple[list[Op], list[Op]]:
     """The same results, from a loop over √T chunks that are recomputed, and one over the rest."""
     over, count = plain.over, len(plain.carries)
-    size = Length.derive(lambda n: max(math.isqrt(n), 1), over.extent)
+    size = Length.derive(lambda n: max(math.isqrt(typical(n)), 1), over.extent)
+    done = Length.derive(_in_whole_chunks, over.extent, size)
     chunks, within, body_part, rest = (
-        Axis().with_extent(Length.derive(formula, over.extent, size))
-        for formula in (operator.floordiv, lambda n, k: k, lambda n, k: n - n % k, operator.mod)
+        Axis().with_extent(extent)
+        for extent in (
+            Length.derive(operator.floordiv, done, size),
+            size,
+            done,
+            Length.derive(operator.sub, over.extent, done),
+        )
     )
     sequences = [converted(Arange(over), INT64), *plain.sequences]
 
@@ -218,6 +225,11 @@ def _in_chunks(plain: Scan) -> tuple[list[Op], list[Op]]:
         return Rename(Concatenate(parts, 0), over + own, "scan", plain.ties)
 
     return list(state), list(map(joined, stacks, ends))
+
+
+def _in_whole_chunks(length: int, size: int) -> int:
+    """A fed length leaves at least two steps over, since 0 and 1 would need plans of their own."""
+    return (length - 2 * isinstance(length, Symbolic)) // size * size
 
 
 def _updates(what: str, carries: Sequence[Op], init: Any, state: Any) -> list[Op]:

@@ -75,18 +75,34 @@ def _span(axis: Axis, entry: Any) -> Span:
 
 
 def slice_start(entry: slice, length: int) -> int:
-    return next(iter(range(length)[entry]), 0)
+    first, _ = _ends(entry, length)
+    return first if slice_length(entry, length) else 0
 
 
 def slice_length(entry: slice, length: int) -> int:
-    return len(range(length)[entry])
+    first, end = _ends(entry, length)
+    return max(-((first - end) // operator.index(entry.step or 1)), 0)
+
+
+def _ends(entry: slice, length: int) -> tuple[int, int]:
+    """As `entry.indices(length)` begins, for a length that may be symbolic."""
+    low, high = (0, length) if (entry.step or 1) > 0 else (-1, length - 1)
+
+    def clamped(index: Any, default: int) -> int:
+        if index is None:
+            return default
+        index = operator.index(index)
+        return max(index + length, low) if index < 0 else min(index, high)
+
+    first, end = (low, high) if (entry.step or 1) > 0 else (high, low)
+    return clamped(entry.start, first), clamped(entry.stop, end)
 
 
 def position_within(axis: Axis, position: int, length: int) -> int:
     if not -length <= position < length:
         problem = f"slice: index {position} is outside axis {axis.label!r} of length {length}"
         raise AxisIndexError(report(problem))
-    return position % length
+    return position + length if position < 0 else position
 
 
 def _not_an_index(entry: Any) -> ValueError:

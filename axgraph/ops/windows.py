@@ -11,6 +11,7 @@ from axgraph.errors import IncompatibleAxesError, report
 from axgraph.graph import Fold, Op, Slice, Slide, Span, Window
 from axgraph.graph.matching import axes_error, own_axes
 from axgraph.graph.views import window_axes
+from axgraph.ir.symbolic import larger
 from axgraph.lengths import Length
 from axgraph.ops.shape import permuted
 from axgraph.ops.slicing import padded_by, width_pair
@@ -49,7 +50,7 @@ class Sliding(NamedTuple):
             return self.padding
         if self.padding != "same":
             return _NAMED_PADDINGS[self.padding](self.reach(size) - 1)
-        total = max(self.covered(-(-length // self.stride), size) - length, 0)
+        total = larger(self.covered(-(-length // self.stride), size) - length, 0)
         return total // 2, total - total // 2
 
     def covered(self, places: int, size: int) -> int:
@@ -77,7 +78,7 @@ class Sliding(NamedTuple):
     def width_after(self, length: int, size: int) -> int:
         """The padding after the axis, with any more that a partial last window needs."""
         before, after = self.widths(length, size)
-        return max(after, self.covered(self.places(length, size), size) - before - length)
+        return larger(after, self.covered(self.places(length, size), size) - before - length)
 
     def derive(self, formula: Callable[[int, int], int]) -> Length:
         """`formula` of the axis's length and the window's size."""

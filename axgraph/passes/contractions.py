@@ -8,6 +8,7 @@ from functools import reduce
 from axgraph.ir import build, nodes
 from axgraph.ir.nodes import Node
 from axgraph.ir.program import Program
+from axgraph.ir.symbolic import typical
 from axgraph.passes.matching import joint_dims, operands_of, spread
 from axgraph.passes.simplify import simplified
 
@@ -80,4 +81,4 @@ def _factors(terms: Node, summed: set[int]) -> tuple[list[Node], list[Node]]:
 
 
 def _true_size(x: Node) -> int:
-    return build.transpose(x, build.varying_dims(x)).size
+    return typical(build.transpose(x, build.varying_dims(x)).size)

@@ -8,12 +8,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import partial
+from functools import partial, reduce
 
 from axgraph.ir import build, nodes
 from axgraph.ir.indexing import IndexMap
 from axgraph.ir.nodes import Node
 from axgraph.ir.program import Program, ordered, substituted, use_counts
+from axgraph.ir.symbolic import larger, smaller, surely, typical
 from axgraph.passes.matching import under_permutation
 
 _MOST_WASTE = 1.3
@@ -42,7 +43,8 @@ def _unfolded(roots: Sequence[Node], most_waste: float) -> list[Node]:
         region = [(0, n - 1) for n in fold.shape]
         if only_viewed:
             bounds = [[v.index.bounds(dim, v.shape) for v in through] for dim in range(len(region))]
-            region = [(min(low for low, _ in b), max(high for _, high in b)) for b in bounds]
+            ends = (zip(*found, strict=True) for found in bounds)
+            region = [(reduce(smaller, lows), reduce(larger, highs)) for lows, highs in ends]
         result = _as_convolution(fold, region, most_waste)
         if result is not None and not only_viewed:
             replacements[fold] = result
@@ -70,8 +72,9 @@ def _as_convolution(
     if any(dim is None and n > 1 for dim, n in zip(fold.index.dims, space, strict=False)):
         return None
     options = [_gathered(fold, region, *pair) for pair in (operands, operands[::-1])]
-    best = min((x for x in options if x is not None), key=lambda x: x.args[0].size, default=None)
-    if best is None or best.args[0].size > most_waste * math.prod(space):
+    work = {x: typical(x.args[0].size) for x in options if x is not None}
+    best = min(work, key=work.__getitem__, default=None)
+    if best is None or work[best] > most_waste * typical(math.prod(space)):
         return None
     return best
 
@@ -93,11 +96,8 @@ def _gathered(
         first, last = low - index.offsets[dim], high - index.offsets[dim]
         if len(movers) < 2:
             k = movers[0] if movers else None
-            if (
-                first < 0
-                or last >= (1 if k is None else space[k])
-                or (movers and index.steps[movers[0]] != 1)
-            ):
+            is_inside = surely(first >= 0) and surely(last < (1 if k is None else space[k]))
+            if not is_inside or (movers and index.steps[movers[0]] != 1):
                 return None
             moves.append((k, 1, k))
             if k is not None:
@@ -108,8 +108,8 @@ def _gathered(
             return None
         if index.steps[position] != 1 or index.steps[tap] < 1:
             return None
-        before = max(index.steps[tap] * (space[tap] - 1) - first, 0)
-        widths[position] = (before, max(last - space[position] + 1, 0))
+        before = larger(index.steps[tap] * (space[tap] - 1) - first, 0)
+        widths[position] = (before, larger(last - space[position] + 1, 0))
         starts[position] = first + before
         moves.append((position, 1, None))
         taps.append((position, -index.steps[tap], tap))

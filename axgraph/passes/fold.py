@@ -5,9 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from axgraph.ir import build, nodes
+from axgraph.ir.instances import holds_symbols
 from axgraph.ir.interpreter import Evaluator
 from axgraph.ir.nodes import Node
 from axgraph.ir.program import Program
+from axgraph.ir.symbolic import are_numbers
 
 _LARGEST_NEW = 1 << 14  # elements; more is quicker to compute in a kernel than to keep and load
 _MOST_WORK = 1 << 22
@@ -33,6 +35,10 @@ def folded(node: Node) -> Node | None:
         return None
     bases = [build.unview(arg)[0] for arg in node.args]
     if not all(isinstance(base, nodes.Constant | nodes.Iota) for base in bases):
+        return None
+    if not all(are_numbers(x.shape) for x in (node, *node.args, *bases)):
+        return None
+    if holds_symbols([x.attributes() for x in (node, *node.args) if x not in bases]):
         return None
     held = sum(base.size for base in bases if isinstance(base, nodes.Constant))
     if node.size > max(held, _LARGEST_NEW) or node.args[0].size > max(held, _MOST_WORK):

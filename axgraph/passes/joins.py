@@ -10,6 +10,7 @@ from axgraph.ir import build, nodes
 from axgraph.ir.indexing import IndexMap, Shape
 from axgraph.ir.nodes import Node
 from axgraph.ir.program import Program, ordered, rebuilt, substituted, use_counts
+from axgraph.ir.symbolic import surely, typical
 from axgraph.passes.matching import as_assembled, sums_in, total_of
 
 
@@ -41,7 +42,7 @@ def _within(view: nodes.View, shape: Shape, place: IndexMap) -> IndexMap | None:
         low, high = view.index.bounds(dim, view.shape)
         if len(movers) > 1 or (movers and place.steps[movers[0]] != 1):
             return None
-        if low < start or high > place.bounds(dim, shape)[1]:
+        if not (surely(low >= start) and surely(high <= place.bounds(dim, shape)[1])):
             return None
         dims.append(movers[0] if movers else None)
         if movers:
@@ -69,8 +70,9 @@ def _merged_pads(roots: Sequence[Node]) -> list[Node]:
 
 
 def _apart(pieces: Sequence[tuple[Node, IndexMap]], dim: int) -> bool:
-    ranges = sorted(place.bounds(dim, part.shape) for part, place in pieces)
-    return all(high < low for (_, high), (low, _) in pairwise(ranges))
+    ranges = [place.bounds(dim, part.shape) for part, place in pieces]
+    ranges.sort(key=lambda ends: typical(ends[0]))
+    return all(surely(high < low) for (_, high), (low, _) in pairwise(ranges))
 
 
 def _maps_moved_in(roots: Sequence[Node]) -> list[Node]:

@@ -7,14 +7,13 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from axgraph.ir import build, nodes
 from axgraph.ir.build import uniform_value
 from axgraph.ir.nodes import Node
 from axgraph.ir.program import Program
 from axgraph.passes.fold import folded
 from axgraph.passes.matching import joint_dims, operands_of, spread
+from axgraph.passes.ranges import range_of
 
 _MapRule = Callable[..., Node | None]
 _MAP_RULES: dict[str, _MapRule] = {}
@@ -59,8 +58,8 @@ def _without_repeats(node: nodes.Reduce) -> Node | None:
     dims = [k for k, dim in enumerate(varying) if dim in node.dims]
     result = build.reduce(node.function, build.transpose(x, varying), dims, node.origin)
     if node.function == "add":
-        count = np.array(repeats).astype(node.dtype)
-        result = _apply(node, "multiply", result, build.full(count, result.shape, node.dtype))
+        count = spread(build.count(repeats, node.dtype), (), result.shape)
+        result = _apply(node, "multiply", result, count)
     kept = [k for k in range(len(x.shape)) if k not in node.dims]
     return spread(result, [kept.index(dim) for dim in varying if dim in kept], node.shape)
 
@@ -117,16 +116,16 @@ def _masked_multiply(node: Node, mask: Node, x: Node) -> Node | None:
     known = uniform_value(mask)
     if known == 0:
         return mask
-    if known is not None or _is_finite(x):
+    low, high = range_of(mask)
+    if known is not None or low > 0 or high < 0 or _is_finite(x):
         return _apply(node, "multiply", mask, x)
     return None
 
 
 def _is_finite(x: Node) -> bool:
-    if (known := uniform_value(x)) is not None:
-        return bool(np.isfinite(known))
     source = operands_of(x, "cast")
-    return source is not None and source[0].dtype.kind in "biu"
+    is_whole = source is not None and source[0].dtype.kind in "biu"
+    return is_whole or all(map(math.isfinite, range_of(x)))
 
 
 @_rule("power")

@@ -8,6 +8,7 @@ from itertools import pairwise
 from axgraph.ir import build, nodes
 from axgraph.ir.nodes import Node
 from axgraph.ir.program import Program, ordered, substituted
+from axgraph.ir.symbolic import typical
 
 
 def merge_slices(program: Program) -> Program:
@@ -22,7 +23,7 @@ def _merged(roots: Sequence[Node]) -> list[Node]:
                 alike.setdefault(key, {})[start] = node
     replacements: dict[Node, Node] = {}
     for (side, dim, _), by_start in alike.items():
-        starts = sorted(by_start)
+        starts = sorted(by_start, key=typical)
         first = by_start[starts[0]]
         shape = list(first.args[side].shape)
         length, shape[dim] = shape[dim], shape[dim] * len(starts)
@@ -42,7 +43,7 @@ def _as_slices(product: nodes.Contract) -> Iterator[tuple[tuple[int, int, Hashab
         base, index = build.unview(ours)
         for dim in set(build.varying_dims(ours)) - {*product.dims, *build.varying_dims(theirs)}:
             moved = index.dims[dim]
-            if moved is not None and index.steps[dim] == 1 and ours.shape[dim] < base.shape[moved]:
+            if moved is not None and index.steps[dim] == 1 and ours.shape[dim] != base.shape[moved]:
                 offsets = tuple(0 if k == moved else start for k, start in enumerate(index.offsets))
                 rest = (base, index._replace(offsets=offsets), ours.shape, product.dims)
                 yield (

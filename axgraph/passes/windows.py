@@ -16,6 +16,7 @@ from axgraph.ir import build, nodes
 from axgraph.ir.indexing import IndexMap
 from axgraph.ir.nodes import Node
 from axgraph.ir.program import Program, ordered, substituted, use_counts
+from axgraph.ir.symbolic import are_numbers
 from axgraph.passes.matching import under_permutation
 from axgraph.passes.simplify import simplified
 
@@ -35,7 +36,8 @@ def _unrolled(roots: Sequence[Node]) -> list[Node]:
             continue
         (x,) = node.args
         window = [x.shape[dim] for dim in node.dims]
-        if math.prod(window) <= _LARGEST_WINDOW and _reads_a_window(x, node.dims, uses):
+        is_small = are_numbers(window) and math.prod(window) <= _LARGEST_WINDOW
+        if is_small and _reads_a_window(x, node.dims, uses):
             terms = (
                 _at(x, _fixing(node, at), node, uses)
                 for at in itertools.product(*map(range, window))

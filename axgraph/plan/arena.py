@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import bisect
 from collections.abc import Container, Iterable, Sequence
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from axgraph.ir.indexing import row_major
+from axgraph.ir.symbolic import Symbolic, are_numbers, typical
+from axgraph.plan.dims import round_up
 from axgraph.plan.steps import Access, Buffer, Kernel, Load, Loop, Store, buffers_of, leaves
 
 
@@ -55,9 +58,10 @@ def assign_offsets(
     for buffer, time in timeline.last.items():
         ending.setdefault(time, {})[buffer] = None
 
-    def size(buffer: Buffer) -> int:
-        return -(-buffer.nbytes // alignment) * alignment
-
+    sizes = {
+        buffer: round_up(buffer.nbytes, alignment) for new in timeline.starting for buffer in new
+    }
+    stacking = None if are_numbers(sizes.values()) else _Stacking(sizes)
     for time, (step, starting) in enumerate(zip(timeline.steps, timeline.starting, strict=True)):
         dying = ending.get(time, {})
         kernel = getattr(step, "kernel", step)
@@ -65,12 +69,67 @@ def assign_offsets(
             if old in dying and old in offsets and new in starting and new not in offsets:
                 offsets[new] = offsets[old]
                 del dying[old]
+                if stacking:
+                    stacking.inherit(old, new)
         for buffer in starting:
             if buffer not in offsets:
-                offsets[buffer] = space.take(size(buffer))
+                offsets[buffer] = space.take(typical(sizes[buffer]))
+                if stacking:
+                    stacking.place(buffer, offsets[buffer])
         for buffer in dying:
-            space.give(offsets[buffer], size(buffer))
-    return Arena(offsets, space.peak)
+            space.give(offsets[buffer], typical(sizes[buffer]))
+            if stacking:
+                stacking.remove(buffer, offsets[buffer])
+    return stacking.arena(offsets) if stacking else Arena(offsets, space.peak)
+
+
+class _Stacking:
+    """Offsets for any lengths: a buffer begins where those end that typically lie below it.
+
+    It is enough to know its two neighbours when it is placed, since the others follow from them.
+    """
+
+    def __init__(self, sizes: dict[Buffer, int]) -> None:
+        self._sizes = sizes
+        self._live: list[tuple[int, Buffer]] = []
+        self._below: dict[Buffer, list[Buffer]] = {}
+        self._heirs: dict[Buffer, Buffer] = {}  # with the first buffer that had the place
+
+    def place(self, buffer: Buffer, offset: int) -> None:
+        self._below[buffer] = []
+        if self._sizes[buffer] != 0:
+            k = bisect.bisect(self._live, offset, key=itemgetter(0))
+            self._below[buffer] += [lower for _, lower in self._live[max(k - 1, 0) : k]]
+            for _, upper in self._live[k : k + 1]:
+                self._below[upper].append(buffer)
+            self._live.insert(k, (offset, buffer))
+
+    def inherit(self, old: Buffer, new: Buffer) -> None:
+        self._heirs[new] = self._heirs.get(old, old)
+
+    def remove(self, buffer: Buffer, offset: int) -> None:
+        if self._sizes[buffer] != 0:
+            del self._live[bisect.bisect_left(self._live, offset, key=itemgetter(0))]
+
+    def arena(self, usual: dict[Buffer, int]) -> Arena:
+        offsets: dict[Buffer, int] = {}
+        ends: dict[Buffer, int] = {}
+        for buffer in sorted(self._below, key=usual.__getitem__):
+            offsets[buffer] = highest(ends[lower] for lower in self._below[buffer])
+            ends[buffer] = offsets[buffer] + self._sizes[buffer]
+        offsets.update((heir, offsets[first]) for heir, first in self._heirs.items())
+        covered = {lower for below in self._below.values() for lower in below}
+        return Arena(offsets, highest(end for x, end in ends.items() if x not in covered))
+
+
+def highest(sizes: Iterable[int]) -> int:
+    """Their maximum, or 0, as one atom. Nothing is proved, which would take long for many."""
+    distinct = dict.fromkeys(sizes)
+    top = max((size for size in distinct if not isinstance(size, Symbolic)), default=0)
+    for size in distinct:
+        if isinstance(size, Symbolic):
+            top = size.symbols.atom("maximum", size, top)
+    return top
 
 
 class _Timeline:

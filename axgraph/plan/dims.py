@@ -22,6 +22,11 @@ class Dim(NamedTuple):
         return all(a == b * inner.length for a, b in zip(self.strides, inner.strides, strict=True))
 
 
+def crosses(stride: int) -> bool:
+    """Whether neighbours along it are neither one element nor adjacent."""
+    return stride not in (0, 1, -1)
+
+
 def size_of(dims: Iterable[Dim]) -> int:
     return math.prod(dim.length for dim in dims)
 
@@ -43,7 +48,7 @@ def open_ended(dims: Sequence[Dim]) -> tuple[Dim, ...]:
 
 
 def ceil_div(total: int, size: int) -> int:
-    return -(-total // size)
+    return (total + size - 1) // size
 
 
 def round_up(total: int, size: int) -> int:

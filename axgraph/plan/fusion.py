@@ -14,6 +14,7 @@ from itertools import pairwise
 
 from axgraph.ir import nodes
 from axgraph.ir.nodes import Node
+from axgraph.ir.symbolic import typical
 from axgraph.plan.groups import Group, Groups
 from axgraph.plan.target import Target
 from axgraph.plan.work import Work
@@ -50,8 +51,8 @@ def _candidates(work: Sequence[Work], groups: Groups, in_loop: bool) -> Iterator
     kernels = [item for item in work if item.kind in ("compute", "copy") and not item.is_alone]
     siblings: dict[tuple[Node | None, tuple[int, ...]], list[Work]] = {}
     for item in kernels:
-        size = math.prod(item.space)
-        walked: list[Node | None] = [node for node in item.reads if 4 * node.size >= size > 1]
+        size = typical(math.prod(item.space))
+        walked: list[Node | None] = [x for x in item.reads if 4 * typical(x.size) >= size > 1]
         if size == 1 or in_loop:  # here the cost of a launch counts for most
             walked.append(None)
         for node in walked:

@@ -15,6 +15,7 @@ from axgraph.ir import build, nodes
 from axgraph.ir.indexing import IndexMap, Shape, row_major
 from axgraph.ir.nodes import Node
 from axgraph.ir.program import Program, ordered
+from axgraph.ir.symbolic import typical
 from axgraph.passes.matching import from_base
 from axgraph.plan.ranking import Ranking
 from axgraph.plan.steps import Layouts
@@ -168,7 +169,7 @@ class _Scope:
         strides = index.strides(row_major(base.shape))
         order = self._ranking.order(node)
         if all(strides[k] for k in order):
-            return sorted(order, key=lambda k: -abs(strides[k]))
+            return sorted(order, key=lambda k: -abs(typical(strides[k])))
         return order
 
     def _reduce(self, node: nodes.Reduce) -> tuple[Node, Order]:

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import math
-
 from axgraph.ir import build, nodes
 from axgraph.ir.functions import identity_of
 from axgraph.ir.indexing import IndexMap
 from axgraph.ir.nodes import Node
 from axgraph.ir.program import Program
+from axgraph.ir.symbolic import typical_product
 from axgraph.plan import half
 from axgraph.plan.dims import round_up
 from axgraph.plan.target import Target
@@ -54,7 +53,7 @@ def _thin_product_as_sum(node: Node) -> Node | None:
     x, y = node.args
     in_x, in_y = (set(build.varying_dims(arg)) - set(node.dims) for arg in node.args)
     rows, columns, depth = (
-        math.prod(x.shape[k] for k in dims) for dims in (in_x - in_y, in_y - in_x, node.dims)
+        typical_product(x.shape[k] for k in dims) for dims in (in_x - in_y, in_y - in_x, node.dims)
     )
     is_matrix = min(rows, columns, depth) > 1 and rows * columns >= _SMALLEST_MATRIX
     if node.dtype.kind == "f" and is_matrix:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
@@ -12,6 +12,7 @@ import numpy as np
 from axgraph.ir import build, nodes
 from axgraph.ir.nodes import Node
 from axgraph.ir.program import Program, all_nodes, ordered
+from axgraph.ir.symbolic import typical
 from axgraph.plan.fusion import fuse
 from axgraph.plan.groups import Group, Groups
 from axgraph.plan.in_place import order_overwrites
@@ -75,6 +76,16 @@ def make_plan(program: Program, target: Target, layouts: Layouts, is_long: bool 
         destinations.append(Destination(value, given[states[slot]], states[slot]))
     steps = _Scope(target, 0, destinations, given, fault).steps(is_long)
     return Plan(steps, inputs, results, fault_buffer)
+
+
+def choose_layouts(
+    slots: Sequence[nodes.Slot], program: Callable[[], Program], target: Target, layouts: Layouts
+) -> None:
+    """If there is still a choice for any of `slots`, let `program()` make it."""
+    if any(slot not in layouts and sum(n != 1 for n in slot.shape) > 1 for slot in slots):
+        lay_out(legalize(program(), target), layouts)
+        for slot in slots:
+            layouts.setdefault(slot, tuple(k for k, n in enumerate(slot.shape) if n != 1))
 
 
 def _may_take_long(node: Node) -> bool:
@@ -142,12 +153,12 @@ class _Scope:
     def _grows_memory(self, group: Group) -> bool:
         """Steps that shrink their data run as soon as they can, while it is still in cache."""
         made = [item.node for item in group.members if item.kind == "compute"]
-        written = sum(node.nbytes for node in made if node in self._homes)
+        written = sum(typical(node.nbytes) for node in made if node in self._homes)
         if not made and all(build.uniform_value(x.node) is not None for x in group.members):
             return True  # a fill
         read = {node for item in group.members for node in item.reads} - set(made)
         scratch = (node for node in read if not isinstance(node, nodes.Input | nodes.State))
-        return 2 * written > sum(node.nbytes for node in scratch)
+        return 2 * written > sum(typical(node.nbytes) for node in scratch)
 
     def _steps_of(self, group: Group, halts_last: bool) -> Iterator[Step]:
         first = group.members[0]

@@ -16,6 +16,7 @@ from axgraph.ir import build, nodes
 from axgraph.ir.dimensions import Link, alike, links
 from axgraph.ir.nodes import Node
 from axgraph.ir.program import Program, ordered
+from axgraph.ir.symbolic import typical
 from axgraph.plan.steps import Layouts
 
 
@@ -93,7 +94,8 @@ class Ranking:
                 self._births += [(dim, (0, node.position, k)) for k, dim in enumerate(ids)]
             elif node not in self._weights and not isinstance(node, nodes.View):
                 age = len(self._dims)
-                self._births += [(dim, (1, age, n)) for dim, n in zip(ids, node.shape, strict=True)]
+                lengths = zip(ids, map(typical, node.shape), strict=True)
+                self._births += [(dim, (1, age, n)) for dim, n in lengths]
 
     def _add(self, node: Node) -> list[int]:
         first = len(self._classes.parents)
@@ -129,7 +131,10 @@ class Ranking:
                 if link.twins:
                     self._twins.unite(ids[movers[0]], parent)
                 continue
-            self._splits += [(ids[k], parent, (-abs(index.steps[k]), -shape[k])) for k in movers]
+            self._splits += [
+                (ids[k], parent, (-abs(typical(index.steps[k])), -typical(shape[k])))
+                for k in movers
+            ]
             if index.overlaps(dim, shape):
                 self._uses.append((parent, _Tier.SLIDING))
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 from axgraph.ir import functions, nodes
 from axgraph.ir.nodes import Node
 from axgraph.ir.program import ordered
+from axgraph.ir.symbolic import typical
 from axgraph.plan.groups import Group, Groups
 from axgraph.plan.work import Breakdown, Work
 
@@ -23,7 +24,7 @@ def recompute_cheap_values(breakdown: Breakdown, groups: Groups) -> dict[Work, W
     for item in breakdown.work:
         for maker in item.fusable:
             users[maker].append(item)
-    overwritten = {old for _, old in breakdown.overwrites if old.nbytes >= _SMALLEST_BYTES}
+    overwritten = {old for _, old in breakdown.overwrites if typical(old.nbytes) >= _SMALLEST_BYTES}
     unstored: set[Work] = set()
     originals: dict[Work, Work] = {}
     for item in list(breakdown.work):
@@ -32,7 +33,7 @@ def recompute_cheap_values(breakdown: Breakdown, groups: Groups) -> dict[Work, W
         others = dict.fromkeys(groups.of[user] for user in users[item])
         others.pop(groups.of[item], None)
         if others:
-            if item.node.nbytes < _SMALLEST_BYTES:
+            if typical(item.node.nbytes) < _SMALLEST_BYTES:
                 continue
             recipe = _recipe(item, unstored)
             if recipe is None or _extra_reads(recipe, list(others)) > _READS_A_WRITE:
@@ -70,8 +71,8 @@ def _recipe(item: Work, unstored: set[Work]) -> list[Work] | None:
 
 
 def _extra_reads(recipe: list[Work], groups: list[Group]) -> int:
-    size, made = recipe[0].node.size, {step.node for step in recipe}
-    large = {node for step in recipe for node in step.reads if 2 * node.size >= size} - made
+    size, made = typical(recipe[0].node.size), {step.node for step in recipe}
+    large = {x for step in recipe for x in step.reads if 2 * typical(x.size) >= size} - made
     already = ({node for member in group.members for node in member.reads} for group in groups)
     return sum(len(large - read) - 1 for read in already)
 

@@ -9,6 +9,7 @@ from dataclasses import replace
 from axgraph.ir import build, nodes
 from axgraph.ir.nodes import Node
 from axgraph.ir.program import Program, ordered, substituted, use_counts
+from axgraph.ir.symbolic import typical
 
 
 def update_sparsely(program: Program) -> Program:
@@ -42,7 +43,7 @@ def _as_scatter(x: Node, uses: Counter[Node]) -> nodes.Scatter | None:
             return None
         scalings.append((x, operands[1]))
         x = operands[0]
-    if uses[x] != 1 or not isinstance(x, nodes.Scatter) or 2 * x.args[0].size > x.size:
+    if uses[x] != 1 or not isinstance(x, nodes.Scatter) or typical(2 * x.args[0].size - x.size) > 0:
         return None
     values, indices = x.args
     for scaling, number in reversed(scalings):

@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -13,7 +14,9 @@ import numpy as np
 from axgraph.ir import functions
 from axgraph.ir.calls import CustomFunction
 from axgraph.ir.indexing import IndexMap, Shape, row_major
+from axgraph.ir.instances import as_typical
 from axgraph.ir.nodes import Slot
+from axgraph.ir.symbolic import Symbols, are_numbers, symbols_of
 
 
 @dataclass(eq=False)
@@ -41,11 +44,20 @@ class Buffer:
         return math.prod(self.shape) * self.dtype.itemsize
 
 
+class Border(NamedTuple):
+    """`runs` of `length` elements, from `start` on, which begin `stride` apart."""
+
+    start: int
+    length: int
+    runs: int
+    stride: int
+
+
 class Padding(NamedTuple):
-    """`borders` are NumPy indices that cover all that must hold `fill`."""
+    """The `borders` cover all that must hold `fill`."""
 
     fill: int | float
-    borders: tuple[Any, ...]
+    borders: tuple[Border, ...]
 
 
 @dataclass(frozen=True)
@@ -218,6 +230,14 @@ class Kernel:
     @property
     def whole(self) -> Kernel:
         return self.part_of or self
+
+    @cached_property
+    def typical(self) -> Kernel:
+        """The kernel at typical lengths, for estimates."""
+        strides = (x.strides for x in self.accesses)
+        if all(map(are_numbers, (self.space, *strides))):
+            return self
+        return as_typical(replace(self, part_of=None, origins=()))
 
     @property
     def accesses(self) -> tuple[Access, ...]:
@@ -445,6 +465,10 @@ class Plan:
     inputs: tuple[Buffer, ...]
     results: tuple[Buffer, ...]
     fault: Buffer | None
+
+    @property
+    def symbols(self) -> Symbols | None:
+        return symbols_of(buffer.shape for buffer in self.inputs)
 
     @property
     def is_stoppable(self) -> bool:

@@ -6,6 +6,7 @@ since each part is written straight to its place in the whole.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
@@ -14,7 +15,7 @@ from axgraph.ir import build, nodes
 from axgraph.ir.indexing import Shape, row_major
 from axgraph.ir.nodes import Node
 from axgraph.ir.program import ordered, use_counts
-from axgraph.plan.steps import Access, Buffer, Padding
+from axgraph.plan.steps import Access, Border, Buffer, Padding
 
 
 @dataclass(eq=False)
@@ -47,20 +48,23 @@ def scratch_for(node: Node) -> Access:
 
 
 def is_padded(node: Node) -> bool:
-    return isinstance(node, nodes.Assemble) and sum(part.size for part in node.args) < node.size
+    return isinstance(node, nodes.Assemble) and sum(part.size for part in node.args) != node.size
 
 
 def _padding_of(node: nodes.Assemble) -> Padding:
     """If one part fills a box, what lies around it; otherwise everything."""
     part, place = node.args[0], node.places[0]
-    borders: list[Any] = []
-    reached = 1
-    for dim, n in enumerate(node.shape):
+    borders, reached = [], 1
+    for dim, (n, stride) in enumerate(zip(node.shape, row_major(node.shape), strict=True)):
         low, high = place.bounds(dim, part.shape)
         reached *= high + 1 - low
-        ends = slice(0, low), slice(high + 1, n)
-        borders += [(*[slice(None)] * dim, end) for end in ends if end.start < end.stop]
-    return Padding(node.fill, tuple(borders) if reached == part.size else (...,))
+        borders += [
+            Border(first * stride, count * stride, math.prod(node.shape[:dim]), n * stride)
+            for first, count in ((0, low), (high + 1, n - high - 1))
+            if count != 0
+        ]
+    everything = Border(0, node.size, 1, 0)
+    return Padding(node.fill, tuple(borders) if reached == part.size else (everything,))
 
 
 def _is_row_major(strides: Sequence[int], shape: Shape) -> bool:

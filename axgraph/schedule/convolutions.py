@@ -8,6 +8,7 @@ from enum import IntEnum
 from itertools import permutations
 from typing import NamedTuple
 
+from axgraph.ir.symbolic import are_numbers, typical
 from axgraph.plan.dims import Dim, merged
 from axgraph.plan.steps import Access, Accumulation, Kernel
 
@@ -83,7 +84,7 @@ def _with_roles(
     for taps in list(inputs):
         step = abs(taps.strides[image])
         positions = next((dim for dim in batch if dim.strides[image] == step), None)
-        if positions is None or taps.length > _LONGEST_WINDOW:
+        if positions is None or not are_numbers([taps.length]) or taps.length > _LONGEST_WINDOW:
             continue
         inputs.remove(taps)
         batch.remove(positions)
@@ -101,12 +102,12 @@ def _with_roles(
     if len(slides) != 2 or not inputs or not outputs or len(channels) != 2:
         return
     in_image, in_output = channels
-    if in_image.strides[image] != 1:
+    if in_image.strides[image] != 1 or not are_numbers(dim.length for dim in channels):
         return
     if places[Role.OUTPUT] != RESULT and in_output.strides[places[Role.OUTPUT]] != 1:
         return
     if places[Role.IMAGE] == RESULT and not all(dim.strides[image] for dim in batch):
         return
-    slides.sort(key=lambda slide: -slide.positions.strides[image])
-    batch.sort(key=lambda dim: -abs(dim.strides[image]))
+    slides.sort(key=lambda slide: -typical(slide.positions.strides[image]))
+    batch.sort(key=lambda dim: -abs(typical(dim.strides[image])))
     yield Convolution(accesses, places, batch, (slides[0], slides[1]), in_image, in_output)

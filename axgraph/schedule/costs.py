@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+from axgraph.ir.symbolic import Symbolic, typical, typical_product
 from axgraph.plan.dims import ceil_div, round_up
 from axgraph.plan.steps import Kernel, Loop, Step, leaves
 from axgraph.schedule.convolutions import convolutions
@@ -15,6 +16,7 @@ _ROWS_A_FETCH = 96  # of a product, to pay for bringing its weights from beyond 
 _TERMS_A_PARTIAL = 32  # so that combining partial results costs little beside making them
 _ROWS_IN_A_LOOP = 16  # of a product, to fill a few microkernels
 _TILES_A_THREAD = 8  # so that a thread which is slowed can leave some to the others
+_MANY_TILES = 8  # for each thread. With so many, a fed length changes their count, not their size
 _LEAST_BALANCE = 0.8
 _MOST_OVERFLOW = 4  # times the positions that fit the cache
 
@@ -63,14 +65,15 @@ class Costs(NamedTuple):
     def cycles(self, step: Step) -> float:
         """For one thread, before any emitter has been asked."""
         if isinstance(step, Loop):
-            return step.count * sum(map(self.cycles, step.steps))
+            return typical(step.count) * sum(map(self.cycles, step.steps))
         if not isinstance(step, Kernel):
             return 0
-        work = step.cost + (math.prod(step.product.depth) if step.product else 0)
-        return math.prod(step.shape) * work / self._rate
+        work = step.cost + (typical_product(step.product.depth) if step.product else 0)
+        return typical_product(step.shape) * work / self._rate
 
     def elapsed(self, cycles: float, tasks: int) -> float:
         """From the start of a launch to its end."""
+        tasks = typical(tasks)
         if self.threads == 1 or tasks == 1 or cycles < self.worth_sharing:
             return cycles
         return cycles * ceil_div(tasks, self.threads) / tasks + self.meeting
@@ -78,10 +81,11 @@ class Costs(NamedTuple):
     def untiled(self, step: Step) -> float:
         """The time of a step whose kernels the threads share one by one."""
         if isinstance(step, Loop):
-            return step.count * sum(map(self.untiled, step.steps))
+            return typical(step.count) * sum(map(self.untiled, step.steps))
         return self.elapsed(self.cycles(step), self.threads)
 
     def can_hold(self, bounds: Bounds, length: int) -> bool:
+        length = typical(length)
         share = ceil_div(length, self.threads)
         return bounds.least <= min(share, length - 1, _MOST_OVERFLOW * bounds.most)
 
@@ -90,6 +94,10 @@ class Costs(NamedTuple):
 
         None if the steps are better left whole.
         """
+        if isinstance(length, Symbolic):
+            size = self.tile_size(typical(length), bounds, members)
+            count = size and ceil_div(typical(length), size)
+            return ceil_div(length, count) if count and count < _MANY_TILES * self.threads else size
         threads, cycles = self.threads, sum(map(self.cycles, members))
         kernels = sum(1 for _ in leaves(members))
         aim = (
@@ -107,6 +115,7 @@ class Costs(NamedTuple):
 
     def bounds(self, kernel: Kernel, dim: int, in_loop: bool) -> Bounds:
         """A tile should have enough positions to fill microkernels, and stay in cache."""
+        kernel = kernel.typical
         found = touches(kernel, dim)
         length, cache = kernel.space[dim], self.machine.cache_bytes
         own = sum(touch.bytes_a_position(dim) for touch in found if touch.walks[dim][1])
@@ -180,12 +189,12 @@ class DeviceCosts(NamedTuple):
 
     def elements(self, kernel: Kernel) -> int:
         """Its work, counted in elements that are stored."""
-        depth = math.prod(kernel.space) // math.prod(kernel.shape)
-        return math.prod(kernel.shape) * max(depth // self.device.terms_an_element, 1)
+        depth = typical_product(kernel.space[len(kernel.shape) :])
+        return typical_product(kernel.shape) * max(depth // self.device.terms_an_element, 1)
 
     def launches(self, kernel: Kernel) -> float:
         """Its time, counted in launches."""
-        terms = math.prod(kernel.space)
+        terms = typical_product(kernel.space)
         if kernel.product is not None and terms > self.largest_small:
             return 1 + terms / self.device.tiled_terms_an_element / self._elements_a_launch
         return 1 + self.elements(kernel) / self._elements_a_launch

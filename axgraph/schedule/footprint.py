@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
+from axgraph.ir.symbolic import surely, typical
 from axgraph.plan.steps import (
     Access,
     Accumulation,
@@ -44,27 +45,27 @@ class Touch(NamedTuple):
     @property
     def slides(self) -> bool:
         """Whether it walks windows that overlap."""
-        return self.elements < math.prod(length for length, stride in self.walks if stride)
+        return self.elements < math.prod(typical(n) for n, stride in self.walks if stride != 0)
 
     def stride_apart(self, dim: int) -> int:
         """The stride of `dim`, if every address tells which position it belongs to; or 0."""
         length, stride = self.walks[dim]
         period = length * stride
-        if stride <= 0 or any(step % period for step in self.access.loop_strides):
+        if stride <= 0 or any(step % period != 0 for step in self.access.loop_strides):
             return 0
-        within = [s * (n - 1) for k, (n, s) in enumerate(self.walks) if k != dim and s % period]
+        within = [(n, s) for k, (n, s) in enumerate(self.walks) if k != dim and s % period != 0]
         start = self.access.offset % period
-        low, high = (start + sum(pick(reach, 0) for reach in within) for pick in (min, max))
-        return stride if low >= 0 and high < stride else 0
+        low, high = (start + sum(pick(s, 0) * (n - 1) for n, s in within) for pick in (min, max))
+        return stride if surely(low >= 0) and surely(high < stride) else 0
 
     def bytes_a_position(self, dim: int) -> int:
-        return self.itemsize * self.elements // self.walks[dim][0]
+        return self.itemsize * self.elements // typical(self.walks[dim][0])
 
     @property
     def elements(self) -> int:
-        """How many it touches; windows that overlap count once."""
-        count = 1
-        for length, stride in sorted(self.walks, key=lambda walk: abs(walk[1])):
+        """How many it typically touches; windows that overlap count once."""
+        count, walks = 1, [(typical(length), typical(stride)) for length, stride in self.walks]
+        for length, stride in sorted(walks, key=lambda walk: abs(walk[1])):
             if stride:
                 count = min(count * length, count + abs(stride) * (length - 1))
         return count

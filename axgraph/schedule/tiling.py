@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import cached_property, partial
 
 from axgraph.ir.indexing import row_major
+from axgraph.ir.symbolic import typical
 from axgraph.plan.dims import ceil_div
 from axgraph.plan.steps import Access, Buffer, Kernel, Loop, Plan, Step, Tiled, leaves
 from axgraph.schedule.bands import LONGEST_GAP, Band, Owners, banded
@@ -55,7 +56,7 @@ class _Band(Band[Step]):
         super().__init__()
         self.length, self.depth, self._first = first.shape[dim], depth, (first, dim)
         self.dims: dict[Kernel, int] = {}
-        self._bounds, self._tiler, self._costs = Bounds(1, self.length), tiler, tiler.costs
+        self._bounds, self._tiler, self._costs = Bounds(1, typical(self.length)), tiler, tiler.costs
 
     def admits(self, step: Step) -> bool:
         waiting = list(leaves([step]))
@@ -182,7 +183,7 @@ class _Cutter:
         period = stride * self._length
 
         def closer(distance: int) -> int:
-            return distance if distance % period else distance // self._length * self._size
+            return distance if distance % period != 0 else distance // self._length * self._size
 
         outer, within = divmod(access.offset, period)
         shrunk = Access(
@@ -197,4 +198,6 @@ class _Cutter:
         """`access`, moved by `step` from tile to tile."""
         outer, inner = access.loop_strides[: self._depth], access.loop_strides[self._depth :]
         moves = (*outer, *[0] * (self._depth - len(outer)), step, *inner)
-        return Access(access.buffer, access.offset, access.strides, moves if any(moves) else ())
+        return Access(
+            access.buffer, access.offset, access.strides, moves if set(moves) != {0} else ()
+        )

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from axgraph.graph import Op
+from axgraph.ir.indexing import Shape
 from axgraph.ir.nodes import Slot
 from axgraph.ir.program import Program
 from axgraph.plan.ranks import Ranks
@@ -25,7 +26,13 @@ class Timing(NamedTuple):
 
 
 class Executable(ABC):
-    """A program, ready to run at one set of lengths. The transformer serialises all calls."""
+    """A program, ready to run at the lengths that it admits. The transformer serialises all calls.
+
+    The feeds' `shapes` are set before `run`, `profile` and `explain`. A `try_run` that takes others
+    than those must change them.
+    """
+
+    shapes: Sequence[Shape] = ()
 
     @abstractmethod
     def run(self, feeds: Sequence[np.ndarray]) -> list[np.ndarray]:
@@ -53,14 +60,19 @@ class Executable(ABC):
 class Backend(ABC):
     """Owns the memory of slots, which all of its executables share.
 
-    `ranks` is set before any program with a `Collective` is compiled.
+    `ranks` is set before any program with a `Collective` is compiled. Only one that
+    `takes_symbols` gets programs with symbolic sizes; any other gets one for each set of shapes.
     """
 
     ranks: Ranks | None = None
+    takes_symbols = False
 
     @abstractmethod
     def compile(self, program: Program) -> Executable:
         """Prepare a program that the optional passes have already seen."""
+
+    def lay_out(self, slots: Sequence[Slot], program: Callable[[], Program]) -> None:  # noqa: B027
+        """Let `program()` choose how `slots` lie in memory, whatever the first call's lengths."""
 
     @abstractmethod
     def read(self, slot: Slot) -> np.ndarray:

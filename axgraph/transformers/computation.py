@@ -1,13 +1,12 @@
-"""`Computation`: the calling convention, and one executable for each set of fed shapes."""
+"""`Computation`: the calling convention."""
 
 from __future__ import annotations
 
-import gc
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from operator import itemgetter
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -15,35 +14,20 @@ from axgraph import trees
 from axgraph.errors import report
 from axgraph.graph import ComputationOp, Op, Print
 from axgraph.ir.indexing import Shape
-from axgraph.ir.program import Fault, Program
+from axgraph.ir.program import Fault
 from axgraph.lowering import Source
-from axgraph.lowering.checks import Explanation
 from axgraph.lowering.printing import show
 from axgraph.transformers import feeds
-from axgraph.transformers.backend import Executable
+from axgraph.transformers.plans import Compiled, Compiler, Plans
 from axgraph.transformers.profile import Profile
-from axgraph.transformers.rewriter import Rewriter
-
-MOST_EXECUTABLES = 32
-"""For how many sets of fed shapes a computation stays compiled. The least recently used goes."""
 
 
-class Owner(Protocol):
+class Owner(Compiler, Protocol):
     """What a computation needs of its transformer."""
 
-    check_nans: bool
     _lock: Any
-    _rewriter: Rewriter
-
-    def _compile(self, program: Program) -> Executable: ...
 
     def _state_kept(self, unless_it_ends_well: bool = False) -> AbstractContextManager[None]: ...
-
-
-class _Compiled(NamedTuple):
-    executable: Executable
-    prints: list[Print]
-    explanations: list[Explanation]
 
 
 class Computation:
@@ -63,7 +47,13 @@ class Computation:
         self._source = source
         self._lock = transformer._lock
         self._arrange = _arranger(op)
+        self._plans = Plans(source)
         self._forget_executables()
+
+    @property
+    def plan_count(self) -> int:
+        """How many plans its calls have needed so far. One serves a range of fed lengths."""
+        return self._plans.made
 
     def __call__(self, *args: Any, feed_dict: Mapping[Op, Any] | None = None) -> Any:
         """Run, with the parameters' values in order or in `feed_dict`, and return fresh arrays.
@@ -91,11 +81,12 @@ class Computation:
         with self._lock:
             if args or feed_dict is not None:
                 compiled, _ = self._prepare(self._in_order(args, feed_dict))
-            elif self._compiled:
+            elif self._plans.kept:
                 compiled = self._latest()
             else:
                 compiled = self._select(self._shapes([None] * len(self.parameters)))
-            return compiled.executable.explain()
+            heading, *rest = compiled.executable.explain().split("\n", 1)
+            return "\n".join([heading, *self._plans.describe(compiled), *rest])
 
     def profile(
         self, *args: Any, feed_dict: Mapping[Op, Any] | None = None, repeats: int = 5
@@ -119,14 +110,14 @@ class Computation:
         return f"<{self.transformer.transformer_name} computation of ({parameters})>"
 
     def _forget_executables(self) -> None:
-        self._compiled: dict[tuple[Shape, ...], _Compiled] = {}  # the latest comes last
+        self._plans.kept = []
         self._try_run: Callable[[tuple[Any, ...]], list[Any] | None] = _decline
 
-    def _latest(self) -> _Compiled:
-        return next(reversed(self._compiled.values()))
+    def _latest(self) -> Compiled:
+        return self._plans.kept[-1]
 
     def _explained(self, fault: Fault) -> Exception:
-        return self._latest().explanations[fault.code - 1](fault.detail)
+        return self._latest().explained(fault)
 
     def _raise_explained(self, error: object) -> None:
         if isinstance(error, Fault):
@@ -166,7 +157,7 @@ class Computation:
         details += [f"not a parameter: {key!r}" for key in feed_dict if key not in self.parameters]
         raise ValueError(report("feed_dict must have one entry for each parameter", *details))
 
-    def _prepare(self, args: Sequence[Any]) -> tuple[_Compiled, list[Any]]:
+    def _prepare(self, args: Sequence[Any]) -> tuple[Compiled, list[Any]]:
         """Check and convert the values, and find the executable for their shapes."""
         parameters, rewriter = self.parameters, self._owner._rewriter
         with rewriter.checking():
@@ -202,34 +193,12 @@ class Computation:
         lengths = self._source.bind(given)
         return tuple(lengths.shape(op.axes) for op in self.parameters)
 
-    def _select(self, shapes: tuple[Shape, ...]) -> _Compiled:
+    def _select(self, shapes: tuple[Shape, ...]) -> Compiled:
         """Make the executable for `shapes` the latest, which the next call tries first."""
-        compiled = self._compiled.pop(shapes, None)
-        if compiled is None:
-            source, owner = self._source, self._owner
-            with _collector_paused():
-                lengths = source.bind(list(zip(self.parameters, shapes, strict=True)))
-                lowered = owner._rewriter.lower(source, lengths, owner.check_nans)
-                executable = owner._compile(lowered.program)
-            compiled = _Compiled(executable, lowered.prints, lowered.explanations)
-        self._compiled[shapes] = compiled
+        self._try_run = _decline  # whatever interrupts this, it is never another's than the latest
+        compiled = self._plans.select(shapes, self._owner)
         self._try_run = _decline if compiled.prints else compiled.executable.try_run
-        if len(self._compiled) > MOST_EXECUTABLES:
-            del self._compiled[next(iter(self._compiled))]
         return compiled
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Compiling makes many objects but few cycles; looking for them would be a third of it."""
-    if not gc.isenabled():  # perhaps by another thread, which may enable it at any moment
-        yield
-        return
-    try:
-        gc.disable()
-        yield
-    finally:
-        gc.enable()
 
 
 def _decline(args: tuple[Any, ...]) -> None:

@@ -35,6 +35,11 @@ class Rewriter:
 
     # Programs
 
+    @property
+    def takes_symbols(self) -> bool:
+        """As `Backend.takes_symbols`. A subclass that can must say so."""
+        return type(self) is Rewriter and self.backend.takes_symbols
+
     def adding(self, source: Source) -> AbstractContextManager[None]:
         """Surrounds the adding of a computation, which may fail."""
         return nullcontext()

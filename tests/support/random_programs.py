@@ -67,8 +67,7 @@ class RandomProgram:
         drawn = self.pick([np.float32, np.float32, np.float64])
         self.dtype, self.without = np.dtype(dtype or drawn), without
         self.spoilers, self.most = spoilers, MOST_LARGE_ELEMENTS if large else MOST_ELEMENTS
-        lengths = LARGE_LENGTHS if large else LENGTHS
-        self.axes = ng.make_axes({name: self.pick(lengths) for name in "NABCD"})
+        self.axes = ng.make_axes(self.lengths(LARGE_LENGTHS if large else LENGTHS))
         self.batch, self.batch_is_fed = self.axes[0], self.chance(0.5)
         self.feeds = [{} for _ in range(CALLS)]
         self.storage, self.effects, self.last_write, self.depth = [], [], {}, 0
@@ -131,6 +130,9 @@ class RandomProgram:
 
     # Choices
 
+    def lengths(self, options):
+        return {name: self.pick(options) for name in "NABCD"}
+
     def chance(self, probability):
         return self.random.random() < probability
 
@@ -144,6 +146,10 @@ class RandomProgram:
         """An earlier value, more often a late one; None if none fits."""
         options = [op for op in self.values if fits(op)]
         return self.pick(options[-3:] if self.chance(0.7) else options) if options else None
+
+    def indexed(self, x):
+        """The axis that the next indices to be fed point into."""
+        return self.pick(x.axes)
 
     def partner(self, x):
         """An earlier value or a new leaf, whose lengths agree with `x`'s."""
@@ -216,7 +222,7 @@ class RandomProgram:
         return self.pick([ng.softmax, ng.log_softmax])(x, self.some(x.axes) or x.axes)
 
     def loss(self, x):
-        classes = self.pick(x.axes)
+        classes = self.indexed(x)
         targets = ng.one_hot(self.fed(self.some(x.axes - classes), classes.length), classes)
         probabilities = ng.softmax(x, classes)
         return ng.cross_entropy_multi(probabilities, targets, out_axes=x.axes - classes)
@@ -257,7 +263,7 @@ class RandomProgram:
         return ng.cumsum(x, axis) / math.sqrt(axis.length)
 
     def lookup(self, x):
-        axis = self.pick(x.axes)
+        axis = self.indexed(x)
         along = self.some(x.axes, 0.3) + self.some(self.axes - x.axes, 0.3)
         return ng.take(x, self.fed(self.shuffled(along), axis.length), axis)
 

@@ -5,7 +5,7 @@ import pytest
 
 import axgraph as ng
 import axgraph.transformers as ngt
-from axgraph.transformers import computation as computation_module
+from axgraph.transformers import plans
 
 A, B = ng.make_axis(2, "A"), ng.make_axis(3, "B")
 GRID = np.arange(6, dtype=np.float32).reshape(2, 3)
@@ -184,14 +184,14 @@ def test_state_is_shared_by_computations_but_not_transformers(t):
 
 
 def test_lengths_come_from_the_feed(t, monkeypatch):
-    monkeypatch.setattr(computation_module, "MOST_EXECUTABLES", 2)
+    monkeypatch.setattr(plans, "MOST_EXECUTABLES", 2)
     N = ng.make_axis(name="N")
     x, y = ng.placeholder([N]), ng.placeholder([N])
     call = t.computation([ng.sum(x + y, out_axes=()), ng.batch_size(x)], x, y)
     for n in (3, 3, 1, 0, 3):
         ones = np.ones(n, np.float32)
         assert call(ones, ones) == call(1, ones) == (2 * n, n)
-    assert len(call._compiled) == 2 and N.length is None
+    assert len(call._plans.kept) == 2 and N.length is None
     with pytest.raises(ValueError, match="'N' has two lengths, 2 and 3"):
         call(np.ones(2), np.ones(3))
     with pytest.raises(ValueError, match="'N' has no length"):

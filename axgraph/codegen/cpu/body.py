@@ -12,9 +12,10 @@ import numpy as np
 
 from axgraph.codegen.cpu.launch import Arguments
 from axgraph.codegen.llvm import scalar_functions
-from axgraph.codegen.llvm.function import Function
+from axgraph.codegen.llvm.function import Function, Index, Variable
 from axgraph.codegen.llvm.values import INT64, Pointer, Value, from_lanes
 from axgraph.ir import functions
+from axgraph.ir.symbolic import Symbolic
 from axgraph.plan import steps
 
 Address = Pointer | Value
@@ -103,8 +104,7 @@ class Body:
                 case steps.Apply(dtype=dtype, function=function, args=args):
                     value = scalar_functions.apply(function, dtype, *(values[k] for k in args))
                 case SumOfSplits(operand=k, count=count, stride=stride):
-                    splits = (addresses[k] + j * stride for j in range(count))
-                    value = reduce(add, (share.load(lanes, strides[k]) for share in splits))
+                    value = sum_of(addresses[k], count, stride, lanes, strides[k])
                 case _:
                     assert product is not None
                     value = product
@@ -121,26 +121,40 @@ class Body:
         return values
 
 
+def sum_of(first: Pointer, count: int, apart: Index, lanes: int, stride: int = 1) -> Value:
+    """That of `count` vectors, in order."""
+    if not isinstance(count, Symbolic):
+        return reduce(add, ((first + apart * k).load(lanes, stride) for k in range(count)))
+    total = Variable(first.load(lanes, stride))
+    with first.f.loop_if_any(1, count) as k:
+        total.set(total.get() + (first + k * apart).load(lanes, stride))
+    return total.get()
+
+
 def _clamped(index: Value, limit: int) -> Value:
     return index.resized(INT64).at_least(0).at_most(limit - 1)
 
 
 def _positions(start: Value, stride: int, lanes: int, dtype: np.dtype) -> Value:
     start = start.resized(dtype)
-    return start + start.f.ramp(stride, dtype, lanes) if stride and lanes > 1 else start
+    return start + start.f.ramp(stride, dtype, lanes) if stride != 0 and lanes > 1 else start
 
 
 def _gather(address: Pointer, stride: int, lanes: int, moved: Value) -> Value:
     if moved.lanes == 1:
         return (address + moved).load(lanes, stride)
-    return from_lanes([(address + k * stride + moved.lane(k)).load() for k in range(lanes)])
+    return from_lanes(
+        [(address.at_lane(k, lanes, stride) + moved.lane(k)).load() for k in range(lanes)]
+    )
 
 
 def _accumulate(address: Pointer, stride: int, value: Value, moved: Value) -> None:
-    if moved.lanes == 1 and stride:
+    if moved.lanes == 1 and stride != 0:
         target = address + moved
         target.store(target.load(value.lanes, stride) + value, stride)
         return
+    if address.f.live:
+        value = address.f.live.mask.select(value, 0)
     for k in range(value.lanes):  # lanes may land on one another
-        target = address + k * stride + moved.lane(k)
+        target = address.at_lane(k, value.lanes, stride) + moved.lane(k)
         target.store(target.load() + value.lane(k))

@@ -6,6 +6,8 @@ import ctypes
 import math
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
+from typing import Any
 
 import numpy as np
 
@@ -20,6 +22,7 @@ from axgraph.codegen.llvm import system
 from axgraph.codegen.llvm.compiler import Routine
 from axgraph.codegen.llvm.function import Function
 from axgraph.ir import calls
+from axgraph.ir.symbolic import typical, typical_product
 from axgraph.plan.steps import Access, CustomCall
 
 
@@ -40,7 +43,8 @@ class NativeCall(Routine):
 class PythonCall(Routine):
     """The arguments are a callable, a word that says whether to call it, and the operands.
 
-    It is called with the address of the operands' addresses. Its exception stops the call.
+    It is called with the address of a table of each operand's address, lengths and strides. Its
+    exception stops the call.
     """
 
     def emit(self, f: Function) -> None:
@@ -61,12 +65,13 @@ def launch_custom_call(step: CustomCall, setting: Setting) -> list[Launch]:
     function, positions = step.function, math.prod(step.looped)
     flag = np.array(not function.address, np.int64)
     in_python = PythonObject(partial(_run, step, flag))
-    elements = sum(map(math.prod, step.shapes))
-    cycles = 0 if function.address else _CYCLES_IN_PYTHON * positions + elements
-    last = Launch(PythonCall(), (in_python, flag.ctypes.data, *step.operands), 1, cycles, step)
+    elements = sum(map(typical_product, step.shapes))
+    cycles = 0 if function.address else _CYCLES_IN_PYTHON * typical(positions) + elements
+    pairs = list(zip(step.operands, step.shapes, strict=True))
+    places: list[Any] = [word for x, shape in pairs for word in (x, *shape, *x.strides)]
+    last = Launch(PythonCall(), (in_python, flag.ctypes.data, *places), 1, cycles, step)
     if not function.address:
         return [replace(last, slowed_by="it is Python, on one thread, a position at a time")]
-    pairs = zip(step.operands, step.shapes, strict=True)
     words = calls.words(function, [(x, shape, _in_bytes(x)) for x, shape in pairs])
     arguments = (function.address, flag.ctypes.data, *words)
     cycles = max(_CYCLES_AN_ELEMENT * elements, math.ceil(setting.costs.worth_sharing))
@@ -83,8 +88,16 @@ def _in_bytes(access: Access) -> list[int]:
 
 def _run(step: CustomCall, flag: np.ndarray, table: int) -> None:
     flag[...] = not step.function.address
-    addresses = (ctypes.c_int64 * len(step.operands)).from_address(table)
-    arrays = list(map(_array_at, addresses, step.operands, step.shapes))
+    ranks = list(map(len, step.shapes))
+    words = iter((ctypes.c_int64 * (len(ranks) + 2 * sum(ranks))).from_address(table))
+    arrays = []
+    for access, rank in zip(step.operands, ranks, strict=True):
+        address, shape, strides = (
+            next(words),
+            tuple(islice(words, rank)),
+            tuple(islice(words, rank)),
+        )
+        arrays.append(_array_at(address, Access(access.buffer, 0, strides), shape))
     calls.run(step.function, arrays[: len(step.read)], arrays[len(step.read) :])
 
 

@@ -17,6 +17,7 @@ import numpy as np
 from axgraph.codegen.llvm.compiler import Routine
 from axgraph.codegen.llvm.function import Function
 from axgraph.codegen.llvm.values import UINT8, Pointer, Value
+from axgraph.ir.symbolic import larger, typical
 from axgraph.plan.dims import ceil_div, round_up
 from axgraph.plan.ranks import Ranks
 from axgraph.plan.steps import Access, Buffer, Kernel, Loop, Opaque, leaves
@@ -30,7 +31,7 @@ class PythonObject:
 
 
 Argument = Access | Routine | PythonObject | np.generic | int
-"""Each takes one word: an address, a number's bits, or an integer."""
+"""Each takes one word: an address, a number's bits, or a size. A routine comes as a closure."""
 
 LONGEST_UNHEARD = 1e9
 """The estimated cycles for which a thread may work without looking whether it is to stop."""
@@ -104,7 +105,9 @@ def launches_in(steps: Iterable[Any], times: int = 1) -> Iterator[tuple[Launch, 
     """Each launch, and how often the loops around it run it. Tiles and open loops count once."""
     for step in steps:
         if isinstance(step, Loop):
-            yield from launches_in(step.steps, times * (1 if step.condition else step.count))
+            yield from launches_in(
+                step.steps, times * (1 if step.condition else typical(step.count))
+            )
         elif isinstance(step, Tiles):
             yield from launches_in(itertools.chain(*step.versions), times)
         elif isinstance(step, Launch):
@@ -115,10 +118,10 @@ def elapsed(steps: Iterable[Any], costs: Costs) -> Iterator[tuple[Launch, float]
     """The estimated cycles that the caller waits for each launch. An open loop counts once."""
     for step in steps:
         if isinstance(step, Loop):
-            times = 1 if step.condition else step.count
+            times = 1 if step.condition else typical(step.count)
             yield from ((launch, times * n) for launch, n in elapsed(step.steps, costs))
         elif isinstance(step, Tiles):
-            times, alone = ceil_div(step.count, costs.threads), costs._replace(threads=1)
+            times, alone = ceil_div(typical(step.count), costs.threads), costs._replace(threads=1)
             yield from ((launch, times * n) for launch, n in elapsed(step.versions[0], alone))
         elif isinstance(step, Launch):
             yield step, costs.elapsed(step.cycles, step.tasks) + costs.machine.launch_cycles
@@ -165,4 +168,4 @@ class Signature(NamedTuple):
 
 def even_share(total: int, largest: int, multiple: int = 1) -> int:
     """The size, a multiple of `multiple`, that cuts `total` into even pieces near `largest`."""
-    return round_up(ceil_div(total, ceil_div(total, max(largest, 1))), multiple)
+    return round_up(ceil_div(total, ceil_div(total, larger(largest, 1))), multiple)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,7 +12,8 @@ from axgraph.codegen.llvm.function import Function, Variable
 from axgraph.codegen.llvm.scalar_functions import FUNCTIONS, cast
 from axgraph.codegen.llvm.values import Pointer, Value
 from axgraph.ir.functions import identity_of
-from axgraph.plan.dims import ceil_div
+from axgraph.ir.symbolic import Symbolic, typical, typical_product
+from axgraph.plan.dims import ceil_div, round_up
 from axgraph.plan.steps import Prefix
 
 _REGISTERS = 8  # of totals, when the lanes run across the scanned dimension
@@ -41,7 +41,10 @@ class PrefixRows(Routine):
                     self._along_lanes(f, at, length)
                 else:
                     self._step_by_step(at, f.index(0), length, self._nothing(f, self.width))
-            if rest:
+            if isinstance(rest, Symbolic):
+                with f.when(column.equals(whole)), f.only_first(rest, self.width):
+                    self._step_by_step(at, f.index(0), length, self._nothing(f, self.width))
+            elif rest:
                 with f.when(column.equals(whole)):
                     self._step_by_step(at, f.index(0), length, self._nothing(f, rest))
 
@@ -83,7 +86,9 @@ def _as(x: Value, dtype: np.dtype) -> Value:
 def launch_prefix(step: Prefix, setting: Setting) -> list[Launch]:
     assert step.target.buffer is not None
     dtype, (outer, length, inner) = step.target.buffer.dtype, step.shape
-    width = min(inner, _REGISTERS * setting.machine.lanes(_wide(dtype)))
+    lanes = setting.machine.lanes(_wide(dtype))
+    usual = round_up(typical(inner), lanes) if isinstance(inner, Symbolic) else inner
+    width = min(usual, _REGISTERS * lanes)
     routine = PrefixRows(step.function, dtype, inner, width, step.reverse)
     tasks = outer * ceil_div(inner, width)
-    return [Launch(routine, (step.target, length), tasks, math.prod(step.shape) / 2, step)]
+    return [Launch(routine, (step.target, length), tasks, typical_product(step.shape) / 2, step)]

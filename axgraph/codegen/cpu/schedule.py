@@ -13,7 +13,8 @@ from axgraph.codegen.cpu.loops.schedule import launch_loops
 from axgraph.codegen.cpu.prefix import launch_prefix
 from axgraph.codegen.cpu.products.schedule import launch_product
 from axgraph.codegen.llvm.values import UINT8
-from axgraph.plan.arena import assign_offsets
+from axgraph.ir.symbolic import typical
+from axgraph.plan.arena import assign_offsets, highest
 from axgraph.plan.steps import (
     Buffer,
     CustomCall,
@@ -77,7 +78,7 @@ def _schedule(steps: Sequence[Step], setting: Setting, depth: int) -> tuple[list
     body: list[Any] = []
     for step in steps:
         if isinstance(step, Loop):
-            repeated = setting._replace(repeats=step.count)
+            repeated = setting._replace(repeats=typical(step.count))
             hoisted, inside = _schedule(step.steps, repeated, depth + 1)
             if step.condition and step.count == 1:  # a branch that is not taken does nothing
                 hoisted, inside = [], [inside[0], *hoisted, *inside[1:]]
@@ -98,12 +99,12 @@ def _schedule(steps: Sequence[Step], setting: Setting, depth: int) -> tuple[list
 
 
 def _in_tiles(tiled: Tiled, setting: Setting, depth: int) -> tuple[list[Any], list[Any]]:
-    alone = setting._replace(threads=1, repeats=tiled.count)
+    alone = setting._replace(threads=1, repeats=typical(tiled.count))
     scheduled = [_schedule(steps, alone, depth + 1) for steps in tiled.versions]
     before = [launch for hoisted, _ in scheduled for launch in hoisted]
     versions = tuple(tuple(body) for _, body in scheduled)
     # Whatever the launches added for themselves is private too.
     shared = set(buffers_of([tiled, *before])) - tiled.private
     arenas = tuple(assign_offsets(body, (), LINE_BYTES, shared) for body in versions)
-    memory = Buffer("scratch", (setting.threads, max(arena.nbytes for arena in arenas)), UINT8)
+    memory = Buffer("scratch", (setting.threads, highest(arena.nbytes for arena in arenas)), UINT8)
     return before, [Tiles(tiled.count, versions, memory, tuple(x.offsets for x in arenas), depth)]

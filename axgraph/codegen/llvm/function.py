@@ -2,16 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from functools import reduce
+from operator import add, mul
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from axgraph.codegen.llvm.values import INT64, Pointer, Value, literal, type_name
+from axgraph.codegen.llvm.values import INT32, INT64, Live, Pointer, Value, literal, type_name
+from axgraph.ir.symbolic import Symbolic
 from axgraph.schedule.machine import Machine
 
 Index = Value | int
+
+
+class Stepping(NamedTuple):
+    """Whole steps of `width`, unless it is 0; then steps of `lanes`, which may need a mask."""
+
+    width: int
+    lanes: int
+    is_masked: bool = True
 
 
 class Variable:
@@ -31,7 +42,10 @@ class Variable:
 
 
 class Function:
-    """Parameters are declared by asking for them, in order. All results are one int64."""
+    """Parameters are declared by asking for them, in order. All results are one int64.
+
+    The numbers that its routine captures lie just below the address in its first parameter.
+    """
 
     def __init__(self, name: str, machine: Machine) -> None:
         self.name = name
@@ -41,6 +55,9 @@ class Function:
         self._lines: list[str] = []
         self._declarations: dict[str, None] = {}
         self._count = 0
+        self._prologue: list[str] = []
+        self._sizes: dict[int, Value] = {}
+        self.live: Live | None = None
         self.spills_vectors = False  # if so, the stack is aligned for them, which takes a register
 
     def text(self) -> str:
@@ -48,7 +65,7 @@ class Function:
         width = f'"prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}"'
         width += f" alignstack({self.machine.vector_bytes})" * self.spills_vectors
         header = f"define i64 @{self.name}({', '.join(self._parameters)}) nounwind {width} {{"
-        body = ["entry:", *self._stack, *self._lines, "ret i64 0", "}"]
+        body = ["entry:", *self._stack, *self._prologue, *self._lines, "ret i64 0", "}"]
         return "\n".join([*self._declarations, header, *body])
 
     def integer_parameter(self) -> Value:
@@ -73,13 +90,41 @@ class Function:
         return f"%v{self._count}"
 
     def constant(self, number: Any, dtype: np.dtype, lanes: int = 1) -> Value:
+        if isinstance(number, Symbolic):
+            lines, self._lines = self._lines, self._prologue
+            value = self._size(number)
+            self._lines = lines
+            return value.resized(dtype).splat(lanes)
         return Value(self, literal(number, dtype, lanes), dtype, lanes, number)
+
+    def _size(self, size: int) -> Value:
+        if not isinstance(size, Symbolic):
+            return self.index(size)
+        if size not in self._sizes:
+            number = size.symbols.number_of(size)
+            self._sizes[size] = self._sum(size) if number < 0 else self._atom(size, number)
+        return self._sizes[size]
+
+    def _sum(self, size: Symbolic) -> Value:
+        terms = []
+        for monomial, factor in sorted(size.terms.items()):
+            atoms = [self._size(size.symbols.numbered(k)) for k in monomial]
+            terms.append(reduce(mul, atoms) * factor if atoms else self.index(factor))
+        return reduce(add, terms)
+
+    def _atom(self, size: Symbolic, number: int) -> Value:
+        operation, left, right = size.symbols.atoms[number]
+        if operation is None:
+            return (Pointer(self, self._parameters[0].split()[1], INT64) + ~number).load()
+        return size_operation(operation, self._size(left), self._size(right))
 
     def index(self, number: Index) -> Value:
         return number if isinstance(number, Value) else self.constant(number, INT64)
 
     def ramp(self, step: int, dtype: np.dtype, lanes: int) -> Value:
         """0, `step`, 2 `step`, …"""
+        if isinstance(step, Symbolic):
+            return self.ramp(1, dtype, lanes) * step
         numbers = ", ".join(str(self.constant(k * step, dtype)) for k in range(lanes))
         return Value(self, f"<{numbers}>", dtype, lanes)
 
@@ -111,8 +156,12 @@ class Function:
 
     def call(self, address: Value, *args: Index | Pointer) -> Value:
         """Call another `Function` by its address."""
-        listed = ", ".join(str(self.index(x) if isinstance(x, int) else x) for x in args)
+        listed = ", ".join(str(x if isinstance(x, Pointer) else self.index(x)) for x in args)
         return Value(self, self.assign(f"call i64 {address.as_pointer().name}({listed})"), INT64)
+
+    def call_closure(self, closure: Value, *args: Index | Pointer) -> Value:
+        """Call a routine whose address lies at `closure`, which becomes its first parameter."""
+        return self.call(closure.as_pointer().load(), closure.as_pointer(), *args)
 
     # Control flow
 
@@ -176,3 +225,36 @@ class Function:
         """As `loop`, for a range that may be empty."""
         with self.when(self.index(start) < stop), self.loop(start, stop, step) as position:
             yield position
+
+    @contextmanager
+    def only_first(self, count: Index, lanes: int) -> Iterator[None]:
+        """Vectors of `lanes` reach memory with just their first `count`, which is at least 1."""
+        last = self.index(count).at_most(lanes) - 1
+        mask = self.ramp(1, INT32, lanes) <= last.resized(INT32)
+        outside, self.live = self.live, Live(last, mask)
+        yield
+        self.live = outside
+
+    def over_vectors(
+        self, first: Index, end: Index, stepping: Stepping, visit: Callable[[Value, int], None]
+    ) -> None:
+        """Call `visit(position, lanes)` for a range whose length is known only at run time."""
+        width, lanes, is_masked = stepping
+        rest = first
+        if width:
+            rest = self.index(end) - (self.index(end) - first).binary(width, "", "urem")
+            with self.loop_if_any(first, rest, width) as position:
+                visit(position, width)
+        with (
+            self.loop_if_any(rest, end, lanes) as position,
+            self.only_first(end - position, lanes) if is_masked else nullcontext(),
+        ):
+            visit(position, lanes)
+
+
+def size_operation(operation: str, a: Value, b: Value) -> Value:
+    """One of `symbolic.OPERATIONS`."""
+    if operation != "floordivide":
+        return a.at_least(b) if operation == "maximum" else a.at_most(b)
+    b = b.at_least(1) if b.known is None else b
+    return (a < 0).select(a - (b - 1), a) / b

@@ -8,11 +8,17 @@ LINES = 4
 
 
 def transpose(
-    source: Pointer, columns: int, stride: int, target: Pointer, line_stride: int
+    source: Pointer,
+    columns: int,
+    stride: int,
+    target: Pointer,
+    line_stride: int,
+    last: Value | None = None,
 ) -> None:
     """`target[line][column] = source[column · stride + line]` for `LINES` lines.
 
     It works by 4×4 transposes side by side. A last vector that the columns do not fill ends in 0.
+    Any columns beyond the `last` repeat it.
     """
     lanes = source.f.machine.lanes(source.dtype)
     groups = range(0, lanes, LINES)
@@ -20,6 +26,8 @@ def transpose(
     def four_of(column: int) -> Value:
         if column >= columns:
             return source.f.constant(0, source.dtype, LINES)
+        if last is not None:
+            return (source + last.at_most(column) * stride).load(LINES)
         return (source + column * stride).load(LINES)
 
     def in_fours(picks: tuple[int, int, int, int], x: Value, y: Value) -> Value:

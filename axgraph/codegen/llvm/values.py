@@ -5,7 +5,7 @@ from __future__ import annotations
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -249,6 +249,13 @@ def from_lanes(scalars: Sequence[Value]) -> Value:
     return vector
 
 
+class Live(NamedTuple):
+    """The lanes, up to the `last`, with which a vector may touch memory."""
+
+    last: Value
+    mask: Value
+
+
 @dataclass(slots=True, eq=False)
 class Pointer:
     """The address of a `dtype`. Adding to it counts elements. In memory a bool is a byte."""
@@ -283,24 +290,49 @@ class Pointer:
         """`lanes` elements that lie `stride` apart; with a stride of 0, the one scalar."""
         if stride == 0:
             lanes = 1
-        if lanes > 1 and stride == -1:
+        live = self._live(lanes)
+        if lanes > 1 and stride == -1 and not live:
             return (self + (1 - lanes)).load(lanes).shuffle(range(lanes - 1, -1, -1))
         if lanes > 1 and stride != 1:
-            return from_lanes([(self + k * stride).load() for k in range(lanes)])
-        load = f"load {type_name(self._stored, lanes)}, {self}, align {self.dtype.itemsize}"
-        value = Value(self.f, self.f.assign(load), self._stored, lanes)
-        return value.differs(0) if self.dtype.kind == "b" else value
+            return from_lanes([self.at_lane(k, lanes, stride).load() for k in range(lanes)])
+        zeros = self.f.constant(0, self._stored, lanes)
+        if live:
+            load = self._masked("load", zeros.type, zeros, [self, live.mask, zeros])
+        else:
+            load = f"load {zeros.type}, {self}, align {self.dtype.itemsize}"
+        return zeros.made(load).differs(0) if self.dtype.kind == "b" else zeros.made(load)
 
     def store(self, value: Value | int, stride: int = 1) -> None:
         if not isinstance(value, Value):
             value = self.f.constant(value, self.dtype)
         if value.dtype.kind == "b":
             value = value.resized(UINT8)
+        live = self._live(value.lanes)
         if value.lanes > 1 and stride != 1:
-            for k in range(value.lanes):
-                (self + k * stride).store(value.lane(k))
+            for k in range(value.lanes)[
+                :: -1 if live else 1
+            ]:  # the last live lane has the last say
+                self.at_lane(k, value.lanes, stride).store(value.lane(k))
+        elif live:
+            self.f.emit(self._masked("store", "void", value, [value, self, live.mask]))
         else:
             self.f.emit(f"store {value}, {self}, align {self.dtype.itemsize}")
+
+    def at_lane(self, k: int, lanes: int, stride: int) -> Pointer:
+        """The place of one of `lanes`. For one that is not live, that of the last which is."""
+        live = self._live(lanes)
+        return self + (live.last.at_most(k) * stride if live and k else k * stride)
+
+    def _live(self, lanes: int) -> Live | None:
+        live = self.f.live
+        assert live is None or lanes in (1, live.mask.lanes)
+        return live if lanes > 1 else None
+
+    def _masked(self, verb: str, result: str, like: Value, args: list[Any]) -> str:
+        """LLVM upgrades this form, with the alignment among the arguments, to its own."""
+        kind = f"v{like.lanes}{'f' if is_float(like.dtype) else 'i'}{8 * like.dtype.itemsize}"
+        args.insert(args.index(self) + 1, self.f.constant(self.dtype.itemsize, INT32))
+        return self.f.external(f"llvm.masked.{verb}.{kind}.p0", result, args)
 
     def prefetch(self, near: bool = True) -> None:
         """Ask for the line in the first level of cache, or else in the second."""

@@ -13,6 +13,7 @@ from functools import cached_property
 from typing import NamedTuple, TypeAlias
 from weakref import WeakValueDictionary
 
+from axgraph.ir import symbolic
 from axgraph.lengths import Length
 
 Size: TypeAlias = "int | Dim"
@@ -137,10 +138,14 @@ def quotient(a: Size, b: Size) -> Size:
 
 
 def smaller(a: Size, b: Size) -> Size:
+    if not isinstance(a, Dim) and not isinstance(b, Dim):
+        return min(a, b)
     return a if _at_most(a, b) else b if _at_most(b, a) else of(Call(smaller, a, b))
 
 
 def larger(a: Size, b: Size) -> Size:
+    if not isinstance(a, Dim) and not isinstance(b, Dim):
+        return symbolic.larger(a, b)
     return b if _at_most(a, b) else a if _at_most(b, a) else of(Call(larger, a, b))
 
 

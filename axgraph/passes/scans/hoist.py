@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from axgraph.ir import build, nodes
 from axgraph.ir.nodes import Node
 from axgraph.ir.program import Program, ordered, rebuilt
+from axgraph.ir.symbolic import typical
 from axgraph.passes.scans.batching import batched, can_batch, repeated
 from axgraph.passes.scans.draft import Draft, rewrite_scans
 
@@ -59,4 +60,4 @@ def _hoisted(draft: Draft) -> Sequence[Node]:
 
 def _fits_a_stack(node: Node, steps: int) -> bool:
     is_free = isinstance(node, nodes.View | nodes.Parameter)
-    return can_batch(node) and (is_free or node.nbytes * steps <= LARGEST_STACK)
+    return can_batch(node) and (is_free or typical(node.nbytes * steps) <= LARGEST_STACK)

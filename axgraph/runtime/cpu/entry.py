@@ -18,9 +18,11 @@ from axgraph.codegen.llvm import python as cpython
 from axgraph.codegen.llvm.compiler import Library, Routine
 from axgraph.codegen.llvm.function import Function, Variable
 from axgraph.codegen.llvm.values import INT32, INT64, Value
+from axgraph.ir.symbolic import Symbolic, are_numbers
 from axgraph.plan.steps import Buffer
 from axgraph.runtime.cpu import pool as threads
 from axgraph.runtime.cpu.driver import Driver, Status
+from axgraph.runtime.cpu.formulas import Bind
 from axgraph.runtime.cpu.memory import address_of
 from axgraph.runtime.cpu.run import Call, Run
 from axgraph.runtime.cpu.tables import Tables
@@ -32,8 +34,14 @@ _ROW_MAJOR_AND_ALIGNED = 0x0101
 
 
 class _Context(NamedTuple):
-    """Then (dtype, rank, lengths…) for each feed, and a maker for each result."""
+    """Then (dtype, rank, lengths…) for each feed, and (maker, rank, lengths…) for each result.
 
+    A feed's length is -1 if it is symbolic. The maker of a result with none such knows the shape.
+    """
+
+    bind: Any
+    cells: Any
+    lengths: Any  # room for those that are symbolic
     run: Any
     call: Any
     pool: Any
@@ -45,7 +53,6 @@ class _Context(NamedTuple):
     ndarray: Any
     none: Any
     wake: Any
-    prepare: Any  # 0, or what to call if another has used the arena since
     on_halt: Any  # raises
 
 
@@ -93,6 +100,12 @@ class Entry(Routine):
         decline_if(python("PyTuple_Size", feeds).differs(context.feeds))
         pool, addresses = context.pool.as_pointer(), context.addresses.as_pointer()
         decline_if((pool + threads.IS_BUSY).load().differs(0))
+        # Other Python may run in here, and call or close this function. From then on none does.
+        with f.when(context.uses_workers.differs(0) & (pool + threads.DROWSY).acquire().differs(0)):
+            python.do("Py_DecRef", checked(python("PyObject_CallNoArgs", context.wake)))
+            decline_if((words + _Context._fields.index("feeds")).load() < 0)
+
+        taken = Variable(f.index(0))
         with f.loop_if_any(0, context.feeds) as k:
             array: Any = python("PyTuple_GetItem", feeds, k).as_pointer()
             decline_if((array + (self.header_words - 1)).load().differs(context.ndarray))
@@ -101,25 +114,36 @@ class Entry(Routine):
             decline_if(flags.differs(_ROW_MAJOR_AND_ALIGNED))
             decline_if((array + _DTYPE).load().differs(next_word()) | rank.differs(next_word()))
             with f.loop_if_any(0, rank) as dim:
-                decline_if(((array + _SHAPE).load().as_pointer() + dim).load().differs(next_word()))
+                length, expected = ((array + _SHAPE).load().as_pointer() + dim).load(), next_word()
+                decline_if((expected >= 0) & length.differs(expected))
+                with f.when(expected < 0):
+                    (context.lengths.as_pointer() + taken.get()).store(length)
+                    taken.set(taken.get() + 1)
             (addresses + k).store((array + _DATA).load())
-
-        with f.when(context.uses_workers.differs(0) & (pool + threads.DROWSY).acquire().differs(0)):
-            python.do("Py_DecRef", checked(python("PyObject_CallNoArgs", context.wake)))
-
-        with f.when((pool + threads.ARENA_USER).load().differs(context.call)):
-            (pool + threads.ARENA_USER).store(0)
-            with f.when(context.prepare.differs(0)):
-                python.do("Py_DecRef", checked(python("PyObject_CallNoArgs", context.prepare)))
-            (pool + threads.ARENA_USER).store(context.call)
+        decline_if(f.call(context.bind, context.cells, context.lengths).differs(0))
 
         # Whatever can fail comes before the run, which may write state.
         results, targets = checked(python("PyList_New", context.results)), addresses + context.feeds
-        with f.loop_if_any(0, context.results) as k:
-            array = python("PyObject_CallNoArgs", next_word())
-            with f.when(array.equals(0)):
-                python.do("Py_DecRef", results)
+
+        def or_fail(outcome: Value, *held: Value) -> Value:
+            with f.when(outcome.equals(0)):
+                for reference in (*held, results):
+                    python.do("Py_DecRef", reference)
                 f.give(0)
+            return outcome
+
+        with f.loop_if_any(0, context.results) as k:
+            maker, rank, made = next_word(), next_word(), Variable(f.index(0))
+            with f.when(rank.equals(0)):
+                made.set(python("PyObject_CallNoArgs", maker))
+            with f.when(rank > 0):
+                shape = or_fail(python("PyTuple_New", rank))
+                with f.loop(0, rank) as dim:
+                    length = or_fail(python("PyLong_FromSsize_t", next_word()), shape)
+                    python("PyTuple_SetItem", shape, dim, length, result="i32")
+                made.set(python("PyObject_CallOneArg", maker, shape))
+                python.do("Py_DecRef", shape)
+            array = or_fail(made.get())
             (targets + k).store((array.as_pointer() + _DATA).load())
             python("PyList_SetItem", results, k, array, result="i32")
 
@@ -142,7 +166,8 @@ class Runtime:
     """The routines that every computation shares. They stay loaded for the life of the process."""
 
     def __init__(self, machine: Machine) -> None:
-        library = Library((Driver(), Run(), threads.Worker(), Entry(_HEADER_WORDS)), machine)
+        routines = Driver(), Bind(), Run(), threads.Worker(), Entry(_HEADER_WORDS)
+        library = Library(routines, machine)
         self.addresses, entry = library.addresses, library.addresses[Entry(_HEADER_WORDS)]
         self.serve = threads.SERVE(library.addresses[threads.Worker()])
         self._definition = cpython.MethodDefinition(b"try_run", entry, cpython.ONE_ARGUMENT, None)
@@ -157,47 +182,54 @@ class Runtime:
         *,
         is_long: bool,
         poll: int,
-        prepare: Callable[[], None] | None,
         on_halt: Callable[[], NoReturn],
         keeps: Any,
     ) -> Callable[[tuple[Any, ...]], list[np.ndarray] | None]:
         """An `Executable.try_run`. `keeps` stays alive with the function."""
-        wake, makers = pool.wake, [partial(np.empty, x.shape, x.dtype) for x in results]
+        wake, formulas, pool_words = pool.wake, tables.formulas, address_of(pool.words)
         dtypes = [np.dtype(buffer.dtype.type) for buffer in inputs]
-        fields = Call(
+        call = Call(
             self.addresses[Driver()],
             tables.commands,
-            address_of(pool.words),
+            tables.prologue,
+            pool_words,
             poll,
             tables.uses_workers,
             len(inputs),
             len(results),
-            address_of(tables.words),
+            tables.passed,
         )
-        call = np.array(fields, np.int64)
-        pool.words[threads.ARENA_USER] = 0  # an earlier call's words may have had this address
-        addresses = np.zeros(len(inputs) + len(results), np.int64)
         context = _Context(
+            self.addresses[Bind()],
+            0,
+            formulas.place([0] * (1 + sum(len(buffer.shape) for buffer in inputs)))[0],
             self.addresses[Run()],
-            address_of(call),
-            address_of(pool.words),
+            formulas.place(call)[0],
+            pool_words,
             tables.uses_workers,
             is_long or tables.uses_workers,
             len(inputs),
             len(results),
-            address_of(addresses),
+            formulas.place([0] * (1 + len(inputs) + len(results)))[0],
             id(np.ndarray),
             id(None),
             id(wake),
-            0 if prepare is None else id(prepare),
             id(on_halt),
         )
-        words = list(context)
+        words, makers = list(context), []
         for buffer, dtype in zip(inputs, dtypes, strict=True):
-            words += [id(dtype), len(buffer.shape), *buffer.shape]
-        table = np.array([*words, *map(id, makers)], np.int64)
-        kept = [wake, makers, dtypes, call, addresses, prepare, on_halt, tables, keeps]
-        owner = (address_of(table), table, kept)
+            lengths = (-1 if isinstance(n, Symbolic) else n for n in buffer.shape)
+            words += [id(dtype), len(buffer.shape), *lengths]
+        for buffer in results:
+            if are_numbers(buffer.shape):
+                makers.append(partial(np.empty, buffer.shape, buffer.dtype))
+                words += [id(makers[-1]), 0]
+            else:
+                makers.append(partial(np.empty, dtype=buffer.dtype))
+                words += [id(makers[-1]), len(buffer.shape), *buffer.shape]
+        address, table = formulas.place(words)
+        table[_Context._fields.index("cells")] = formulas.finished(pool_words)
+        owner = (address, table, [wake, makers, dtypes, on_halt, formulas, keeps])
         return cpython.new_function(ctypes.addressof(self._definition), owner, None)
 
 

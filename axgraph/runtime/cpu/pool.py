@@ -33,7 +33,8 @@ END_TICKET, KERNEL, ARGUMENTS, TASKS, SLICES, SCRATCH, SCRATCH_STRIDE, THREADS =
 FINISHED = _LINE
 IN_CALL, DROWSY, STOPPING = range(2 * _LINE, 2 * _LINE + 3)
 GIVEN_UP = 2 * _LINE + 3  # all threads drop the call as soon as they see it set
-IS_BUSY, ARENA_USER, POLL, NEXT_POLL = range(3 * _LINE, 3 * _LINE + 4)  # the caller's own
+# Only the caller uses these.
+IS_BUSY, POLL, NEXT_POLL, ARENA, ARENA_BYTES, ARENA_USER = range(3 * _LINE, 3 * _LINE + 6)
 _COUNTERS = 4 * _LINE
 
 _SPINS_BEFORE_YIELDING = 1024
@@ -141,7 +142,7 @@ class Pool:
         self.words[THREADS] = threads
         self.words[DROWSY] = 1
         self._serve = serve
-        self._scratch: list[np.ndarray] = []
+        self._memory: dict[int, list[np.ndarray]] = {SCRATCH: [], ARENA: []}
         self._workers: list[tuple[threading.Thread, threading.Lock]] = []
         self._stop = weakref.finalize(self, _stop, self.words, self._workers)
         _pools.add(self)
@@ -162,14 +163,18 @@ class Pool:
                 break
         _ring(self._workers)
 
-    def use_scratch(self, memory: np.ndarray, stride: int) -> None:
-        """The words point into memory that is kept alive, wherever this may be interrupted."""
-        self._scratch.append(memory)
-        self.words[SCRATCH : SCRATCH_STRIDE + 1] = address_of(memory), stride
-        del self._scratch[:-1]
+    def use(self, word: int, memory: np.ndarray, size: int) -> None:
+        """Give it a SCRATCH and its stride, or an ARENA and its size.
+
+        The words point into memory that is kept alive, wherever this may be interrupted.
+        """
+        self._memory[word].append(memory)
+        self.words[word : word + 2] = address_of(memory), size
+        del self._memory[word][:-1]
 
     def close(self) -> None:
-        self._scratch.clear()
+        for word in self._memory:
+            self.use(word, np.zeros(0), 0)
         _stop(self.words, self._workers)
 
     def _forget_workers(self) -> None:

@@ -16,6 +16,7 @@ class Call(NamedTuple):
 
     driver: Any
     commands: Any
+    prologue: Any  # commands that make the arena ready, if another has used it since
     pool: Any
     poll: Any  # 0, or `int64 poll(void)`, which now and then may return 1 to give the call up
     uses_workers: Any
@@ -26,7 +27,7 @@ class Call(NamedTuple):
 
 @dataclass(frozen=True)
 class Run(Routine):
-    """`feeds` and `results` are arrays of addresses. It returns a `Status`.
+    """`feeds` and `results` are arrays of addresses. It returns a `Status`. `Bind` comes first.
 
     The results are computed where they lie, so a call that fails leaves them undefined.
     """
@@ -41,9 +42,14 @@ class Run(Routine):
             (call.addresses.as_pointer() + call.feeds + k).store((results + k).load())
         (pool + threads.POLL).store(call.poll)
         (pool + threads.NEXT_POLL).store(0)
+        scratch = (pool + threads.SCRATCH).load()
+        with f.when((pool + threads.ARENA_USER).load().differs(words.address())):
+            (pool + threads.ARENA_USER).store(0)
+            f.call(call.driver, call.prologue, pool, scratch, 0)
+            (pool + threads.ARENA_USER).store(words.address())
         with f.when(call.uses_workers.differs(0)):
             (pool + threads.IN_CALL).release(1)
-        status = f.call(call.driver, call.commands, pool, (pool + threads.SCRATCH).load(), 0)
+        status = f.call(call.driver, call.commands, pool, scratch, 0)
         (pool + threads.IN_CALL).release(0)
         with f.when(status.differs(Status.DONE)):
             (pool + threads.GIVEN_UP).release(0)

@@ -5,11 +5,14 @@ from __future__ import annotations
 import numpy as np
 
 from axgraph.ir.nodes import Slot
+from axgraph.plan.dims import round_up
 from axgraph.plan.steps import Layouts
 from axgraph.runtime.cpu import pool
 from axgraph.runtime.cpu.entry import runtime_for
 from axgraph.runtime.cpu.memory import BYTE, address_of, aligned_zeros
 from axgraph.schedule.machine import Machine
+
+_PAGE_BYTES = 4096
 
 
 class StateMemory:
@@ -47,7 +50,6 @@ class Workspace:
 
     def __init__(self, machine: Machine, threads: int) -> None:
         self.machine, self.threads = machine, threads
-        self.arena = self._scratch = aligned_zeros(0, BYTE)
         self._pool: pool.Pool | None = None
 
     @property
@@ -61,19 +63,17 @@ class Workspace:
         """Whether a call is under way, which a signal handler or a custom op may find."""
         return self._pool is not None and bool(self._pool.words[pool.IS_BUSY])
 
-    def reserve_arena(self, nbytes: int) -> None:
-        """Whatever holds addresses in the arena must let go of it before it can grow."""
-        if nbytes > self.arena.size:
-            self.arena = aligned_zeros(nbytes, BYTE)
-
-    def reserve_scratch(self, nbytes: int) -> None:
-        """Give each thread this much to itself."""
-        if nbytes * self.threads > self._scratch.size:
-            larger = aligned_zeros(nbytes * self.threads, BYTE)
-            self.pool.use_scratch(larger, nbytes)
-            self._scratch = larger
+    def reserve(self, arena_bytes: int, scratch_bytes: int, headroom: float) -> None:
+        """Each thread gets that much scratch. What has to grow, grows `headroom` times as large."""
+        words = self.pool.words
+        if arena_bytes > words[pool.ARENA_BYTES]:
+            arena = aligned_zeros(int(arena_bytes * headroom), BYTE)
+            words[pool.ARENA_USER] = 0
+            self.pool.use(pool.ARENA, arena, arena.size)
+        if scratch_bytes > words[pool.SCRATCH_STRIDE]:
+            stride = round_up(int(scratch_bytes * headroom), _PAGE_BYTES)
+            self.pool.use(pool.SCRATCH, aligned_zeros(stride * self.threads, BYTE), stride)
 
     def close(self) -> None:
         if self._pool is not None:
             self._pool.close()
-        self.arena = self._scratch = aligned_zeros(0, BYTE)

@@ -17,17 +17,20 @@ from axgraph.codegen.cpu.launch import (
     cycles_of,
 )
 from axgraph.codegen.llvm.compiler import Routine
-from axgraph.plan.dims import ceil_div, round_up
+from axgraph.ir.symbolic import surely, typical
+from axgraph.plan.dims import ceil_div
 from axgraph.plan.steps import Access, Buffer, Halt, Loop
 from axgraph.runtime.cpu.driver import COMMAND_WORDS, Driver, EachTile, Opcode, Polling
-from axgraph.runtime.cpu.memory import address_of, aligned_zeros
+from axgraph.runtime.cpu.formulas import Formulas, Word
 from axgraph.schedule.costs import Costs
 
 _MOST_SLICES = 8
 _CYCLES_A_SLICE = 30_000  # finer slices even out a core that is slowed, at a few cycles each
 
-_Commands = list[tuple[int, ...]]
-_Moving = list[tuple[int, Access]]  # the argument words that feeds, loops and tiles may move
+_Commands = list[tuple[Word, ...]]
+_Moving = list[
+    tuple[int, Access]
+]  # the addresses of the arguments that feeds, loops and tiles may move
 
 
 class _Level(NamedTuple):
@@ -42,57 +45,64 @@ _Levels = tuple[_Level, ...]
 
 
 class Tables:
-    """`words` begins with the addresses of the `passed` buffers, which each call fills in.
+    """At `passed` lie the addresses of those buffers, which each call fills in.
 
-    If `timed`, `clocks` gives for each launch the words in which its nanoseconds add up: one for
-    each thread that runs it by itself. If it `polls`, so do all the commands before the halt.
+    `addresses` has the other buffers' and the closed routines'; `closures` has those routines and
+    what they capture. If `timed`, `clocks` gives for each launch the words in which its nanoseconds
+    add up: one for each thread that runs it by itself. If it `polls`, so do all the commands before
+    the halt.
     """
 
     def __init__(
         self,
         steps: Sequence[Any],
+        prologue: Sequence[Launch],
         passed: Sequence[Buffer],
-        addresses: Mapping[Any, int],
+        addresses: Mapping[Any, Any],
+        closures: Mapping[Routine, tuple[Routine, list[int]]],
+        formulas: Formulas,
         costs: Costs,
         pool: int,
         polls: bool = False,
         timed: bool = False,
     ) -> None:
-        self._pool, self._polls, self._may_stop = pool, polls, polls
-        self._addresses, self._costs, self._timed = addresses, costs, timed
-        self._threads = threads = costs.threads
+        self.formulas, self._addresses, self._closures = formulas, addresses, closures
+        self._pool, self._costs, self._threads = pool, costs, costs.threads
         self._passed: dict[Buffer | None, int] = {buffer: k for k, buffer in enumerate(passed)}
-        self.words = aligned_zeros(len(passed) + 16 + _room_for(steps, threads), np.dtype(np.int64))
-        self._base, self._used = address_of(self.words), 0
-        self._zero = self._reserve(len(passed) + 2) + len(passed)
-        self.clocks: dict[Launch, list[int]] = {}
-        self.uses_workers = False
-        self.tables: list[np.ndarray] = []  # of commands, which must stay alive
+        self.passed = self._words([0] * (len(passed) + 2))
+        self._zero, self._unread = self.passed + 8 * len(passed), self.passed + 8 * len(passed) + 8
+        self._records: dict[Routine, int] = {}
+        self.clocks: dict[Launch, list[np.ndarray]] = {}
+        self.uses_workers = self._polls = self._may_stop = self._timed = False
+        self.prologue = self._table(prologue, ())
+        self._polls, self._may_stop, self._timed = polls, polls, timed
         self.commands = self._table(steps, ())
 
-    def _at(self, word: int) -> int:
-        return self._base + 8 * word
+    def _words(self, values: Sequence[Word], routine: Routine | None = None) -> int:
+        """The address of `values`. What `routine` captures lies just below."""
+        captured = self._closures[routine][1] if self._closures and routine else []
+        return self.formulas.place([*reversed(captured), *values])[0] + 8 * len(captured)
 
-    def _reserve(self, count: int) -> int:
-        start, self._used = self._used, self._used + round_up(count, 8)
-        return start
+    def _code(self, routine: Routine) -> int:
+        return self._addresses[self._closures[routine][0] if self._closures else routine]
 
     def _table(self, steps: Sequence[Any], levels: _Levels) -> int:
         """The address of a table of commands for steps that lie within these `levels`."""
         body, moving = self._commands_for(steps, levels)
-        setup: _Commands = [(Opcode.CLOCK, self._at(self._zero + 1))] if self._timed else []
+        setup: _Commands = [(Opcode.CLOCK, self._unread)] if self._timed else []
         for word, access in moving:
-            pairs = zip(levels, access.loop_strides, strict=False)
-            moves = [(level, stride * _itemsize(access)) for level, stride in pairs if stride]
-            was_left = self._may_stop and any(access.loop_strides)  # by a call that was given up
+            strides = [stride * _itemsize(access) for stride in access.loop_strides]
+            moves = [
+                (level, step) for level, step in zip(levels, strides, strict=False) if step != 0
+            ]
+            was_left = self._may_stop and set(strides) - {0}  # by a call that was given up
             if moves or was_left or access.buffer in self._passed:
-                source = self._at(self._passed.get(access.buffer, self._zero))
-                offset = int(self.words[word]) + sum(level.first * step for level, step in moves)
-                setup.append((Opcode.MOVE, self._at(word), source, offset))
-            setup += [(Opcode.STEP, self._at(word), x.counter, x.sign * step) for x, step in moves]
-        rows = [row + (0,) * (COMMAND_WORDS - len(row)) for row in (*setup, *body, (Opcode.END,))]
-        self.tables.append(np.array(rows, np.int64))
-        return address_of(self.tables[-1])
+                position = self._passed.get(access.buffer, len(self._passed))
+                offset = self._word_for(access) + sum(level.first * step for level, step in moves)
+                setup.append((Opcode.MOVE, word, self.passed + 8 * position, offset))
+            setup += [(Opcode.STEP, word, x.counter, x.sign * step) for x, step in moves]
+        rows = (row + (0,) * (COMMAND_WORDS - len(row)) for row in (*setup, *body, (Opcode.END,)))
+        return self._words([word for row in rows for word in row])
 
     def _commands_for(self, steps: Sequence[Any], levels: _Levels) -> tuple[_Commands, _Moving]:
         commands: _Commands = []
@@ -102,7 +112,7 @@ class Tables:
                 commands.append((Opcode.HALT, self._word_for(step.fault)))
                 self._polls = False
             elif isinstance(step, Loop):
-                left = self._at(self._reserve(1))
+                left = self._words([0])
                 within = (*levels, _Level(left, step.count, -1))
                 body, inside = self._commands_for(step.steps[bool(step.condition) :], within)
                 commands += self._loop(step, left, body, inside, len(levels))
@@ -120,43 +130,38 @@ class Tables:
         is_unknown = isinstance(after, Launch) and after.is_of_unknown_cost
         return [(Opcode.POLL, int(LONGEST_UNHEARD if is_unknown else min(cycles, LONGEST_UNHEARD)))]
 
-    def _words(self, values: Sequence[int]) -> int:
-        start = self._reserve(len(values))
-        self.words[start : start + len(values)] = values
-        return self._at(start)
-
     def _tiles(self, tiles: Tiles, levels: _Levels) -> _Commands:
         """Each thread gets a copy of the launches, with its own arguments and private buffers."""
         addresses, threads = self._addresses, self._threads
         arguments = [addresses[Driver()], self._pool, tiles.count - 1]
         self._threads = 1
         for thread in range(threads):
-            tile, tables = self._reserve(1), []
+            tile, tables = self._words([0]), []
             start = addresses[tiles.memory] + thread * tiles.memory.shape[1]
             for steps, offsets in zip(tiles.versions, tiles.offsets, strict=True):
                 private = {buffer: start + offset for buffer, offset in offsets.items()}
                 self._addresses = ChainMap(private, addresses)  # type: ignore[arg-type]
-                tables.append(self._table(steps, (*levels, _Level(self._at(tile), 0, 1))))
-            arguments += [self._at(tile), tables[0], tables[-1]]
+                tables.append(self._table(steps, (*levels, _Level(tile, 0, 1))))
+            arguments += [tile, tables[0], tables[-1]]
         self._addresses, self._threads = addresses, threads
         call = (addresses[EachTile()], self._words(arguments), tiles.count)
         self.uses_workers |= threads > 1
-        slices = min(ceil_div(tiles.count, threads), 2 * _MOST_SLICES)
+        slices = min(ceil_div(typical(tiles.count), threads), 2 * _MOST_SLICES)
         commands: _Commands = [
             (Opcode.PARALLEL, *call, slices) if threads > 1 else (Opcode.RUN, *call)
         ]
-        return commands + [(Opcode.CLOCK, self._at(self._zero + 1))] * self._timed
+        return commands + [(Opcode.CLOCK, self._unread)] * self._timed
 
     def _loop(
         self, loop: Loop, left: int, body: _Commands, moving: _Moving, depth: int
     ) -> _Commands:
         steps = [
-            (self._at(word), access.loop_strides[depth] * _itemsize(access))
+            (word, access.loop_strides[depth] * _itemsize(access))
             for word, access in moving
-            if any(access.loop_strides[depth : depth + 1])
+            if access.loop_strides[depth : depth + 1] not in ((), (0,))
         ]
         count, condition = loop.count, loop.condition
-        before: _Commands = [(Opcode.MOVE, left, self._at(self._zero), count)]
+        before: _Commands = [(Opcode.MOVE, left, self._zero, count)]
         body = body + [(Opcode.MOVE, word, word, step) for word, step in steps]
         after: _Commands = [(Opcode.MOVE, word, word, -count * step) for word, step in steps]
         if condition is not None:  # it may leave passes out, at either end
@@ -171,36 +176,38 @@ class Tables:
         return [*before, *body, (Opcode.REPEAT, left, len(body)), *after]
 
     def _launch(self, launch: Launch, moving: _Moving) -> _Commands:
-        start = self._reserve(len(launch.arguments) + 1)
-        values = [self._word_for(argument) for argument in launch.arguments]
-        self.words[start : start + len(values)] = values
-        arguments = enumerate(launch.arguments, start)
-        moving += [(word, x) for word, x in arguments if isinstance(x, Access)]
-        call = (self._addresses[launch.routine], self._at(start), launch.tasks)
+        start = self._words(list(map(self._word_for, launch.arguments)), launch.routine)
+        arguments = enumerate(launch.arguments)
+        moving += [(start + 8 * k, x) for k, x in arguments if isinstance(x, Access)]
+        call = (self._code(launch.routine), start, launch.tasks)
         is_long = launch.is_of_unknown_cost or launch.cycles > LONGEST_UNHEARD / 4
-        if self._polls and is_long and launch.tasks > 1:
+        is_divided = not surely(launch.tasks <= 1)
+        if self._polls and is_long and is_divided:
             call = (self._addresses[Polling()], self._words([self._pool, *call[:2]]), launch.tasks)
         commands: _Commands = [(Opcode.RUN, *call)]
-        if self._threads > 1 and launch.tasks > 1 and launch.cycles >= self._costs.worth_sharing:
+        if self._threads > 1 and is_divided and launch.cycles >= self._costs.worth_sharing:
             self.uses_workers = True
             commands = [(Opcode.PARALLEL, *call, self._slices(launch))]
         if self._timed:
-            self.clocks.setdefault(launch, []).append(start + len(values))
-            commands.append((Opcode.CLOCK, self._at(start + len(values))))
+            address, clock = self.formulas.place([0])
+            self.clocks.setdefault(launch, []).append(clock)
+            commands.append((Opcode.CLOCK, address))
         return commands
 
     def _slices(self, launch: Launch) -> int:
         worthwhile = int(launch.cycles / self._threads / _CYCLES_A_SLICE)
-        return max(1, min(_MOST_SLICES, worthwhile, launch.tasks // self._threads))
+        return max(1, min(_MOST_SLICES, worthwhile, typical(launch.tasks) // self._threads))
 
-    def _word_for(self, argument: Argument) -> int:
+    def _word_for(self, argument: Argument) -> Word:
         """For a buffer that is passed, the offset alone."""
         if isinstance(argument, Access):
             buffer = argument.buffer
             start = 0 if buffer is None or buffer in self._passed else self._addresses[buffer]
             return start + argument.offset * _itemsize(argument)
         if isinstance(argument, Routine):
-            return self._addresses[argument]
+            if argument not in self._records:
+                self._records[argument] = self._words([self._code(argument)], argument)
+            return self._records[argument]
         if isinstance(argument, PythonObject):
             return id(argument.value)
         if isinstance(argument, np.generic):
@@ -210,16 +217,3 @@ class Tables:
 
 def _itemsize(access: Access) -> int:
     return 1 if access.buffer is None else access.buffer.dtype.itemsize
-
-
-def _room_for(steps: Sequence[Any], threads: int) -> int:
-    """Words."""
-    room = 0
-    for step in steps:
-        if isinstance(step, Loop):
-            room += 8 + _room_for(step.steps, threads)
-        elif isinstance(step, Tiles):
-            room += 24 + threads * (16 + sum(_room_for(inner, 1) for inner in step.versions))
-        elif isinstance(step, Launch):
-            room += 8 + round_up(len(step.arguments) + 1, 8)
-    return room

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import ctypes
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import chain, compress
 from typing import Any, NoReturn
 
 import numpy as np
 
+from axgraph.codegen.closures import closed
 from axgraph.codegen.cpu.launch import (
     LONGEST_UNHEARD,
     Launch,
@@ -18,26 +21,33 @@ from axgraph.codegen.cpu.launch import (
     elapsed,
     launches_in,
 )
+from axgraph.codegen.cpu.padding import launch_fills
 from axgraph.codegen.cpu.schedule import notes_on, schedule
 from axgraph.codegen.llvm.compiler import Library, Routine
+from axgraph.errors import report
 from axgraph.ir import memory
+from axgraph.ir.indexing import Shape
+from axgraph.ir.instances import at_values
 from axgraph.ir.program import Fault, Program
+from axgraph.ir.symbolic import Symbolic, typical, value_of
 from axgraph.plan import explain
-from axgraph.plan.arena import assign_offsets
+from axgraph.plan.arena import assign_offsets, highest
 from axgraph.plan.dims import round_up
 from axgraph.plan.planner import make_plan
-from axgraph.plan.steps import Buffer, buffers_of, leaves
+from axgraph.plan.steps import buffers_of, leaves
 from axgraph.plan.target import Target
 from axgraph.runtime.cpu.driver import EachTile, Polling
 from axgraph.runtime.cpu.entry import CheckSignals, retire, runtime_for
+from axgraph.runtime.cpu.formulas import Formulas, InArena
 from axgraph.runtime.cpu.memory import ALIGNMENT, address_of
 from axgraph.runtime.cpu.storage import StateMemory, Workspace
 from axgraph.runtime.cpu.tables import Tables
+from axgraph.schedule.machine import Machine
 from axgraph.transformers import summary
 from axgraph.transformers.backend import Executable, Timing
 
 _LONG_CALL = 50_000  # cycles; a shorter call is not worth giving up the interpreter lock for
-_PAGE_BYTES = 4096
+_HEADROOM = 1.25  # so that lengths which creep up seldom move the arena
 
 TryRun = Callable[[tuple[Any, ...]], list[np.ndarray] | None]
 
@@ -53,12 +63,10 @@ class CPUExecutable(Executable):
         program: Program,
         state: StateMemory,
         workspace: Workspace,
-        peers: Iterable[CPUExecutable],
         target: Target,
         setting: Setting,
     ) -> None:
-        self._state, self._workspace, self._peers = state, workspace, peers
-        self._costs = setting.costs
+        self._state, self._workspace, self._costs = state, workspace, setting.costs
         for is_long in (False, True):  # only a schedule tells how long a call is
             self._plan = make_plan(program, target, state.layouts, is_long)
             self._steps = schedule(self._plan, setting)
@@ -71,20 +79,44 @@ class CPUExecutable(Executable):
             self._steps, fault, ALIGNMENT, set(results)
         )
         self._scratch_bytes = self._arena_bytes + sum(buffer.nbytes for buffer in results)
-        explain.require_memory(self._buffers, self._scratch_bytes)
         for buffer in self._buffers:
             if buffer.kind == "padded":
                 self._offsets[buffer] = self._arena_bytes
                 self._arena_bytes += round_up(buffer.nbytes, ALIGNMENT)
         self._launches = dict(launches_in(self._steps))
+        self._prologue = list(launch_fills(self._buffers))
+        self._bytes_a_thread = highest(launch.scratch_bytes for launch in self._launches)
+        self._symbols = self._plan.symbols
+        self._require_memory(self._symbols.actual if self._symbols else [])
+        self._shapes = [buffer.shape for buffer in self._plan.inputs]
+        self._is_fed = [isinstance(n, Symbolic) for shape in self._shapes for n in shape]
+        self._latest = np.zeros(sum(self._is_fed), np.int64)
+        self._tape_bytes = {buffer: 0 for buffer in self._buffers if buffer.kind == "tape"}
+        self._closures: dict[Routine, tuple[Routine, list[int]]] = {}
         self._library: Library | None = None
+
+    @property
+    def shapes(self) -> Sequence[Shape]:
+        lengths = iter(self._latest.tolist())
+        return [
+            tuple(next(lengths) if isinstance(n, Symbolic) else n for n in shape)
+            for shape in self._shapes
+        ]
+
+    @shapes.setter
+    def shapes(self, shapes: Sequence[Shape]) -> None:
+        self._latest[:] = list(compress(chain(*shapes), self._is_fed))
 
     def run(self, feeds: Sequence[np.ndarray]) -> list[np.ndarray]:
         if self._workspace.is_busy:
-            return self._run_with(self._load(timed=False)[0], feeds)
+            return self._run_apart(feeds, timed=False)[0]
+        feeds = self._as_entry_takes(feeds)
+        if (results := self.try_run(feeds)) is not None:
+            return results
+        self._make_room(self._workspace, feeds)
         if "try_run" not in vars(self):
-            vars(self)["try_run"], _ = self._load(timed=False)
-        return self._run_with(self.try_run, feeds)
+            vars(self)["try_run"], _ = self._load(self._workspace, timed=False)
+        return _accepted(self.try_run(feeds))
 
     def unload(self) -> None:
         """Let go of all memory but the code's."""
@@ -94,11 +126,13 @@ class CPUExecutable(Executable):
     def explain(self) -> str:
         machine, threads = self._workspace.machine, self._workspace.threads
         heading = f"cpu: {machine.name}, {threads} thread{'s' * (threads > 1)}"
+        whole = self._plan, self._steps, self._scratch_bytes
+        plan, scheduled, scratch_bytes = at_values(whole, self._values(self.shapes))
         estimates = (
             summary.of_step(launch.planned, cycles, launch.slowed_by or self._alone(launch))
-            for launch, cycles in elapsed(self._steps, self._costs)
+            for launch, cycles in elapsed(scheduled, self._costs)
         )
-        steps = explain.explain(self._plan, self._scratch_bytes, notes_on(self._steps))
+        steps = explain.explain(plan, scratch_bytes, notes_on(scheduled))
         return "\n".join([heading, *summary.lines(estimates), steps])
 
     def _alone(self, launch: Launch) -> str:
@@ -109,13 +143,15 @@ class CPUExecutable(Executable):
         )
 
     def profile(self, feeds: Sequence[np.ndarray]) -> list[Timing]:
-        function, tables = self._load(timed=True)
-        self._run_with(function, feeds)
+        _, tables = self._run_apart(feeds, timed=True)
+        clocks = [np.mean(tables.clocks[launch]) * 1e-9 for launch in self._launches]
+        scheduled = at_values(self._steps, self._values([x.shape for x in feeds]))
         seconds, runs = Counter[Any](), Counter[Any]()
-        for launch, count in self._launches.items():
-            source = launch.planned
-            seconds[source] += tables.words[tables.clocks[launch]].mean() * 1e-9
-            runs[source] = max(runs[source], count)
+        for (launch, count), clock in zip(
+            dict(launches_in(scheduled)).items(), clocks, strict=True
+        ):
+            seconds[launch.planned] += clock
+            runs[launch.planned] = max(runs[launch.planned], count)
         return [
             Timing(
                 explain.title(kernel), kernel.origins, count, seconds[kernel], kernel.flops * count
@@ -123,51 +159,80 @@ class CPUExecutable(Executable):
             for kernel, count in runs.items()
         ]
 
-    def _load(self, timed: bool) -> tuple[TryRun, Tables]:
-        workspace, plan = self._workspace, self._plan
+    def _values(self, shapes: Sequence[Shape]) -> list[int]:
+        return self._symbols.values(shapes) if self._symbols else []
+
+    def _as_entry_takes(self, feeds: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
+        """It knows a dtype by its identity, and equal dtypes need not be one object."""
+        pairs = zip(feeds, self._plan.inputs, strict=True)
+        return tuple([np.asarray(x).view(buffer.dtype.type) for x, buffer in pairs])
+
+    def _run_apart(self, feeds: Sequence[np.ndarray], timed: bool) -> tuple[list[Any], Tables]:
+        """With tables of its own; and amid another call, with memory and threads of its own."""
+        workspace = self._workspace
         if workspace.is_busy:
             workspace = Workspace(workspace.machine, workspace.threads)
+        self._make_room(workspace, feeds)
+        function, tables = self._load(workspace, timed)
+        return _accepted(function(self._as_entry_takes(feeds))), tables
+
+    def _require_memory(self, values: Sequence[int]) -> None:
+        explain.require_memory(*at_values((self._buffers, self._scratch_bytes), values))
+
+    def _make_room(self, workspace: Workspace, feeds: Sequence[np.ndarray]) -> None:
+        values = self._values([x.shape for x in feeds])
+        if values:
+            self._require_memory(values)
+        headroom = _HEADROOM if values else 1
+        workspace.reserve(*at_values((self._arena_bytes, self._bytes_a_thread), values), headroom)
+        for tape, room in self._tape_bytes.items():
+            if (needed := value_of(tape.nbytes, values)) > room:
+                self._tape_bytes[tape] = int(needed * headroom)
+                if not self._workspace.is_busy:
+                    self.unload()
+
+    def _compiled(self, machine: Machine) -> Library:
         if self._library is None:
-            used = [x for launch in self._launches for x in (launch.routine, *launch.arguments)]
-            used += [EachTile() for step in leaves(self._steps) if isinstance(step, Tiles)]
-            used += [Polling(), CheckSignals()] * plan.is_stoppable
-            self._library = Library((x for x in used if isinstance(x, Routine)), workspace.machine)
-        if self._arena_bytes > workspace.arena.size:
-            for peer in self._peers if workspace is self._workspace else ():
-                peer.unload()
-            workspace.reserve_arena(self._arena_bytes)
-        scratch = max((launch.scratch_bytes for launch in self._launches), default=0)
-        workspace.reserve_scratch(round_up(scratch, _PAGE_BYTES))
+            launches = (*self._launches, *self._prologue)
+            used = (x for launch in launches for x in (launch.routine, *launch.arguments))
+            routines = list(dict.fromkeys(x for x in used if isinstance(x, Routine)))
+            if self._symbols:
+                self._closures = {routine: closed(routine) for routine in routines}
+                routines = [routine for routine, _ in self._closures.values()]
+            routines += [EachTile() for step in leaves(self._steps) if isinstance(step, Tiles)]
+            routines += [Polling(), CheckSignals()] * self._plan.is_stoppable
+            self._library = Library(routines, machine)
+        return self._library
 
-        def in_arena(buffer: Buffer) -> np.ndarray:
-            raw = workspace.arena[self._offsets[buffer] :][: buffer.nbytes]
-            return raw.view(buffer.dtype).reshape(buffer.shape)
-
-        owned = {b: _own_memory(b) for b in self._buffers if b.kind in ("constant", "tape")}
-        start, runtime = address_of(workspace.arena), runtime_for(workspace.machine)
-        addresses: dict[Any, int] = {
+    def _load(self, workspace: Workspace, timed: bool) -> tuple[TryRun, Tables]:
+        plan, pool, runtime = self._plan, workspace.pool, runtime_for(workspace.machine)
+        library, formulas = self._compiled(workspace.machine), Formulas(self._shapes, self._latest)
+        formulas.require_room(self._arena_bytes, self._bytes_a_thread)
+        constants = (buffer for buffer in self._buffers if buffer.kind == "constant")
+        owned = {x: np.require(x.source, requirements=["C", "A"]) for x in constants}
+        for tape, room in self._tape_bytes.items():
+            owned[tape] = memory.addresses_for(room, typical(tape.shape[0]))
+            formulas.require(room, tape.nbytes)
+        addresses: dict[Any, Any] = {
             **runtime.addresses,
-            **self._library.addresses,
+            **library.addresses,
             **{buffer: address_of(array) for buffer, array in owned.items()},
-            **{buffer: start + offset for buffer, offset in self._offsets.items()},
+            **{buffer: InArena(offset) for buffer, offset in self._offsets.items()},
             **{b: self._state.address(b.source) for b in self._buffers if b.kind == "state"},
         }
-        pool = workspace.pool
         tables = Tables(
             self._steps,
+            self._prologue,
             (*plan.inputs, *plan.results),
             addresses,
+            self._closures,
+            formulas,
             self._costs,
             address_of(pool.words),
             plan.is_stoppable,
             timed,
         )
-        borders = [
-            (in_arena(buffer)[border], buffer.source.fill)
-            for buffer in self._buffers
-            if buffer.kind == "padded"
-            for border in buffer.source.borders
-        ]
+        _, fault = formulas.place([addresses.get(plan.fault, 0)])
         function = runtime.function(
             tables,
             pool,
@@ -175,30 +240,17 @@ class CPUExecutable(Executable):
             plan.results,
             is_long=plan.is_stoppable or self._cycles > _LONG_CALL,
             poll=addresses.get(CheckSignals(), 0),
-            prepare=partial(_fill, borders) if borders else None,
-            on_halt=partial(_raise_fault, plan.fault and in_arena(plan.fault)),
-            keeps=(owned, self._steps, self._library, self._state, workspace, workspace.arena),
+            on_halt=partial(_raise_fault, fault),
+            keeps=(owned, self._steps, library, self._state, workspace),
         )
         return function, tables
 
-    def _run_with(self, function: TryRun, feeds: Sequence[np.ndarray]) -> list[np.ndarray]:
-        # The entry knows a dtype by its identity, and equal dtypes need not be one object.
-        pairs = zip(feeds, self._plan.inputs, strict=True)
-        results = function(tuple(np.asarray(x).view(buffer.dtype.type) for x, buffer in pairs))
-        assert results is not None
-        return results
+
+def _accepted(results: list[np.ndarray] | None) -> list[np.ndarray]:
+    if results is None:
+        raise MemoryError(report("at these lengths, a size of this computation exceeds 2⁶²"))
+    return results
 
 
-def _own_memory(buffer: Buffer) -> np.ndarray:
-    if buffer.kind == "tape":
-        return memory.tape(buffer.shape, buffer.dtype)
-    return np.require(buffer.source, requirements=["C", "A"])
-
-
-def _fill(borders: Sequence[tuple[np.ndarray, Any]]) -> None:
-    for border, value in borders:
-        border[...] = value
-
-
-def _raise_fault(fault: Any) -> NoReturn:
-    raise Fault(*fault.tolist())
+def _raise_fault(address: np.ndarray) -> NoReturn:
+    raise Fault(*(ctypes.c_int64 * 2).from_address(int(address[0])))

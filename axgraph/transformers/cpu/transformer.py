@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import operator
 import weakref
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from axgraph.codegen.cpu.schedule import TARGET
 from axgraph.codegen.llvm import machine
 from axgraph.ir.nodes import Slot
 from axgraph.ir.program import Program
+from axgraph.plan.planner import choose_layouts
 from axgraph.plan.target import Target
 from axgraph.runtime.cpu.cores import MOST_THREADS, default_threads
 from axgraph.runtime.cpu.storage import StateMemory, Workspace
@@ -49,6 +51,8 @@ class CPUTransformer(Transformer):
 
 
 class CPUBackend(Backend):
+    takes_symbols = True
+
     def __init__(self, threads: int, target: Target = TARGET, winograd: bool = True) -> None:
         self._target, self._winograd = target, winograd
         self._state = StateMemory()
@@ -58,11 +62,12 @@ class CPUBackend(Backend):
     def compile(self, program: Program) -> Executable:
         workspace = self._workspace
         setting = Setting(workspace.machine, workspace.threads, self._winograd, self.ranks)
-        executable = CPUExecutable(
-            program, self._state, workspace, self._executables, self._target, setting
-        )
+        executable = CPUExecutable(program, self._state, workspace, self._target, setting)
         self._executables.add(executable)
         return executable
+
+    def lay_out(self, slots: Sequence[Slot], program: Callable[[], Program]) -> None:
+        choose_layouts(slots, program, self._target, self._state.layouts)
 
     def read(self, slot: Slot) -> np.ndarray:
         return self._state.read(slot)

@@ -9,11 +9,12 @@ from typing import Any
 from axgraph.codegen.cpu.body import Address, Body
 from axgraph.codegen.cpu.launch import Signature
 from axgraph.codegen.llvm.compiler import Routine
-from axgraph.codegen.llvm.function import Function, Index, Variable
+from axgraph.codegen.llvm.function import Function, Index, Stepping, Variable
 from axgraph.codegen.llvm.scalar_functions import FUNCTIONS, across_lanes
 from axgraph.codegen.llvm.transposing import LINES, transpose
 from axgraph.codegen.llvm.values import Value
 from axgraph.ir.functions import identity_of
+from axgraph.ir.symbolic import surely
 from axgraph.plan.dims import Dim, ceil_div, round_up
 from axgraph.plan.steps import Reduction
 
@@ -35,9 +36,9 @@ class Level:
 class Nest(Routine):
     """Loop `vector` runs over whole vectors of `width` lanes, and then once over `tail` lanes.
 
-    Its length counts only the whole vectors' elements. If the first loop's length is 0, its length
-    and chunk are the first two arguments, so that one kernel serves every batch size. The operands
-    and the scalars follow.
+    Its length counts only the whole vectors' elements, unless the tail's is known only at run time
+    and it goes by `stepping`. If the first loop's length is 0, its length and chunk are the first
+    two arguments, so that one kernel serves every batch size. The operands and the scalars follow.
 
     The `transposed` operands lie along the last loop and across the vector. They are moved into
     the stack, a few positions of that loop at a time.
@@ -49,6 +50,7 @@ class Nest(Routine):
     width: int
     tail: int
     transposed: tuple[int, ...]
+    stepping: Stepping | None = None
 
     def emit(self, f: Function) -> None:
         f.spills_vectors = True
@@ -83,7 +85,7 @@ class _Emitter:
 
         with f.loop(first_task, end_task) as task:
             for k, level in reversed(list(enumerate(nest.levels))):
-                if level.dim.length and level.chunk >= level.dim.length:
+                if level.dim.length != 0 and surely(level.chunk >= level.dim.length):
                     self.ranges.insert(0, (0, level.dim.length))
                     continue
                 piece = task
@@ -108,16 +110,26 @@ class _Emitter:
         elif k == len(nest.levels) - 1 and nest.transposed:
             self.transposing(addresses, lanes)
         else:
-            strides, (first, end) = nest.levels[k].dim.strides, self.ranges[k]
-            with f.loop(first, end, nest.width if k == nest.vector else 1) as i:
-                self.level(k + 1, _moved(addresses, i, strides), [*positions, i], lanes)
-            if k == nest.vector and nest.tail:
-                i = f.index(self.lengths[k])
-                with f.when(isinstance(end, int) or end.equals(i)):
-                    self.level(k + 1, _moved(addresses, i, strides), [*positions, i], nest.tail)
+            self.loop(k, addresses, positions, lanes)
 
         for reduction in reductions:
             self.finish(reduction, addresses[reduction.operand], positions)
+
+    def loop(self, k: int, addresses: list[Address], positions: list[Value], lanes: int) -> None:
+        nest, f = self.nest, self.f
+        strides, (first, end) = nest.levels[k].dim.strides, self.ranges[k]
+
+        def inside(i: Value, lanes: int) -> None:
+            self.level(k + 1, _moved(addresses, i, strides), [*positions, i], lanes)
+
+        if k == nest.vector and nest.stepping:
+            return f.over_vectors(first, end, nest.stepping, inside)
+        with f.loop(first, end, nest.width if k == nest.vector else 1) as i:
+            inside(i, lanes)
+        if k == nest.vector and nest.tail:
+            i = f.index(self.lengths[k])
+            with f.when(not isinstance(end, Value) or end.equals(i)):
+                inside(i, nest.tail)
 
     def transposing(self, addresses: list[Any], lanes: int) -> None:
         """The last loop, of a nest that has transposed operands and no reductions."""
@@ -129,10 +141,12 @@ class _Emitter:
         with f.loop(first, end, LINES) as start:
             here: list[Any] = _moved(addresses, start, along)
             count = (f.index(end) - start).at_most(LINES)
+            live, f.live = f.live, None
             with f.when(count.equals(LINES)):
                 for k, stage in stages.items():
-                    transpose(here[k], lanes, across[k], stage, row)
-            with f.when(count < LINES), f.loop(0, count) as i, f.loop(0, lanes) as lane:
+                    transpose(here[k], lanes, across[k], stage, row, live and live.last)
+            f.live, filled = live, live.last + 1 if live else lanes
+            with f.when(count < LINES), f.loop(0, count) as i, f.loop(0, filled) as lane:
                 for k, stage in stages.items():
                     (stage + i * row + lane).store((here[k] + i + lane * across[k]).load())
             with f.loop(0, count) as i:
@@ -146,9 +160,11 @@ class _Emitter:
         values = nest.body.emit(self.f, addresses, strides, lanes, self.scalars)
         for reduction, total in self.totals.items():
             value, so_far = values[reduction.value].splat(lanes), total.get()
+            nothing = identity_of(reduction.function, value.dtype)
+            if self.f.live:
+                value = self.f.live.mask.select(value, nothing)
             if reduction not in self.opening.get(len(nest.levels), ()):
-                value = value.padded(so_far.lanes, identity_of(reduction.function, value.dtype))
-                value = FUNCTIONS[reduction.function](so_far, value)
+                value = FUNCTIONS[reduction.function](so_far, value.padded(so_far.lanes, nothing))
             total.set(value)
 
     def finish(self, reduction: Reduction, target: Any, positions: list[Value]) -> None:

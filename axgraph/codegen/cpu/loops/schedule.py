@@ -17,10 +17,12 @@ from axgraph.codegen.cpu.launch import (
     even_share,
 )
 from axgraph.codegen.cpu.loops.nest import Level, Nest
+from axgraph.codegen.llvm.function import Stepping
 from axgraph.codegen.llvm.transposing import LINES
 from axgraph.ir.indexing import row_major
+from axgraph.ir.symbolic import Symbolic, surely, typical
 from axgraph.plan import steps
-from axgraph.plan.dims import Dim, ceil_div, merged, size_of
+from axgraph.plan.dims import Dim, ceil_div, crosses, merged, size_of
 from axgraph.plan.steps import Access, Kernel, Reduction
 from axgraph.schedule.costs import Costs
 from axgraph.schedule.machine import LINE_BYTES
@@ -54,13 +56,13 @@ def launch_loops(kernel: Kernel, source: Kernel, costs: Costs) -> Iterator[Launc
     chunk_strides = [[0] * len(chunks) for _ in kernel.operands]
     for reduction in kernel.reductions:
         parts = [1 if k in walked.kept_by(reduction) else n for k, n in enumerate(counts)]
-        if math.prod(parts) > 1:
+        if math.prod(parts) != 1:
             walked, moves, rest = split_reductions(
                 walked, [reduction], math.prod(parts), LINE_BYTES
             )
             move = moves[reduction.operand]
             across = zip(row_major(parts), parts, strict=True)
-            chunk_strides[reduction.operand] = [move * step * (n > 1) for step, n in across]
+            chunk_strides[reduction.operand] = [move * step * (n != 1) for step, n in across]
             combiners += rest
     dims = dims_of(walked, walked.operands) if combiners else shape.whole_dims
 
@@ -72,10 +74,11 @@ def launch_loops(kernel: Kernel, source: Kernel, costs: Costs) -> Iterator[Launc
     ]
     arguments: list[Argument] = [*walked.operands, *kernel.scalars]
     first = levels[0]
-    if shape.vector or first.dim.length > shape.width:
+    if shape.vector or not surely(first.dim.length <= shape.width):
         arguments = [first.dim.length, first.chunk, *arguments]
         levels[0] = Level(first.dim._replace(length=0), 0, first.chunk_strides)
-    nest = Nest(shape.body, tuple(levels), shape.vector, shape.width, shape.tail, shape.transposed)
+    vectors = shape.vector, shape.width, shape.tail, shape.transposed, shape.stepping
+    nest = Nest(shape.body, tuple(levels), *vectors)
     pairs = zip(kernel.operands, walked.operands, strict=True)
     operands = (old if old.buffer is new.buffer else new for old, new in pairs)
     done, tasks = (
@@ -113,7 +116,7 @@ class _Shape:
         # A kernel with no dimensions has no reductions either.
         dims = merged(dims_of(kernel, kernel.operands)) or [Dim(1, (0,) * len(kernel.operands))]
         vector = min(reversed(range(len(dims))), key=lambda k: self._cost_of(dims[k]))
-        self.cycles = size_of(dims) * self._cost_of(dims[vector]) / 2
+        self.cycles = typical(size_of(dims)) * self._cost_of(dims[vector]) / 2
         inside = self._inside_vector(dims, vector)
         outside = [k for k in range(len(dims)) if k != vector and k not in inside]
         self.whole_dims = [dims[k] for k in (*outside, vector, *inside)]
@@ -122,58 +125,67 @@ class _Shape:
         self.transposed = tuple(
             k
             for k in self._transposable
-            if abs(dims[vector].strides[k]) > 1 and last.strides[k] == 1 and last.length >= LINES
+            if crosses(dims[vector].strides[k]) and last.strides[k] == 1
+            if typical(last.length) >= LINES
         )
-        self.width = self._width_for(dims[vector])
-        self.tail = dims[vector].length % self.width
+        length, self.width = dims[vector].length, self._width_for(dims[vector])
+        self.tail, self.stepping = length % self.width, None
+        if isinstance(self.tail, Symbolic) or not surely(length >= self.width):
+            whole = 0 if surely(length <= self._lanes) else self.width
+            self.tail, self.stepping = 0, Stepping(whole, self._lanes, length % self._lanes != 0)
         self.dims = list(self.whole_dims)
         self.dims[self.vector] = dims[vector]._replace(length=dims[vector].length - self.tail)
 
     @property
     def hindrance(self) -> str:
         vector = self.whole_dims[self.vector]
-        if 4 * vector.length <= self._lanes:
+        if 4 * typical(vector.length) <= self._lanes:
             return "its innermost axis is too short to fill a vector"
-        if any(abs(s) > 1 and k not in self.transposed for k, s in enumerate(vector.strides)):
+        if any(crosses(s) and k not in self.transposed for k, s in enumerate(vector.strides)):
             return "its tensors lie in different orders, or are sliced with a step"
         return ""
 
     def _cost_of(self, vector: Dim) -> float:
         """Instructions for each element, if this were the vector loop."""
-        crossed = [k for k, stride in enumerate(vector.strides) if abs(stride) > 1]
+        crossed = [k for k, stride in enumerate(vector.strides) if crosses(stride)]
         scattered = sum(0.4 if k in self._transposable else 1 for k in crossed)
-        vectors = ceil_div(vector.length, self._lanes)
+        length = typical(vector.length)
+        vectors = ceil_div(length, self._lanes)
         across = 6 * sum(not vector.strides[out.operand] for out in self.reductions)
-        return (vectors * self.body.cost + across + 2) / vector.length + 2 * scattered
+        return (vectors * self.body.cost + across + 2) / length + 2 * scattered
 
     def _inside_vector(self, dims: list[Dim], vector: int) -> list[int]:
         """The loops that should run within the vector loop."""
         reduced = {tuple(not dim.strides[out.operand] for dim in dims) for out in self.reductions}
         if len(reduced) == 1:  # short sums, or sums of narrow rows, can then stay in registers
             inside = [k for k, is_reduced in enumerate(reduced.pop()) if is_reduced]
-            narrow = dims[vector].length <= 4 * self._lanes
+            narrow = typical(dims[vector].length) <= 4 * self._lanes
             if vector not in inside and (
-                narrow or size_of(dims[k] for k in inside) <= _SMALL_WINDOW
+                narrow or typical(size_of(dims[k] for k in inside)) <= _SMALL_WINDOW
             ):
                 return inside
         if self.reductions:
             return []
         # An operand that the vector crosses is followed along its own lines while they are cached.
-        crossed = [k for k, stride in enumerate(dims[vector].strides) if abs(stride) > 1]
+        crossed = [k for k, stride in enumerate(dims[vector].strides) if crosses(stride)]
         return [k for k, dim in enumerate(dims) if any(dim.strides[j] == 1 for j in crossed)][-1:]
 
     def _width_for(self, vector: Dim) -> int:
-        cost, crossed = self.body.cost, any(abs(stride) > 1 for stride in vector.strides)
+        cost, crossed = self.body.cost, any(map(crosses, vector.strides))
         registers = 1 if crossed else self.body.registers_a_step
         if self.reductions and cost <= 10 and not crossed:
             registers = 4
-        if vector.length <= (registers + (cost <= 24)) * self._lanes:
+        if isinstance(vector.length, Symbolic):
+            while registers > 1 and typical(vector.length) < 2 * registers * self._lanes:
+                registers //= 2
+        elif vector.length <= (registers + (cost <= 24)) * self._lanes:
             return vector.length
         return registers * self._lanes
 
     def chunks(self, most_tasks: int) -> list[int]:
         steps_of = [self.width if k == self.vector else 1 for k in range(len(self.dims))]
-        trips = [dim.length // step for dim, step in zip(self.dims, steps_of, strict=True)]
+        lengths = [dim.length for dim in self.dims]
+        trips = list(map(ceil_div, map(typical, lengths), steps_of))
         chunks = list(trips)
         for reduction in self.reductions:
             if reduction.function == "add" and self.body.code[reduction.value].dtype.kind == "f":
@@ -191,9 +203,7 @@ class _Shape:
         if self.transposed and chunks[-1] < trips[-1]:
             steps_of[-1] = LINES
             trips[-1], chunks[-1] = ceil_div(trips[-1], LINES), ceil_div(chunks[-1], LINES)
-        return [
-            even_share(*pair) * step for *pair, step in zip(trips, chunks, steps_of, strict=True)
-        ]
+        return list(map(_chunk, lengths, steps_of, trips, chunks))
 
     def _shorten_chain(self, reduction: Reduction, chunks: list[int]) -> None:
         budget = _LONGEST_CHAIN
@@ -212,3 +222,12 @@ class _Shape:
                 others = math.prod(chunks[j] for j in reduced if j != k)
                 shortest = max(shortest, ceil_div(_SHORTEST_PARTIAL, others))
         return shortest
+
+
+def _chunk(length: int, step: int, trips: int, chunk: int) -> int:
+    """The positions in a task, for a loop whose typical `trips` of `step` are cut into `chunk`s."""
+    if not isinstance(length, Symbolic):
+        return even_share(trips, chunk) * step
+    if chunk >= trips:
+        return length
+    return ceil_div(ceil_div(length, step), ceil_div(trips, chunk)) * step

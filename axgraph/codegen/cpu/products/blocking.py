@@ -15,7 +15,9 @@ import numpy as np
 from axgraph.codegen.cpu.loops.schedule import dims_of
 from axgraph.codegen.cpu.products.blocks import EPILOGUE, LEFT, RIGHT
 from axgraph.codegen.cpu.products.microkernel import Mask, microtile_shapes, step_cycles
-from axgraph.plan.dims import Dim, ceil_div, merged, round_up, size_of
+from axgraph.ir.instances import as_typical
+from axgraph.ir.symbolic import Symbolic, larger, smaller, typical
+from axgraph.plan.dims import Dim, ceil_div, crosses, merged, round_up, size_of
 from axgraph.plan.steps import Access, Accumulation, Kernel
 from axgraph.schedule.costs import Costs
 from axgraph.schedule.machine import Machine
@@ -41,6 +43,7 @@ class Problem(NamedTuple):
     depth: list[Dim]  # strides: left, right
     dtype: np.dtype
     mask: Mask
+    is_ragged: bool  # the columns' length is fed, so that only a mask can read the last ones
 
 
 @dataclass(frozen=True)
@@ -95,7 +98,7 @@ class Blocking:
     def items_per_task(self) -> int:
         """Items that add into the same elements belong to one task."""
         problem = self.problem
-        if self.row_block % size_of(dim for dim in problem.rows if not dim.exclusive):
+        if self.row_block % size_of(dim for dim in problem.rows if not dim.exclusive) != 0:
             return self.row_blocks * self.shared_batches * self.column_blocks
         if problem.columns.exclusive and self.shared_batches == 1:
             return 1
@@ -105,29 +108,34 @@ class Blocking:
 def choose(kernel: Kernel, costs: Costs, packed_ahead: set[Access]) -> tuple[Blocking, float]:
     """The fastest blocking, and its cycles on one thread. `packed_ahead` cost nothing to pack."""
     (machine, threads), dtype = costs, kernel.product_dtype
-    if kernel.flops / (4 * machine.lanes(dtype)) < costs.worth_sharing:
+    if typical(kernel.flops) / (4 * machine.lanes(dtype)) < costs.worth_sharing:
         threads = 1
     chooser = _Chooser(machine, dtype, kernel.cost, packed_ahead)
     folds = any(isinstance(output, Accumulation) for output in kernel.outputs)
     options = (
-        (chooser.blocking(problem, microtile, split), microtile, split)
+        (chooser.blocking(usual, microtile, split), problem, microtile, split)
         for problem in _problems(kernel)
+        for usual in [problem if kernel.typical is kernel else _typical(problem)]
         for microtile in microtile_shapes(machine)
         for split in _splits(threads)
         if split[2] == 1 or not folds
     )
-    best, microtile, (rows, columns, depth) = min(
-        options, key=lambda x: chooser.cycles(x[0], threads)
-    )
-    cycles = chooser.cycles(best, 1)
+    best, problem, microtile, split = min(options, key=lambda x: chooser.cycles(x[0], threads))
+    cycles, (rows, columns, depth) = chooser.cycles(best, 1), split
     # Where it costs next to nothing, more tasks let a fast thread relieve a slow one.
     wanted = min(_TASKS_A_THREAD * threads, cycles / _SHORTEST_TASK) if threads > 1 else 0
     for across, down in _FINER if wanted >= 2 * best.tasks else ():
         finer = chooser.blocking(best.problem, microtile, (rows * down, columns * across, depth))
         is_cheap = chooser.cycles(finer, threads) < 1.02 * chooser.cycles(best, threads)
         if is_cheap and best.tasks < finer.tasks <= wanted:
-            return finer, cycles
-    return best, cycles
+            best, split = finer, (rows * down, columns * across, depth)
+            break
+    return best if best.problem is problem else chooser.blocking(problem, microtile, split), cycles
+
+
+def _typical(problem: Problem) -> Problem:
+    batch, rows, columns, depth = as_typical(problem[2:6])
+    return problem._replace(batch=batch, rows=rows, columns=columns, depth=depth)
 
 
 def _problems(kernel: Kernel) -> Iterator[Problem]:
@@ -141,7 +149,7 @@ def _problems(kernel: Kernel) -> Iterator[Problem]:
         depth = [
             Dim(n, (left.strides[k], right.strides[k])) for k, n in enumerate(depth_shape, rank)
         ]
-        depth = merged(sorted(depth, key=lambda dim: -abs(dim.strides[LEFT])))
+        depth = merged(sorted(depth, key=lambda dim: -abs(typical(dim.strides[LEFT]))))
         rows = [dim for dim in dims if not dim.strides[RIGHT]]
         across = merged(dim for dim in dims if dim.strides[RIGHT] and not dim.strides[LEFT])
         both = [dim for dim in dims if dim.strides[RIGHT] and dim.strides[LEFT]]
@@ -156,6 +164,7 @@ def _problems(kernel: Kernel) -> Iterator[Problem]:
                 depth,
                 kernel.product_dtype,
                 mask,
+                isinstance(columns.length, Symbolic),
             )
 
 
@@ -195,39 +204,39 @@ class _Chooser:
         # Rows that are fetched ahead, at a stride of a power of two, compete for few cache sets.
         streams = problem.columns.strides[RIGHT] == 1 and problem.right not in self._packed_ahead
         shallowest = _SHALLOWEST_BLOCK // (2 if streams else 1)
-        deepest = min(max(room // width, shallowest), _DEEPEST_BLOCK)
+        deepest = min(max(room // typical(width), shallowest), _DEEPEST_BLOCK)
         if problem.depth[-1].strides[LEFT] != 1:  # every step then takes a cache line of its own
             deepest = min(deepest, _SHALLOWEST_BLOCK)
         cut = len(problem.depth) - 1
-        deepest = min(deepest, ceil_div(depth, split[2]))
-        while cut and size_of(problem.depth[cut:]) <= deepest:
+        deepest = smaller(deepest, ceil_div(depth, split[2]))
+        while cut and typical(size_of(problem.depth[cut:])) <= typical(deepest):
             cut -= 1
         inner, length = size_of(problem.depth[cut + 1 :]), problem.depth[cut].length
-        pieces = ceil_div(length, max(deepest // inner, 1))
+        pieces = ceil_div(length, larger(deepest // inner, 1))
         depth_block = ceil_div(length, round_up(pieces, split[2]) if not cut else pieces)
         blocks = size_of(problem.depth[:cut]) * ceil_div(length, depth_block)
         splits = ceil_div(blocks, ceil_div(blocks, split[2]))
 
-        widest = min(room // (depth_block * inner), _WIDEST_BLOCK) // panel * panel
+        widest = min(room // typical(depth_block * inner), _WIDEST_BLOCK) // panel * panel
         pieces = round_up(ceil_div(columns, max(widest, panel)), split[1])
         column_block = round_up(ceil_div(columns, pieces), panel)
 
         together = size_of(dim for dim in problem.rows if not dim.exclusive)
         tallest = rows
-        if blocks > splits:
-            tallest = _LARGEST_TOTALS // (column_block * self._itemsize)
+        if blocks != splits:
+            tallest = _LARGEST_TOTALS // (typical(column_block) * self._itemsize)
         elif not all(dim.exclusive for dim in problem.batch):  # they take turns over one block
-            tallest = max(room // depth // 2, 16 * microtile_rows)
+            tallest = max(room // typical(depth) // 2, 16 * microtile_rows)
         row_block = ceil_div(rows, round_up(ceil_div(rows, tallest), split[0]))
-        if together <= 2 * tallest:
+        if typical(together) <= 2 * typical(tallest):
             row_block = round_up(row_block, together)
 
-        right_row = abs(problem.depth[-1].strides[RIGHT]) * self._itemsize
+        right_row = abs(typical(problem.depth[-1].strides[RIGHT])) * self._itemsize
         compact = right_row <= _COMPACT_ROW and right_row % self._machine.vector_bytes == 0
-        small = depth * columns * self._itemsize <= 8192 or (
-            row_block <= microtile_rows and right_row < 2048
+        small = typical(depth * columns) * self._itemsize <= 8192 or (
+            typical(row_block) <= microtile_rows and right_row < 2048
         )
-        packs = problem.columns.strides[RIGHT] != 1 or not (compact or small)
+        packs = problem.columns.strides[RIGHT] != 1 or problem.is_ragged or not (compact or small)
         packs |= problem.right in self._packed_ahead and not compact
         return Blocking(
             problem, microtile_rows, panel, row_block, column_block, cut, depth_block, splits, packs
@@ -250,7 +259,7 @@ class _Chooser:
             blocking, vectors, depth
         )
 
-        scattered = sum(abs(stride) > 1 for stride in problem.columns.strides[EPILOGUE:])
+        scattered = sum(map(crosses, problem.columns.strides[EPILOGUE:]))
         finish = self._epilogue_cost / 2 + 1.5 * lanes * scattered
         total = ceil_div(tasks, threads) * blocking.items_per_task * item
         finished = (

@@ -19,11 +19,12 @@ import numpy as np
 
 from axgraph.codegen.cpu.body import Address, Body
 from axgraph.codegen.cpu.launch import Signature
-from axgraph.codegen.cpu.products.microkernel import Settings
+from axgraph.codegen.cpu.products.microkernel import MOST_ROWS, Settings
 from axgraph.codegen.llvm.compiler import Routine
-from axgraph.codegen.llvm.function import Function, Index
+from axgraph.codegen.llvm.function import Function, Index, Stepping
 from axgraph.codegen.llvm.values import Pointer, Value
-from axgraph.plan.dims import Dim, ceil_div, merged, round_up
+from axgraph.ir.symbolic import Symbolic
+from axgraph.plan.dims import Dim, ceil_div, crosses, merged
 
 LEFT, RIGHT, EPILOGUE = 0, 1, 2  # where each operand's strides are in a `Dim`
 
@@ -56,10 +57,10 @@ class Extents(NamedTuple):
 
 @dataclass(frozen=True)
 class Blocks(Routine):
-    """After `Extents` come the left, right and packed operands; the table of a block's
-    lines; the two `Pack` routines (whole
-    panels, last panel); two such `Microkernel`s for each number of rows; then the epilogue's
-    operands and scalars. The outermost lengths of `batch`, `rows` and `outer_depth` are left open.
+    """After `Extents` come the left, right and packed operands; the table of a block's lines; the
+    two `Pack` routines (whole panels, last panel); the `Microkernel`s for each number of rows
+    (whole panels, then a last one of each number of vectors); then the epilogue's operands and
+    scalars. The outermost lengths of `batch`, `rows` and `outer_depth` are left open.
     """
 
     dtype: np.dtype
@@ -72,7 +73,8 @@ class Blocks(Routine):
     packed_step: int  # a panel's stride along that dimension
     microtile_rows: int
     panel: int
-    column_block: int
+    column_block: int  # whole panels
+    column_blocks: int
     packing: Packing
     streamed: tuple[int, ...]  # the epilogue's operands that are worth fetching ahead
     looks_ahead: bool
@@ -84,7 +86,7 @@ class Blocks(Routine):
 class _Columns(NamedTuple):
     first: Value
     panels: Value  # whole ones
-    is_last: Value
+    is_last: Value  # and followed by the tail, if there can be one
 
 
 class _Item(NamedTuple):
@@ -101,16 +103,16 @@ class _Emitter:
         self.extents = Extents(*(arguments.integer() for _ in Extents._fields))
         self.left, self.right, self.packed = (arguments.pointer(blocks.dtype) for _ in range(3))
         self.ahead_lines = arguments.integer()
-        self.packs = arguments.words(2)
-        self.microtiles = arguments.words(2 * blocks.microtile_rows)
+        self.packs, self.lanes = arguments.words(2), f.machine.lanes(blocks.dtype)
+        self.kinds = 1 + blocks.panel // self.lanes
+        self.microtiles = arguments.words(self.kinds * blocks.microtile_rows)
         self.addresses = blocks.epilogue.read_addresses(arguments)
         self.scalars = blocks.epilogue.read_scalars(arguments)
         self.scratch = scratch.to(blocks.dtype)
-        self.column_blocks = ceil_div(blocks.columns.length, blocks.column_block)
-        self.has_tail = blocks.columns.length % blocks.panel != 0
-        self.totals_width = round_up(blocks.column_block, blocks.panel)
+        self.column_blocks, self.totals_width = blocks.column_blocks, blocks.column_block
+        self.tail = blocks.columns.length % blocks.panel
         self.settings = f.stack_array(len(Settings._fields))
-        self.row_table = f.stack_array(blocks.microtile_rows * (1 + len(blocks.streamed)))
+        self.row_table = f.stack_array(MOST_ROWS + blocks.microtile_rows * len(blocks.streamed))
 
     def emit(self) -> None:
         items = self.extents.items_per_task
@@ -158,7 +160,10 @@ class _Emitter:
         split, batch, first_row, column_block = item = self.locate(number)
         first = column_block * blocks.column_block
         width = (blocks.columns.length - first).at_most(blocks.column_block)
-        columns = _Columns(first, width / blocks.panel, column_block.equals(self.column_blocks - 1))
+        is_last = column_block.equals(self.column_blocks - 1)
+        if isinstance(self.tail, Symbolic):
+            is_last = is_last & f.index(self.tail).differs(0)
+        columns = _Columns(first, width / blocks.panel, is_last)
         packed = (batch * self.column_blocks + column_block) * extents.blocks
         addresses = [
             address + offset_of(batch, blocks.batch, k)
@@ -202,12 +207,12 @@ class _Emitter:
             target = self.packed + block * self.extents.packed_block
         if blocks.packing != "ahead":
             with f.when(columns.panels > 0):
-                f.call(self.packs.load(), right, target, columns.panels, count, stride)
-            if self.has_tail:
+                f.call_closure(self.packs.load(), right, target, columns.panels, count, stride)
+            if self.tail != 0:
                 with f.when(columns.is_last):
                     source = right + columns.panels * (blocks.panel * blocks.columns.strides[RIGHT])
                     tail = target + columns.panels * stride
-                    f.call((self.packs + 1).load(), source, tail, 1, count, stride)
+                    f.call_closure((self.packs + 1).load(), source, tail, 1, count, stride)
         return target
 
     def list_rows(
@@ -219,33 +224,37 @@ class _Emitter:
         columns: _Columns,
         finishing: Value,
     ) -> None:
-        """Fill in the table of rows. A short strip's surplus left rows are never followed."""
+        """Fill in the table of rows. A short strip repeats its last, for a taller microkernel."""
         blocks, streams = self.blocks, len(self.blocks.streamed)
         for i in range(blocks.microtile_rows):
-            (self.row_table + i).store((left + offset_of(row + i, blocks.rows, LEFT)).address())
+            offset = offset_of(row + (height - 1).at_most(i) if i else row, blocks.rows, LEFT)
+            (self.row_table + i).store((left + offset).address())
         self.set(streams=finishing.select(height * streams, 0))
         if streams:
             with self.f.loop(0, height) as r:
                 for j, k in enumerate(blocks.streamed):
                     start = addresses[k] + offset_of(row + r, blocks.rows, EPILOGUE + k)
-                    entry = self.row_table + height + r * streams + j
+                    entry = self.row_table + MOST_ROWS + r * streams + j
                     entry.store((start + columns.first).address())
 
     def strip(
         self, height: Value, right: Pointer, totals: Pointer, columns: _Columns, count: Value
     ) -> None:
         blocks, f = self.blocks, self.f
-        microtiles = self.microtiles + (height - 1) * 2
+        microtiles = self.microtiles + (height - 1) * self.kinds
 
         def run(microtile: Pointer, right: Pointer, totals: Pointer, panels: Index) -> None:
-            f.call(microtile.load(), self.row_table, right, totals, panels, count, self.settings)
+            f.call_closure(
+                microtile.load(), self.row_table, right, totals, panels, count, self.settings
+            )
 
         with f.when(columns.panels > 0):
             run(microtiles, right, totals, columns.panels)
-        if self.has_tail:
+        if self.tail != 0:
             with f.when(columns.is_last):
                 right += columns.panels * self.extents.panel_stride
-                run(microtiles + 1, right, totals + columns.panels * blocks.panel, 1)
+                microtile = microtiles + ceil_div(self.tail, self.lanes)
+                run(microtile, right, totals + columns.panels * blocks.panel, 1)
 
     def finish_row(
         self, addresses: list[Address], row: Value, totals: Pointer, columns: _Columns
@@ -262,10 +271,13 @@ class _Emitter:
             product = (totals + (column - columns.first)).load(lanes)
             blocks.epilogue.emit(f, here, strides, lanes, self.scalars, product)
 
-        single_block = blocks.column_block >= blocks.columns.length
-        width = f.machine.lanes(blocks.dtype)
-        if all(abs(stride) <= 1 for stride in strides):
+        single_block, width = blocks.column_blocks == 1, self.lanes
+        if not any(map(crosses, strides)):
             width *= blocks.epilogue.registers_a_step
+        if isinstance(blocks.columns.length, Symbolic):
+            end = (columns.first + blocks.column_block).at_most(blocks.columns.length)
+            stepping = Stepping(width, self.lanes, blocks.columns.length % self.lanes != 0)
+            return f.over_vectors(columns.first, end, stepping, vector)
         if not single_block:
             width = math.gcd(width, blocks.column_block)
         whole, tail = blocks.columns.length // width * width, blocks.columns.length % width

@@ -14,10 +14,12 @@ from axgraph.codegen.llvm.compiler import Routine
 from axgraph.codegen.llvm.function import Function, Index, Variable
 from axgraph.codegen.llvm.scalar_functions import FUNCTIONS
 from axgraph.codegen.llvm.values import INT32, INT64, Pointer, Value
+from axgraph.ir.symbolic import Symbolic
 from axgraph.plan.dims import Dim
 from axgraph.schedule.machine import LINE_BYTES, Machine
 
 AHEAD_FRACTION = 10  # bits
+MOST_ROWS = 8
 _LONGEST_UNROLLED = 8
 
 Mask = Literal["left", "right"] | None
@@ -32,7 +34,7 @@ class Settings(NamedTuple):
     panel_stride: Any
     totals_stride: Any
     resumed: Any  # whether to add to the totals
-    streams: Any  # how many of the epilogue's rows follow the left rows in the row table
+    streams: Any  # how many of the epilogue's rows follow `MOST_ROWS` left rows in the row table
     ahead: Any  # the address of what will be packed next,
     ahead_lines: Any  # that of a table of its lines' offsets,
     ahead_position: Any  # and the place in that table, in fixed point, which the microkernel moves
@@ -61,7 +63,7 @@ class Microkernel(Routine):
     mask: Mask
 
     def emit(self, f: Function) -> None:
-        row_table = f.pointer_parameter()
+        _, row_table = f.pointer_parameter(), f.pointer_parameter()
         right_start, totals_start = (f.pointer_parameter(self.dtype) for _ in range(2))
         panels, count = f.integer_parameter(), f.integer_parameter()
         words = f.pointer_parameter()
@@ -85,7 +87,7 @@ class Microkernel(Routine):
 
         with f.loop(0, panels) as panel:
             with f.loop_if_any(0, settings.streams) as k:
-                row = (row_table + self.rows + k).load().as_pointer(self.dtype)
+                row = (row_table + MOST_ROWS + k).load().as_pointer(self.dtype)
                 for j in range(0, self.columns, LINE_BYTES // self.dtype.itemsize):
                     (row + panel * self.columns + j).prefetch()
             right = right_start + panel * settings.panel_stride
@@ -175,7 +177,10 @@ def over_depth(
         visit(first, second)
         return
     (length, (first_stride, second_stride), _), *inner = dims
-    unrolled = 1 if inner else length if length <= _LONGEST_UNROLLED else 2 - length % 2
+    if inner or isinstance(length, Symbolic):
+        unrolled = 2 if not inner and length % 2 == 0 else 1
+    else:
+        unrolled = length if length <= _LONGEST_UNROLLED else 2 - length % 2
     with f.loop(0, length, unrolled) as i:
         first, second = first + i * first_stride, second + i * second_stride
         for k in range(unrolled):

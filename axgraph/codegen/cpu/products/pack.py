@@ -10,6 +10,7 @@ from axgraph.codegen.llvm.compiler import Routine
 from axgraph.codegen.llvm.function import Function, Index
 from axgraph.codegen.llvm.transposing import LINES, transpose
 from axgraph.codegen.llvm.values import Pointer
+from axgraph.ir.symbolic import Symbolic
 from axgraph.plan.dims import Dim, round_up
 
 
@@ -18,7 +19,7 @@ class Pack(Routine):
     """`target[panel][depth][column] = source[depth, panel · columns + column]`.
 
     `depth` holds the source's and the panel's strides; the first one's length is an argument.
-    A last vector that the columns do not fill ends in zeros.
+    A last vector that the columns do not fill ends in zeros, or in repeats if they are symbolic.
     """
 
     dtype: np.dtype
@@ -27,6 +28,7 @@ class Pack(Routine):
     depth: tuple[Dim, ...]
 
     def emit(self, f: Function) -> None:
+        f.pointer_parameter()
         source, target = (f.pointer_parameter(self.dtype) for _ in range(2))
         panels, count, panel_stride = (f.integer_parameter() for _ in range(3))
         lengths: list[Index] = [count, *(dim.length for dim in self.depth[1:])]
@@ -42,15 +44,13 @@ class Pack(Routine):
             if level == len(self.depth):
                 if not in_panel:
                     return each_panel(source, target, level)
-                line = source.load(self.columns, self.column_stride).splat(self.columns)
-                return target.store(line.padded(round_up(self.columns, lanes), 0))
+                return self._copy_line(source, target)
             from_stride, to_stride = self.depth[level].strides
             done: Index = 0
             if transposes and level == len(self.depth) - 1:
                 done = f.index(lengths[level]) & -LINES
                 with f.loop_if_any(0, done, LINES) as k:
-                    lines = target + k * to_stride
-                    transpose(source + k, self.columns, self.column_stride, lines, to_stride)
+                    self._transpose(source + k, target + k * to_stride, to_stride)
             with f.loop_if_any(done, lengths[level]) as k:
                 walk(source + k * from_stride, target + k * to_stride, level + 1, in_panel)
 
@@ -59,3 +59,23 @@ class Pack(Routine):
             walk(source, target, 0, in_panel=False)
         else:
             each_panel(source, target, 0)
+
+    def _copy_line(self, source: Pointer, target: Pointer) -> None:
+        f, stride = source.f, self.column_stride
+        lanes = f.machine.lanes(self.dtype)
+        if not isinstance(self.columns, Symbolic):
+            line = source.load(self.columns, stride).splat(self.columns)
+            return target.store(line.padded(round_up(self.columns, lanes), 0))
+        with f.loop(0, self.columns, lanes) as j:
+            with f.only_first(self.columns - j, lanes):
+                line = (source + j * stride).load(lanes, stride).splat(lanes)
+            (target + j).store(line)
+
+    def _transpose(self, source: Pointer, target: Pointer, line_stride: int) -> None:
+        f, stride = source.f, self.column_stride
+        if not isinstance(self.columns, Symbolic):
+            return transpose(source, self.columns, stride, target, line_stride)
+        lanes = f.machine.lanes(self.dtype)
+        with f.loop(0, self.columns, lanes) as j:
+            last = self.columns - 1 - j
+            transpose(source + j * stride, lanes, stride, target + j, line_stride, last)

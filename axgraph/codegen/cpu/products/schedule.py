@@ -22,6 +22,8 @@ from axgraph.codegen.cpu.products.blocks import (
 from axgraph.codegen.cpu.products.microkernel import AHEAD_FRACTION, Microkernel
 from axgraph.codegen.cpu.products.pack import Pack
 from axgraph.ir.indexing import row_major
+from axgraph.ir.instances import as_typical
+from axgraph.ir.symbolic import Symbolic, are_numbers, smaller, surely, typical
 from axgraph.plan.dims import Dim, ceil_div, merged, open_ended, round_up, size_of
 from axgraph.plan.steps import Access, Buffer, Kernel
 from axgraph.schedule.convolutions import convolutions
@@ -31,6 +33,7 @@ from axgraph.schedule.splitting import epilogue_alone, split_product
 
 _NARROWEST_STREAMED = 64
 _MOST_STREAMED = 3
+_MANY_STRIPS = 16
 
 
 def launch_product(
@@ -52,7 +55,7 @@ def launch_product(
         verdict = "would save little here" if setting.winograd else "is switched off"
         why_direct = f"Winograd's method {verdict}"
     done, after = kernel, []
-    if blocking.splits > 1:
+    if blocking.splits != 1:
         problem, done, combiner = _split_k(kernel, blocking.problem, blocking.splits)
         blocking = replace(blocking, problem=problem)
         after = list(launch_loops(combiner, kernel, setting.costs))
@@ -90,15 +93,16 @@ class _Launcher:
         self._lanes, self._cache_bytes = machine.lanes(problem.dtype), machine.cache_bytes
         self._cut = problem.depth[blocking.cut]
         self._packed_step = size_of(blocking.inner_depth) * blocking.panel
-        self._width = round_up(blocking.column_block, blocking.panel)
+        self._width = blocking.column_block
         # One spare line between panels keeps them out of each other's cache sets.
         self._panel_stride = blocking.depth_block * self._packed_step + 64 // problem.dtype.itemsize
         self._packed_block = self._width // blocking.panel * self._panel_stride
         blocks = size_of(problem.batch) * blocking.column_blocks * blocking.blocks
         self._packed = Access(Buffer("scratch", (blocks, self._packed_block), problem.dtype), 0, ())
         right_size = size_of(problem.batch) * size_of(problem.depth) * problem.columns.length
-        is_large = right_size * problem.dtype.itemsize > machine.cache_bytes // 4
-        self._looks_ahead = packing == "here" and is_large and blocks > 1
+        is_large = typical(right_size) * problem.dtype.itemsize > machine.cache_bytes // 4
+        is_known = are_numbers(dim.strides[RIGHT] for dim in (*problem.depth, problem.columns))
+        self._looks_ahead = packing == "here" and is_large and is_known and typical(blocks) > 1
 
     @cached_property
     def _lines(self) -> Access:
@@ -106,8 +110,8 @@ class _Launcher:
         blocking, problem = self._blocking, self._problem
         offsets = np.zeros(1, np.int64)
         dims = [self._cut._replace(length=blocking.depth_block), *blocking.inner_depth]
-        width = min(blocking.column_block, problem.columns.length)
-        for dim in (*dims, problem.columns._replace(length=width)):
+        width = smaller(blocking.column_block, problem.columns.length)
+        for dim in as_typical((*dims, problem.columns._replace(length=width))):
             stride = dim.strides[RIGHT] * problem.dtype.itemsize
             positions = np.r_[
                 0 : dim.length : max(LINE_BYTES // max(abs(stride), 1), 1), dim.length - 1
@@ -126,12 +130,13 @@ class _Launcher:
         )
         steps *= blocking.depth_block * size_of(blocking.inner_depth)
         assert self._lines.buffer is not None
-        return (min(self._lines.buffer.shape[0], steps) << AHEAD_FRACTION) // steps
+        return smaller(self._lines.buffer.shape[0], steps) * (1 << AHEAD_FRACTION) // steps
 
     def launch(self, cycles: float) -> Launch:
         blocking, problem, done, packing = self._blocking, self._problem, self._done, self._packing
         extents = self._extents(packing)
-        totals_rows = blocking.row_block if extents.totals_row_stride else blocking.microtile_rows
+        totals = blocking.row_block * extents.totals_row_stride
+        totals += blocking.microtile_rows * self._width
         arguments = (
             *extents,
             problem.left,
@@ -150,13 +155,13 @@ class _Launcher:
             cycles,
             self._source,
             done if done is self._source else None,
-            (extents.totals_offset + totals_rows * self._width) * problem.dtype.itemsize,
+            (extents.totals_offset + totals) * problem.dtype.itemsize,
         )
 
     def packing_alone(self) -> Launch:
         blocking = self._blocking
         extents = self._extents("only")._replace(items_per_task=1, row_blocks=1)
-        no_microtiles = [0] * (2 * blocking.microtile_rows)
+        no_microtiles = [0] * (blocking.microtile_rows * (1 + blocking.panel // self._lanes))
         arguments = (
             *extents,
             0,
@@ -166,8 +171,8 @@ class _Launcher:
             *self._packs(),
             *no_microtiles,
         )
-        tasks = blocking.items // blocking.row_blocks
-        cycles = 2 * self._packed_block * blocking.blocks * tasks / self._lanes
+        tasks = blocking.splits * size_of(self._problem.batch) * blocking.column_blocks
+        cycles = 2 * typical(self._packed_block * blocking.blocks * tasks) / self._lanes
         return Launch(
             self._routine(Body((), (), ()), "only"), arguments, tasks, cycles, self._source
         )
@@ -186,6 +191,7 @@ class _Launcher:
             blocking.microtile_rows,
             blocking.panel,
             blocking.column_block,
+            blocking.column_blocks,
             packing,
             self._streamed() if epilogue.operands else (),
             self._looks_ahead,
@@ -194,14 +200,14 @@ class _Launcher:
     def _streamed(self) -> tuple[int, ...]:
         """The epilogue's operands that come from beyond the core's own cache, row by row."""
         problem = self._problem
-        if problem.columns.length < _NARROWEST_STREAMED:
+        if typical(problem.columns.length) < _NARROWEST_STREAMED:
             return ()  # narrow rows follow one another, and the processor fetches ahead by itself
         return tuple(
             k
             for k, access in enumerate(self._done.operands)
             if access.buffer is not None
             and access.buffer.dtype == problem.dtype
-            and access.buffer.nbytes > self._cache_bytes // 2
+            and typical(access.buffer.nbytes) > self._cache_bytes // 2
             and problem.columns.strides[EPILOGUE + k] == 1
         )[:_MOST_STREAMED]
 
@@ -223,7 +229,7 @@ class _Launcher:
             panel_stride=blocking.panel if packing == "none" else self._panel_stride,
             packed_block=self._packed_block,
             totals_offset=self._packed_block if packing == "here" else 0,
-            totals_row_stride=self._width if blocking.blocks_per_split > 1 else 0,
+            totals_row_stride=self._width * smaller(blocking.blocks_per_split - 1, 1),
             split_stride=batches * rows * problem.columns.length,
             ahead_pace=self._pace() if self._looks_ahead else 0,
         )
@@ -231,7 +237,7 @@ class _Launcher:
     def _panel_widths(self) -> tuple[int, int]:
         """The columns of a whole panel and of the last one; 0 for what does not occur."""
         columns, panel = self._problem.columns.length, self._blocking.panel
-        return panel if columns >= panel else 0, columns % panel
+        return 0 if surely(columns < panel) else panel, columns % panel
 
     def _packed_depth(self, operand: int) -> list[Dim]:
         """The depth of one block, with an operand's strides and those in a panel."""
@@ -242,28 +248,47 @@ class _Launcher:
     def _packs(self) -> list[Argument]:
         problem, depth = self._problem, tuple(self._packed_depth(RIGHT))
         stride = problem.columns.strides[RIGHT]
-        return [
-            width and Pack(problem.dtype, width, stride, depth) for width in self._panel_widths()
-        ]
+        widths = self._panel_widths()
+        return [0 if width == 0 else Pack(problem.dtype, width, stride, depth) for width in widths]
 
     def _microtiles(self) -> list[Argument]:
-        blocking = self._blocking
-        widths, inner = self._panel_widths(), blocking.inner_depth
+        blocking, problem, lanes = self._blocking, self._problem, self._lanes
+        (whole, tail), inner = self._panel_widths(), blocking.inner_depth
         if blocking.packs:
-            widths = (widths[0], round_up(widths[1], self._lanes))
-            inner = merged(self._packed_depth(LEFT)[1:])
-        rows, dtype, mask = size_of(self._problem.rows), self._problem.dtype, self._problem.mask
-        blocks = [
-            min(blocking.row_block, rows),
-            rows - (blocking.row_blocks - 1) * blocking.row_block,
-        ]
-        heights = {n % blocking.microtile_rows for n in blocks} | {
-            min(blocks[0], blocking.microtile_rows)
-        }
+            tail, inner = round_up(tail, lanes), merged(self._packed_depth(LEFT)[1:])
+        widths = [whole]
+        for width in range(lanes, blocking.panel + 1, lanes):
+            if isinstance(tail, Symbolic):
+                widths.append(0 if surely(tail < width) or surely(tail > width) else width)
+            else:
+                widths.append(tail * (round_up(tail, lanes) == width))
         return [
-            Microkernel(dtype, height, width, tuple(inner), self._looks_ahead, mask)
-            if width and height in heights
-            else 0
-            for height in range(1, blocking.microtile_rows + 1)
+            height
+            and width
+            and Microkernel(
+                problem.dtype, height, width, tuple(inner), self._looks_ahead, problem.mask
+            )
+            for height in self._heights()
             for width in widths
         ]
+
+    def _heights(self) -> list[int]:
+        """The microkernel's rows for a strip of 1, 2, … rows; 0 if there is no such strip."""
+        blocking, rows, tallest = (
+            self._blocking,
+            size_of(self._problem.rows),
+            self._blocking.microtile_rows,
+        )
+        blocks = (
+            smaller(blocking.row_block, rows),
+            rows - (blocking.row_blocks - 1) * blocking.row_block,
+        )
+        strips = [*(n % tallest for n in blocks), smaller(blocks[0], tallest)]
+        if are_numbers(strips):
+            return [height * (height in strips) for height in range(1, tallest + 1)]
+        # Each height is more to compile, which pays only where a few rows too many would be felt.
+        if typical(blocks[0]) >= _MANY_STRIPS * tallest:
+            step = tallest
+        else:
+            step = ceil_div(tallest, 2) if blocking.inner_depth else 1
+        return [min(round_up(height, step), tallest) for height in range(1, tallest + 1)]

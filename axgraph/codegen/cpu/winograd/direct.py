@@ -38,6 +38,7 @@ class Direct(Routine):
         _, filters, output = self.patches
         result, roles = self.patches[self.unknown], factors(self.unknown)
         left, right = (self.patches[role] for role in roles)
+        f.pointer_parameter()
         arguments, patch = Arguments(f.pointer_parameter()), f.integer_parameter()
         values = f.pointer_parameter(result.dtype)
         left_start, right_start = (arguments.pointer(result.dtype) for _ in roles)

@@ -8,13 +8,11 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import reduce
-from operator import add
 from typing import NamedTuple
 
 import numpy as np
 
-from axgraph.codegen.cpu.body import Body
+from axgraph.codegen.cpu.body import Body, sum_of
 from axgraph.codegen.cpu.launch import Arguments
 from axgraph.codegen.cpu.products.blocks import offset_of
 from axgraph.codegen.cpu.winograd.matrices import Matrix, from_points, to_points
@@ -22,6 +20,7 @@ from axgraph.codegen.llvm.compiler import Routine
 from axgraph.codegen.llvm.function import Function, Variable
 from axgraph.codegen.llvm.scalar_functions import across_lanes
 from axgraph.codegen.llvm.values import Pointer, Value
+from axgraph.ir.symbolic import surely
 from axgraph.plan.dims import Dim, round_up
 
 
@@ -43,7 +42,7 @@ class Cut(NamedTuple):
 
     @property
     def overhangs(self) -> bool:
-        return (self.count - 1) * self.step + self.size > self.dim.length
+        return not surely((self.count - 1) * self.step + self.size <= self.dim.length)
 
 
 class Patches(NamedTuple):
@@ -93,6 +92,7 @@ class Spread(Routine):
     def emit(self, f: Function) -> None:
         patches = self.patches
         dtype, _, down, across, channels = patches
+        f.pointer_parameter()
         source, planes = f.pointer_parameter(dtype), f.pointer_parameter(dtype)
         plane_stride, first, end = (f.integer_parameter() for _ in range(3))
         lanes = f.machine.lanes(dtype)
@@ -151,6 +151,7 @@ class Collect(Routine):
     def emit(self, f: Function) -> None:
         patches, epilogue = self.patches, self.epilogue
         dtype, _, down, across, channels = patches
+        f.pointer_parameter()
         arguments, planes = Arguments(f.pointer_parameter()), f.pointer_parameter(dtype)
         plane_stride, first, end = (f.integer_parameter() for _ in range(3))
         direct, direct_arguments = arguments.integer(), arguments.words(3)
@@ -162,7 +163,7 @@ class Collect(Routine):
 
         def total(place: Pointer) -> Value:
             share_stride = plane_stride * (down.points * across.points)
-            return reduce(add, ((place + share_stride * k).load(lanes) for k in range(self.shares)))
+            return sum_of(place, self.shares, share_stride, lanes)
 
         def transform(source: Pointer, target: Pointer) -> None:
             with f.loop(0, across.points) as j:
@@ -213,6 +214,6 @@ class Collect(Routine):
                 transform(planes + (patch - first) * row + channel, values + channel)
             offsets, height, width = patches.locate(patch)
             with f.when(~is_accurate()):
-                f.call(direct, direct_arguments, patch, values)
+                f.call_closure(direct, direct_arguments, patch, values)
             with f.loop(0, height) as i, f.loop(0, width) as j:
                 patches.over_channels(f, finish)

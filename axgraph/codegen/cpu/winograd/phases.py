@@ -47,7 +47,7 @@ class EachFilterRow(Routine):
         routine, planes = arguments.integer(), arguments.pointer(self.dtype)
         tensor = arguments.words(0) if self.collects else arguments.pointer(self.dtype)
         rows = planes + first * extents.filter_row
-        f.call(routine, tensor, rows, extents.filter_plane, first, end)
+        f.call_closure(routine, tensor, rows, extents.filter_plane, first, end)
 
 
 @dataclass(frozen=True)
@@ -68,12 +68,12 @@ class ThroughFilters(Routine):
         plane, products = extents.block_plane, scratch.to(self.dtype)
         planes = products + plane
         with f.loop(first_task, end_task) as task, _blocks(f, extents, task) as (first, end):
-            f.call(spread, source, planes, plane, first, end)
+            f.call_closure(spread, source, planes, plane, first, end)
             strides = (plane, extents.filter_plane, plane)
-            f.call(
+            f.call_closure(
                 multiply, planes, filters, products, *strides, end - first, extents.filter_rows, 0
             )
-            f.call(collect, arguments.words(0), products, plane, first, end)
+            f.call_closure(collect, arguments.words(0), products, plane, first, end)
 
 
 @dataclass(frozen=True)
@@ -93,12 +93,12 @@ class OntoFilters(Routine):
         plane, left = extents.block_plane, scratch.to(self.dtype)
         right = left + extents.points * plane
         with f.loop(first_task, end_task) as task, _blocks(f, extents, task) as (first, end):
-            f.call(spread_image, image, left, plane, first, end)
-            f.call(spread_output, output, right, plane, first, end)
+            f.call_closure(spread_image, image, left, plane, first, end)
+            f.call_closure(spread_output, output, right, plane, first, end)
             share = shares + task * extents.points * extents.filter_plane
             strides = (plane, plane, extents.filter_plane)
             resumed = first - task * extents.patches_per_task
-            f.call(
+            f.call_closure(
                 multiply, left, right, share, *strides, extents.filter_rows, end - first, resumed
             )
 

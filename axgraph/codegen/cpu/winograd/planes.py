@@ -29,6 +29,7 @@ class Multiply(Routine):
     panel: int
 
     def emit(self, f: Function) -> None:
+        f.pointer_parameter()
         operands = [f.pointer_parameter(self.dtype) for _ in range(3)]
         plane_strides = [f.integer_parameter() for _ in range(3)]
         rows, depth, resumed = (f.integer_parameter() for _ in range(3))

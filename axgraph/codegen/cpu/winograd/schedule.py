@@ -23,7 +23,9 @@ from axgraph.codegen.cpu.winograd.phases import (
 )
 from axgraph.codegen.cpu.winograd.planes import Multiply
 from axgraph.codegen.llvm.compiler import Routine
-from axgraph.plan.dims import Dim, ceil_div, open_ended, round_up, size_of
+from axgraph.ir.instances import as_typical
+from axgraph.ir.symbolic import smaller, typical
+from axgraph.plan.dims import Dim, ceil_div, crosses, open_ended, round_up, size_of
 from axgraph.plan.steps import Access, Buffer, Kernel
 from axgraph.schedule.convolutions import RESULT, Convolution, Role, convolutions
 from axgraph.schedule.machine import LINE_BYTES
@@ -42,14 +44,16 @@ def launch_winograd(
     if direct_cycles < least_saving:
         return None
     options = (
-        _Scheme(kernel, found, points, setting, _filters_stay(kernel, found, unchanging))
+        (_Scheme(kernel, usual, points, setting, stay), found, points)
         for found in convolutions(kernel)
         if max(found.inputs.length, found.outputs.length) <= _MOST_CHANNELS
+        for usual, stay in [(as_typical(found), _filters_stay(kernel, found, unchanging))]
         for points in itertools.product(*(choices(slide.taps.length) for slide in found.slides))
     )
-    best = min(options, key=lambda scheme: scheme.elapsed, default=None)
-    if best is None or best.elapsed * setting.threads > 0.85 * direct_cycles - least_saving:
+    option = min(options, key=lambda option: option[0].elapsed, default=None)
+    if option is None or option[0].elapsed * setting.threads > 0.85 * direct_cycles - least_saving:
         return None
+    best = _Scheme(kernel, *option[1:], setting, option[0].spreads_ahead)
     launches = [replace(launch, method="by Winograd's method") for launch in best.launches()]
     return (launches[:1], launches[1:]) if best.spreads_ahead else ([], launches)
 
@@ -88,11 +92,10 @@ class _Scheme:
         self._extents = self._choose_extents()
         self._tasks = ceil_div(self._count, self._extents.patches_per_task)
         self._filter_cycles, self._main_cycles = self._estimate()
-        rounds = ceil_div(self._tasks, threads)
+        tasks = typical(self._tasks)
+        rounds = ceil_div(tasks, threads)
         sharing = setting.repeats if spreads_ahead else 1
-        self.elapsed = (
-            self._filter_cycles / threads / sharing + self._main_cycles * rounds / self._tasks
-        )
+        self.elapsed = self._filter_cycles / threads / sharing + self._main_cycles * rounds / tasks
 
     def _row_of(self, channels: Dim) -> int:
         return round_up(channels.length, self._lanes)
@@ -123,7 +126,7 @@ class _Scheme:
             for height, vectors in microtile_shapes(self._machine)
             if (panel := vectors * self._lanes) <= columns
         )
-        rows = self._rows.length if self._unknown is Role.FILTERS else self._count
+        rows = self._rows.length if self._unknown is Role.FILTERS else typical(self._count)
         return min(options, key=lambda multiply: self._step_cycles(multiply, rows))
 
     def _step_cycles(self, multiply: Multiply, rows: int) -> float:
@@ -153,7 +156,7 @@ class _Scheme:
         if self._unknown is Role.FILTERS:
             per_task, block = share, even_share(share, block)
         elif self._unknown is Role.IMAGE:  # an image's patches overlap, so one task takes them all
-            per_task = round_up(min(block, share), self._per_image)
+            per_task = round_up(smaller(block, share), self._per_image)
             block = even_share(per_task, block + self._per_image, microtile_rows)
         else:
             per_task = block = even_share(share, block, microtile_rows)
@@ -164,26 +167,26 @@ class _Scheme:
 
     def _estimate(self) -> tuple[float, float]:
         """The cycles for the filters and for the blocks, on one thread."""
-        extents, lanes = self._extents, self._lanes
-        blocks = self._tasks * ceil_div(extents.patches_per_task, extents.block)
+        extents, lanes, tasks = as_typical(self._extents), self._lanes, typical(self._tasks)
+        blocks = tasks * ceil_div(extents.patches_per_task, extents.block)
         filter_bytes = extents.points * extents.filter_plane * self._dtype.itemsize
         streaming = filter_bytes / 10 if filter_bytes > self._machine.cache_bytes else 0
         rows, depth, copies = extents.block, extents.filter_rows, 1
         if self._unknown is Role.FILTERS:
-            rows, depth, copies = depth, rows, self._tasks
+            rows, depth, copies = depth, rows, tasks
         products = extents.points * self._step_cycles(self._multiply, rows) * (depth + 3)
 
         def transform(role: Role) -> float:
             patches = self._patches[role]
             size, channels = patches.down.size * patches.across.size, patches.channels
-            scattered = sum(abs(stride) > 1 for stride in channels.strides)
+            scattered = sum(map(crosses, channels.strides))
             each = 2.5 * extents.points + size * (1 + 1.5 * lanes * scattered)
             return ceil_div(channels.length, lanes) * each
 
         return (
             copies * (extents.filter_rows * transform(Role.FILTERS) + 2 * streaming),
             blocks * (products + streaming)
-            + self._count * (transform(Role.IMAGE) + transform(Role.OUTPUT)),
+            + extents.patches * (transform(Role.IMAGE) + transform(Role.OUTPUT)),
         )
 
     def _gain(self) -> float:
