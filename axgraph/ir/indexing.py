@@ -81,9 +81,11 @@ class IndexMap(NamedTuple):
 
     def bounds(self, base_dim: int, shape: Shape) -> tuple[int, int]:
         """The lowest and highest position along `base_dim` that a non-empty domain reaches."""
-        reach = [self.steps[k] * (shape[k] - 1) for k in self.movers(base_dim, shape)]
-        start = self.offsets[base_dim]
-        return start + sum(r for r in reach if r < 0), start + sum(r for r in reach if r > 0)
+        walks = [(self.steps[k], shape[k] - 1) for k in self.movers(base_dim, shape)]
+        low = high = self.offsets[base_dim]
+        for step, count in walks:
+            low, high = (low + step * count, high) if step < 0 else (low, high + step * count)
+        return low, high
 
     def overlaps(self, base_dim: int, shape: Shape) -> bool:
         """Whether two positions of the domain may meet along `base_dim`, as windows do."""

@@ -361,6 +361,8 @@ class Symbols:
                 self._ranges[monomial[0]] = low, min(high, constant // -factor)
         self._proofs = {x: known for x, known in self._proofs.items() if known is not None}
         self._proofs.update({guard: True, -guard - 1: False})
+        if value_of(guard, self._typical) < 0:
+            self.choose_typical()
         return holds
 
     def pinned(self, size: Symbolic) -> int:
@@ -428,6 +430,11 @@ def value_of(size: int, values: Sequence[int]) -> int:
 def typical(size: int) -> int:
     """Its value in the middle of the class, for estimates."""
     return value_of(size, size.symbols._typical) if isinstance(size, Symbolic) else size
+
+
+def highest_value(size: int) -> int:
+    """A bound that it exceeds in no call."""
+    return size.symbols.range_of(size)[1] if isinstance(size, Symbolic) else size
 
 
 def typical_product(sizes: Iterable[int]) -> int:

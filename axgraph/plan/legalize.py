@@ -7,9 +7,9 @@ from axgraph.ir.functions import identity_of
 from axgraph.ir.indexing import IndexMap
 from axgraph.ir.nodes import Node
 from axgraph.ir.program import Program
-from axgraph.ir.symbolic import typical_product
+from axgraph.ir.symbolic import Symbolic, larger, surely, typical_product
 from axgraph.plan import half
-from axgraph.plan.dims import round_up
+from axgraph.plan.dims import ceil_div
 from axgraph.plan.target import Target
 
 _SMALLEST_MATRIX = 16  # with fewer elements in each output matrix, a plain loop is faster
@@ -77,9 +77,12 @@ def _prefix_as_reductions(node: Node) -> Node | None:
 
     def scanned(x: Node) -> Node:
         length, rank = x.shape[dim], len(x.shape)
-        size = min(length, _PREFIX_BLOCK)
-        whole = padded(x, 0, round_up(length, size) - length)
-        count = whole.shape[dim] // size
+        size, count = length, 1
+        if not surely(length <= _PREFIX_BLOCK):
+            size, count = _PREFIX_BLOCK, ceil_div(length, _PREFIX_BLOCK)
+            if isinstance(count, Symbolic):  # then `count - 1` is a length too, so at least 2
+                count = larger(count, 3)
+        whole = padded(x, 0, count * size - length)
         blocks = build.reshape(whole, (*x.shape[:dim], count, size, *x.shape[dim + 1 :]))
         space = (*blocks.shape, size)
         dims = [*range(dim + 1), None, *range(dim + 2, rank + 1), dim + 1]

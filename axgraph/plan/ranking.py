@@ -120,7 +120,9 @@ class Ranking:
             case nodes.ScanResult(position=position, scan=scan) if position >= scan.carries:
                 self._uses.append((ids[0], _Tier.SCANNED))
         for link in links(node):
-            self._follow(link)
+            # One number, spread over a shape, serves all tensors that happen to have that shape.
+            if not isinstance(node, nodes.Map) or build.unview(link.base)[0].shape:
+                self._follow(link)
 
     def _follow(self, link: Link) -> None:
         ids, shape, index = self._dims[link.domain], link.domain.shape, link.mapping

@@ -16,7 +16,7 @@ _ROWS_A_FETCH = 96  # of a product, to pay for bringing its weights from beyond 
 _TERMS_A_PARTIAL = 32  # so that combining partial results costs little beside making them
 _ROWS_IN_A_LOOP = 16  # of a product, to fill a few microkernels
 _TILES_A_THREAD = 8  # so that a thread which is slowed can leave some to the others
-_MANY_TILES = 8  # for each thread. With so many, a fed length changes their count, not their size
+_MANY_TILES = 8  # for each thread. With fewer, their size is evened out for each fed length
 _LEAST_BALANCE = 0.8
 _MOST_OVERFLOW = 4  # times the positions that fit the cache
 
@@ -96,8 +96,9 @@ class Costs(NamedTuple):
         """
         if isinstance(length, Symbolic):
             size = self.tile_size(typical(length), bounds, members)
-            count = size and ceil_div(typical(length), size)
-            return ceil_div(length, count) if count and count < _MANY_TILES * self.threads else size
+            if size is None or size == 1 or typical(length) >= _MANY_TILES * self.threads * size:
+                return size
+            return ceil_div(length, round_up(ceil_div(length, size), self.threads))
         threads, cycles = self.threads, sum(map(self.cycles, members))
         kernels = sum(1 for _ in leaves(members))
         aim = (

@@ -10,7 +10,7 @@ import axgraph as ng
 from axgraph.optimizers import Adam
 from axgraph.runtime.gpu import transfers
 from axgraph.transformers import allocate_transformer
-from axgraph.transformers.gpu import executable
+from axgraph.transformers.gpu import call as call_module
 
 
 def launches(computation):
@@ -34,7 +34,7 @@ def test_cases_and_their_gradients(gpu, case):
 @pytest.mark.parametrize("seed", range(12))
 def test_random_programs(gpu, seed, monkeypatch):
     if seed % 2:  # as for a large model, whose scratch memory is used again and again
-        monkeypatch.setattr(executable, "LARGEST_UNSHARED", 0)
+        monkeypatch.setattr(call_module, "LARGEST_UNSHARED", 0)
     RandomProgram(seed).check(gpu())
 
 

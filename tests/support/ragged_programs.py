@@ -97,7 +97,7 @@ class RaggedProgram(RandomProgram):
             with self.unset():
                 call = transformer.computation(self.results, *parameters)
         except ValueError:
-            with pytest.raises(ValueError):  # noqa: PT011
+            with pytest.raises(ValueError):
                 reference.computation(self.results, *parameters)
             return None
         for lengths in self.calls(calls):

@@ -7,7 +7,6 @@ tiny kernels, as one row; and so may a scan's whole body, which then loops insid
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from itertools import takewhile
 from typing import Any
@@ -16,6 +15,9 @@ from axgraph.codegen.gpu.code import WARP
 from axgraph.codegen.gpu.commands import Job
 from axgraph.codegen.gpu.kernels.resident import ResidentStage
 from axgraph.ir.indexing import Shape
+from axgraph.ir.symbolic import (
+    typical_product,
+)
 from axgraph.plan.steps import Accumulation, Kernel, Loop
 from axgraph.schedule.bands import Band, Owners
 from axgraph.schedule.costs import DeviceCosts
@@ -61,7 +63,7 @@ class RowBand(Band[Any]):
         return self, lambda job: ()
 
     def _suits(self, job: Job) -> bool:
-        kernel, rank, rows = job.kernel, len(self.rows), math.prod(self.rows)
+        kernel, rank, rows = job.kernel, len(self.rows), typical_product(self.rows)
         if job.tiling is not None or job.splits > 1 or kernel.shape[:rank] != self.rows:
             return False
         if any(isinstance(output, Accumulation) for output in kernel.outputs):
@@ -79,7 +81,7 @@ class RowBand(Band[Any]):
             if stage is not None and taken + stage.nbytes <= costs.device.register_bytes:
                 self.resident[job] = stage
                 return True
-        if kernel.product is not None and math.prod(kernel.space) > costs.largest_small:
+        if kernel.product is not None and typical_product(kernel.space) > costs.largest_small:
             return False
         return each <= costs.largest_row(rows)
 

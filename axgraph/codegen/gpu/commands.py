@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,6 +10,9 @@ import numpy as np
 
 from axgraph.codegen.gpu.blas import GemmShape
 from axgraph.codegen.gpu.code import Code
+from axgraph.ir.symbolic import (
+    typical,
+)
 from axgraph.plan.dims import Dim
 from axgraph.plan.steps import Access, Accumulation, Kernel
 
@@ -55,9 +59,9 @@ class Launch:
 
     code: Code
     blocks: int
-    arguments: tuple[Access | np.generic, ...]
+    arguments: tuple[Access | np.generic | int, ...]
     sources: tuple[Kernel, ...]
-    method: str
+    method: str  # with a place for the passes
     passes: int = 1  # of a loop that runs inside the kernel
 
     @property
@@ -106,7 +110,11 @@ def depth_of(kernel: Kernel) -> list[Dim]:
         Dim(n, (*unmoved, left.strides[k], right.strides[k]))
         for k, n in enumerate(depth, len(kernel.shape))
     ]
-    return sorted(dims, key=lambda dim: -sum(map(abs, dim.strides)))
+    return widest_first(dims)
+
+
+def widest_first(dims: Iterable[Dim]) -> list[Dim]:
+    return sorted(dims, key=lambda dim: -sum(abs(typical(stride)) for stride in dim.strides))
 
 
 def power_above(n: int) -> int:

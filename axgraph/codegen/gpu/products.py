@@ -6,9 +6,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from axgraph.codegen.gpu.blas import OP_N, OP_T, GemmShape
-from axgraph.codegen.gpu.commands import Gemm, Job
+from axgraph.codegen.gpu.commands import Gemm, Job, widest_first
 from axgraph.codegen.gpu.kernels.tiles import Matrices, choose_tiling
 from axgraph.ir.indexing import row_major
+from axgraph.ir.symbolic import (
+    highest_value,
+    surely,
+    typical,
+)
 from axgraph.plan.dims import Dim, merged
 from axgraph.plan.steps import Access, Buffer, Kernel, Product
 from axgraph.schedule import splitting
@@ -58,7 +63,11 @@ def _result_strides(kernel: Kernel) -> Iterator[tuple[int, ...]]:
     yield row_major(kernel.shape)
     left, right = kernel.product[:2]
     roles = [
-        (bool(x) != bool(y), bool(x) == bool(left.strides[len(kernel.shape) - 1]), -abs(x + y))
+        (
+            bool(x) != bool(y),
+            bool(x) == bool(left.strides[len(kernel.shape) - 1]),
+            -abs(typical(x + y)),
+        )
         for x, y in zip(left.strides[: len(kernel.shape)], right.strides, strict=False)
     ]
     order = sorted(range(len(roles)), key=roles.__getitem__)
@@ -69,9 +78,7 @@ def _result_strides(kernel: Kernel) -> Iterator[tuple[int, ...]]:
 def _gemm(job: Job, result: Access) -> Gemm | None:
     kernel = replace(job.kernel, operands=(result,), outputs=())
     found = Matrices.of(kernel)
-    batch, rows, columns, depth = (
-        merged(sorted(dims, key=lambda dim: -sum(map(abs, dim.strides)))) for dims in found[2:]
-    )
+    batch, rows, columns, depth = (merged(widest_first(dims)) for dims in found[2:])
     if not (rows and columns and len(depth) == 1):
         return None
     batch = merged([*batch, *rows[:-1], *columns[:-1]])
@@ -89,7 +96,7 @@ def _gemm(job: Job, result: Access) -> Gemm | None:
             continue
         (transa, lda), (transb, ldb), (_, ldc) = forms  # type: ignore[misc]
         sizes = (m.length, n.length, k.length, lda, ldb, ldc, count)
-        if max(sizes) <= _LARGEST_INT:
+        if max(map(highest_value, sizes)) <= _LARGEST_INT:
             shape = GemmShape(transa, transb, *sizes, apart[a], apart[b], apart[0])
             matrices = (kernel.accesses[a], kernel.accesses[b], result)
             return Gemm(shape, kernel.product_dtype, matrices, (job.source,))
@@ -99,6 +106,6 @@ def _gemm(job: Job, result: Access) -> Gemm | None:
 def _form(down: Dim, across: Dim, operand: int) -> tuple[int, int] | None:
     """The operation and leading dimension that describe a matrix, if there are any."""
     for operation, inner, outer in ((OP_N, down, across), (OP_T, across, down)):
-        if inner.strides[operand] == 1 and outer.strides[operand] >= inner.length:
+        if inner.strides[operand] == 1 and surely(outer.strides[operand] >= inner.length):
             return operation, outer.strides[operand]
     return None

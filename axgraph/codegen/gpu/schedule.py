@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -13,6 +12,9 @@ from axgraph.codegen.gpu.bands import RowBand, bands_from, loop_band
 from axgraph.codegen.gpu.commands import Job, dims_of
 from axgraph.codegen.gpu.kernels.launches import launch_alone, launch_band
 from axgraph.codegen.gpu.kernels.reductions import ReductionStage
+from axgraph.ir.symbolic import (
+    typical_product,
+)
 from axgraph.plan.steps import (
     Access,
     Fence,
@@ -77,7 +79,7 @@ class _Scheduler:
         kernel = job.kernel
         if (
             kernel.product is not None
-            and (size := math.prod(kernel.space)) > self._costs.largest_small
+            and (size := typical_product(kernel.space)) > self._costs.largest_small
         ):
             calls = products.by_cublas(job) if size > self._costs.largest_tiled else None
             return calls or products.by_tiles(job, self._costs.device.processors)

@@ -114,6 +114,8 @@ class Recording:
                     if isinstance(arguments[k], Access):
                         found = _resolved(arguments[k], passes, addresses)
                         arguments[k] = found if is_pointer else np.dtype(dtype).type(found)
+                    elif isinstance(arguments[k], int):
+                        arguments[k] = np.dtype(dtype).type(arguments[k])
                 device.launch(command.code, command.blocks, arguments)
             if branches:
                 branches.end(command)

@@ -60,18 +60,19 @@ class Workspace:
         self.device = device
         self.is_busy = False  # which a custom op may find
         self.arena = self.pinned = _nothing()
+        self.user: object = None  # whose padding the arena holds
 
     def holds(self, arena_bytes: int, pinned_bytes: int) -> bool:
         return arena_bytes <= self.arena.nbytes and pinned_bytes <= self.pinned.nbytes
 
-    def reserve(self, arena_bytes: int, pinned_bytes: int) -> None:
+    def reserve(self, arena_bytes: int, pinned_bytes: int, headroom: float) -> None:
         """Whatever holds addresses in the workspace must let go of them before it can grow."""
         if arena_bytes > self.arena.nbytes:
-            self.arena = _nothing()
-            self.arena = self.device.allocate(arena_bytes)
+            self.arena, most = _nothing(), max(arena_bytes, self.device.memory_bytes // 2)
+            self.arena = self.device.allocate(min(int(arena_bytes * headroom), most))
         if pinned_bytes > self.pinned.nbytes:
             self.pinned = _nothing()
-            self.pinned = self.device.allocate_pinned(pinned_bytes)
+            self.pinned = self.device.allocate_pinned(int(pinned_bytes * headroom))
 
     def release(self) -> None:
         self.arena = self.pinned = _nothing()

@@ -31,7 +31,7 @@ from axgraph.ir.instances import at_values
 from axgraph.ir.program import Fault, Program
 from axgraph.ir.symbolic import Symbolic, typical, value_of
 from axgraph.plan import explain
-from axgraph.plan.arena import assign_offsets, highest
+from axgraph.plan.arena import HEADROOM, assign_offsets, highest
 from axgraph.plan.dims import round_up
 from axgraph.plan.planner import make_plan
 from axgraph.plan.steps import buffers_of, leaves
@@ -47,7 +47,6 @@ from axgraph.transformers import summary
 from axgraph.transformers.backend import Executable, Timing
 
 _LONG_CALL = 50_000  # cycles; a shorter call is not worth giving up the interpreter lock for
-_HEADROOM = 1.25  # so that lengths which creep up seldom move the arena
 
 TryRun = Callable[[tuple[Any, ...]], list[np.ndarray] | None]
 
@@ -183,7 +182,7 @@ class CPUExecutable(Executable):
         values = self._values([x.shape for x in feeds])
         if values:
             self._require_memory(values)
-        headroom = _HEADROOM if values else 1
+        headroom = HEADROOM if values else 1
         workspace.reserve(*at_values((self._arena_bytes, self._bytes_a_thread), values), headroom)
         for tape, room in self._tape_bytes.items():
             if (needed := value_of(tape.nbytes, values)) > room:

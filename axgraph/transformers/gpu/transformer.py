@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import weakref
+from collections.abc import Callable, Sequence
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
+from axgraph.codegen.gpu.schedule import TARGET
 from axgraph.errors import report
 from axgraph.graph import Op
 from axgraph.ir.nodes import Slot
 from axgraph.ir.program import Program
+from axgraph.plan.planner import choose_layouts
 from axgraph.runtime.gpu.device import Device
 from axgraph.runtime.gpu.storage import DeviceState, Workspace
 from axgraph.runtime.gpu.transfers import DeviceArray, Uploader
@@ -64,6 +67,8 @@ class GPUTransformer(Transformer):
 
 
 class GPUBackend(Backend):
+    takes_symbols = True
+
     def __init__(self, device: Device) -> None:
         self._device = device
         self._executables: weakref.WeakSet[GPUExecutable] = weakref.WeakSet()
@@ -75,6 +80,9 @@ class GPUBackend(Backend):
         executable = GPUExecutable(program, self._resources, self.ranks)
         self._executables.add(executable)
         return executable
+
+    def lay_out(self, slots: Sequence[Slot], program: Callable[[], Program]) -> None:
+        choose_layouts(slots, program, TARGET, self._resources.state.layouts)
 
     def read(self, slot: Slot) -> np.ndarray:
         return self._resources.state.read(slot)

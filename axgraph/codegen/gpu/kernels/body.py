@@ -10,6 +10,9 @@ from axgraph.codegen.gpu.commands import Job
 from axgraph.codegen.gpu.kernels import functions
 from axgraph.codegen.gpu.kernels.source import Index, Mask, Place, Source, constant
 from axgraph.ir.functions import CONVERSIONS
+from axgraph.ir.symbolic import (
+    typical,
+)
 from axgraph.plan import steps
 from axgraph.plan.dims import Dim
 
@@ -28,7 +31,7 @@ class Stage(Protocol):
 
 def scattering(dim: Dim, operands: list[int]) -> float:
     """How much memory traffic it takes if a warp's threads are neighbours along `dim`."""
-    return sum(min(abs(dim.strides[k]), SECTOR) or 0.25 for k in operands)
+    return sum(min(abs(typical(dim.strides[k])), SECTOR) or 0.25 for k in operands)
 
 
 def has_atomic_add(dtype: np.dtype) -> bool:
@@ -80,6 +83,9 @@ class Body:
                 continue
             at = s.total((at, 1), (self._clamped(output), output.stride))
             if has_atomic_add(dtype):
+                # Each lane must add, even if they all have one value and one address.
+                for index in filter(None, (index for index, _ in self._place.groups)):
+                    live = s.both(live, s.let(f"greater_equal({index}, 0)"))
                 s.line(f"atomic_add({pointer}, {s.named(at)}, {value}, {live or True})")
             else:
                 s.store(
@@ -113,7 +119,7 @@ class Body:
     def _clamped(self, moved: steps.Load | steps.Accumulation) -> Index:
         if moved.index is None:
             return None
-        s, last = self._s, moved.limit - 1
+        s, last = self._s, self._s.size(moved.limit - 1)
         wide = self._job.kernel.code[moved.index].dtype.itemsize == 8 or s.index_type == "int64"
         name = "int64" if wide or self._job.kernel.code[moved.index].dtype == "u4" else "int32"
         index = s.let(f"{name}({self.values[moved.index]})")

@@ -14,6 +14,10 @@ from axgraph.codegen.gpu.kernels.reductions import ReductionStage
 from axgraph.codegen.gpu.kernels.resident import ResidentStage
 from axgraph.codegen.gpu.kernels.source import Place, Source
 from axgraph.codegen.gpu.kernels.tiles import TileStage
+from axgraph.ir.symbolic import (
+    highest_value,
+    typical,
+)
 from axgraph.plan.dims import Dim
 from axgraph.plan.steps import Accumulation, Buffer
 
@@ -38,8 +42,9 @@ def launch_band(band: RowBand) -> Launch:
     """A block for each row. If the band has a loop, the block makes all of its passes."""
     rows, rank, loop, level = math.prod(band.rows), len(band.rows), band.loop, band.level
     width = band.costs.width
-    most = max(band.costs.elements(job.kernel) for job in band.members) // rows
-    threads = min(max(power_above(most if most * rows <= width else most // 4), WARP), MOST_THREADS)
+    most = max(band.costs.elements(job.kernel) for job in band.members) // typical(rows)
+    wanted = power_above(most if most * typical(rows) <= width else most // 4)
+    threads = min(max(wanted, WARP), MOST_THREADS)
     threads = ResidentStage.threads if band.resident else threads
     s = Source(threads, _index_type(band.members))
     for job, resident in band.resident.items():
@@ -65,7 +70,7 @@ def launch_band(band: RowBand) -> Launch:
         if loop is not None:
             s.barrier()
     sources = tuple(dict.fromkeys(job.source for job in band.members))
-    method = "row by row" if loop is None else f"loop of {loop.count}, row by row"
+    method = "row by row" if loop is None else "loop of {}, row by row"
     passes = 1 if loop is None else loop.count
     return Launch(s.code(), rows, tuple(s.arguments), sources, method, passes)
 
@@ -96,5 +101,6 @@ def _index_type(jobs: Sequence[Job]) -> str:
                 extents.append(math.prod(access.buffer.shape))
             else:
                 steps = zip(access.strides, kernel.shape, strict=False)
-                extents.append(abs(access.offset) + sum(abs(step) * n for step, n in steps))
-    return "int32" if max(extents) <= LARGEST_SHORT_INDEX else "int64"
+                reach = sum(highest_value(abs(step) * n) for step, n in steps)
+                extents.append(max(map(highest_value, (access.offset, -access.offset))) + reach)
+    return "int32" if max(map(highest_value, extents)) <= LARGEST_SHORT_INDEX else "int64"

@@ -8,6 +8,10 @@ from axgraph.codegen.gpu.code import MOST_THREADS, WARP
 from axgraph.codegen.gpu.commands import Job, power_above, power_below
 from axgraph.codegen.gpu.kernels.body import SECTOR, Body, has_atomic_add
 from axgraph.codegen.gpu.kernels.source import Index, Place, Source
+from axgraph.ir.symbolic import (
+    surely,
+    typical,
+)
 from axgraph.plan.dims import Dim, ceil_div, size_of
 from axgraph.plan.steps import Accumulation, Kernel
 
@@ -31,7 +35,8 @@ class MapStage:
         self._job, self._dims, self._size = job, dims, size_of(dims)
         self._is_alone = not threads
         self.threads = threads or USUAL_THREADS
-        self._lanes = min(power_above(ceil_div(self._size, width)), most_lanes(job.kernel), 4)
+        each = ceil_div(typical(self._size), width)
+        self._lanes = min(power_above(each), most_lanes(job.kernel), 4)
         self.blocks = ceil_div(self._size, self.threads * self._lanes)
 
     def emit(self, s: Source, place: Place, block: Index) -> None:
@@ -56,17 +61,17 @@ class AccumulationStage:
         spread = [] if output.index is not None else _apart(colliding, output.operand)
         self._spread = [colliding[k] for k in sorted(spread)]
         self._turns = [dim for k, dim in enumerate(colliding) if k not in spread]
-        exclusive, each = size_of(self._exclusive), size_of(self._spread)
+        exclusive, each = typical(size_of(self._exclusive)), typical(size_of(self._spread))
         self._share = min(power_above(exclusive), max(SECTOR, power_below(4 * WARP // each)))
         self.threads = min(max(power_above(self._share * each), WARP), MOST_THREADS)
-        self.blocks = ceil_div(exclusive, self._share)
-        self._rounds = ceil_div(self._share * each, self.threads)
+        self.blocks = ceil_div(size_of(self._exclusive), self._share)
+        self._rounds = ceil_div(self._share * size_of(self._spread), self.threads)
         is_atomic = has_atomic_add(job.kernel.code[output.value].dtype)
         # A thread's own additions keep their order, so alone it can take several turns at once.
-        turns = size_of(self._turns)
+        turns = typical(size_of(self._turns))
         self._lanes = min(power_below(turns), most_lanes(job.kernel)) if is_atomic else 1
         self._lanes = 1 if self._spread else self._lanes
-        self.is_needed = not is_atomic or 1 < turns <= MOST_TURNS // self._rounds
+        self.is_needed = not is_atomic or 1 < turns <= MOST_TURNS // typical(self._rounds)
 
     def emit(self, s: Source, place: Place, block: Index) -> None:
         turns, items = size_of(self._turns), self._share * size_of(self._spread)
@@ -89,12 +94,11 @@ class AccumulationStage:
 def _apart(dims: Sequence[Dim], operand: int) -> list[int]:
     """Many of `dims`, along which no two positions meet in the operand."""
     chosen: list[int] = []
-    for k in sorted(range(len(dims)), key=lambda k: -dims[k].length):
+    for k in sorted(range(len(dims)), key=lambda k: -typical(dims[k].length)):
         span = 0
-        for step, length in sorted(
-            (abs(dims[j].strides[operand]), dims[j].length) for j in (*chosen, k)
-        ):
-            if step <= span:
+        walks = [(abs(dims[j].strides[operand]), dims[j].length) for j in (*chosen, k)]
+        for step, length in sorted(walks, key=lambda walk: tuple(map(typical, walk))):
+            if not surely(step > span):
                 break
             span += step * (length - 1)
         else:

@@ -22,6 +22,9 @@ from axgraph.codegen.gpu.kernels.functions import expression
 from axgraph.codegen.gpu.kernels.maps import USUAL_THREADS, most_lanes
 from axgraph.codegen.gpu.kernels.source import Index, Mask, Place, Source, constant
 from axgraph.ir.functions import identity_of
+from axgraph.ir.symbolic import (
+    typical,
+)
 from axgraph.plan.dims import Dim, ceil_div, size_of
 from axgraph.plan.steps import Kernel
 
@@ -37,7 +40,7 @@ class ReductionStage:
     def __init__(self, job: Job, dims: Sequence[Dim], width: int, threads: int = 0) -> None:
         self._job, self._width, self._is_alone = job, width, not threads
         self._kept, self._reduced, self._is_along = _arranged(job.kernel, dims)
-        results, terms = size_of(self._kept), size_of(self._reduced)
+        results, terms = typical(size_of(self._kept)), typical(size_of(self._reduced))
         most = min(power_above(ceil_div(terms, FEWEST_TERMS)), threads or MOST_THREADS)
         wanted = power_below(width // results)
         if self._is_along:
@@ -48,16 +51,16 @@ class ReductionStage:
             self._sharers = min(wanted, most, (threads or MOST_THREADS) // abreast)
             self.threads = threads or max(self._sharers * abreast, USUAL_THREADS)
         self._abreast = self.threads // self._sharers  # results in a block
-        each = ceil_div(terms, self._sharers * job.splits)
+        each = ceil_div(size_of(self._reduced), self._sharers * job.splits)
         lanes = most_lanes(job.kernel) if job.kernel.product is None else PRODUCT_LANES
-        self._lanes = min(power_above(each), lanes)
+        self._lanes = min(power_above(typical(each)), lanes)
         self._rounds = ceil_div(each, self._lanes)
-        self._tiles = ceil_div(results, self._abreast)
+        self._tiles = ceil_div(size_of(self._kept), self._abreast)
         self.blocks = self._tiles * job.splits
 
     def best_splits(self) -> int:
-        each = self._rounds * self._lanes
-        spare = self._width // (self._tiles * self.threads)
+        each = typical(self._rounds) * self._lanes
+        spare = self._width // (typical(self._tiles) * self.threads)
         filling = (
             min(2 * spare, each // self._lanes) if each > _WORTH_SPLITTING and spare > 1 else 1
         )

@@ -12,6 +12,9 @@ from axgraph.codegen.gpu.code import WARP
 from axgraph.codegen.gpu.commands import Job, depth_of, dims_of, power_above
 from axgraph.codegen.gpu.kernels.body import Body, fetch
 from axgraph.codegen.gpu.kernels.source import Index, Mask, Place, Source
+from axgraph.ir.symbolic import (
+    are_numbers,
+)
 from axgraph.plan.dims import ceil_div, size_of
 from axgraph.plan.steps import Buffer
 
@@ -41,7 +44,7 @@ class ResidentStage:
     ) -> ResidentStage | None:
         """The stage, if the job suits it, in a loop that is `level` deep and changes `written`."""
         kernel = job.kernel
-        if kernel.product is None or kernel.product.masked:
+        if kernel.product is None or kernel.product.masked or not are_numbers(kernel.space[rank:]):
             return None
         first = len(kernel.operands)
         for matrix, vector in ((first, first + 1), (first + 1, first)):

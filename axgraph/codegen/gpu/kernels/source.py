@@ -6,7 +6,8 @@ of a function from a small vocabulary, which `cuda/vocabulary.py` defines for nu
 `lanes(4)`; functions work lane by lane and keep their first operand's dtype. Where threads would
 branch, they pass a mask: a load that is not `live` gives 0, and such a store does nothing.
 
-No text of the user's reaches the source: only dtypes, lengths and strides.
+No text of the user's reaches the source: only dtypes, lengths and strides. Those that follow from
+fed lengths are parameters.
 """
 
 from __future__ import annotations
@@ -18,6 +19,10 @@ from typing import NamedTuple
 import numpy as np
 
 from axgraph.codegen.gpu.code import Code, Parameter
+from axgraph.ir.symbolic import (
+    Symbolic,
+    surely,
+)
 from axgraph.plan.dims import Dim, merged
 from axgraph.plan.steps import Access
 
@@ -44,9 +49,10 @@ class Source:
 
     def __init__(self, threads: int, index_type: str) -> None:
         self.threads, self.index_type = threads, index_type
-        self.arguments: list[Access | np.generic] = []
+        self.arguments: list[Access | np.generic | int] = []
         self._parameters: list[Parameter] = []
         self._places: dict[Access, int] = {}
+        self._sizes: dict[int, str] = {}
         self._shared: dict[tuple[str, int, str], str] = {}
         self._lines: list[str] = []
         self._scopes: list[dict[str, str]] = [{}]
@@ -79,7 +85,16 @@ class Source:
         return self._parameter(np.array([value]).view(name)[0], Parameter(name, False))
 
     def count(self, value: int) -> str:
-        return self.number(np.dtype(self.index_type).type(value))
+        """As `number`, for a size."""
+        if not isinstance(value, Symbolic):
+            return self.number(np.dtype(self.index_type).type(value))
+        if value not in self._sizes:
+            self._sizes[value] = self._parameter(value, Parameter(self.index_type, False))
+        return self._sizes[value]
+
+    def size(self, value: int | str) -> str:
+        """Its digits, if they are known."""
+        return self.count(value) if isinstance(value, Symbolic) else str(value)
 
     def shared(self, dtype: np.dtype, size: int, role: str = "") -> str:
         key = (type_name(dtype), size, role)
@@ -110,7 +125,7 @@ class Source:
             yield None
             return
         counter = f"i{len(self._lines)}"
-        self.line(f"for {counter} in range({count}):")
+        self.line(f"for {counter} in range({self.size(count)}):")
         self._scopes.append({})
         yield self.variable(f"{self.index_type}({counter})")
         self._scopes.pop()
@@ -125,22 +140,33 @@ class Source:
         """The sum of indices, each times its factor."""
         total = None
         for index, factor in terms:
-            if index is not None and factor:
+            if index is not None and factor != 0:
                 alone = total is None and factor == 1
-                total = index if alone else self.let(f"advance({total or 0}, {index}, {factor})")
+                advanced = f"advance({total or 0}, {index}, {self.size(factor)})"
+                total = index if alone else self.let(advanced)
         return total
 
     def quotient(self, index: Index, divisor: int) -> Index:
-        return index if divisor == 1 or not index else self.let(f"above({index}, {divisor})")
+        return (
+            index
+            if divisor == 1 or not index
+            else self.let(f"above({index}, {self.size(divisor)})")
+        )
 
     def remainder(self, index: Index, divisor: int) -> Index:
-        return None if divisor == 1 or not index else self.let(f"within({index}, {divisor})")
+        return (
+            None
+            if divisor == 1 or not index
+            else self.let(f"within({index}, {self.size(divisor)})")
+        )
 
     def below(self, index: Index, end: int | str, reach: int | None = None) -> Mask:
         """Whether `index < end`, given that `index < reach`."""
-        if index is None or (isinstance(end, int) and reach is not None and reach <= end):
+        if index is None or (
+            not isinstance(end, str) and reach is not None and surely(reach <= end)
+        ):
             return None
-        return self.let(f"less({index}, {end})")
+        return self.let(f"less({index}, {self.size(end)})")
 
     def both(self, first: Mask, second: Mask) -> Mask:
         return self.let(f"bitwise_and({first}, {second})") if first and second else first or second
@@ -153,7 +179,7 @@ class Source:
         value = f"uint8({value})" if dtype.kind == "b" else value
         self.line(f"store({pointer}, {self.named(at)}, {value}, {live or True})")
 
-    def _parameter(self, argument: Access | np.generic, parameter: Parameter) -> str:
+    def _parameter(self, argument: Access | np.generic | int, parameter: Parameter) -> str:
         self.arguments.append(argument)
         self._parameters.append(parameter)
         return f"p{len(self.arguments) - 1}"
@@ -177,7 +203,7 @@ def _terms(s: Source, index: Index, dims: Iterable[Dim], operand: int) -> list[t
     own = merged(dim.of(operand) for dim in dims)
     terms, inner = [], 1
     for k, dim in reversed(list(enumerate(own))):
-        if dim.strides[0]:
+        if dim.strides[0] != 0:
             digit = s.quotient(index, inner)
             terms.append((s.remainder(digit, dim.length) if k else digit, dim.strides[0]))
         inner *= dim.length

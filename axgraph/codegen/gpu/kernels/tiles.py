@@ -69,7 +69,7 @@ class Matrices(NamedTuple):
 
 def choose_tiling(kernel: Kernel, processors: int) -> tuple[Tiling, int]:
     """The tiling, and the number of blocks to share each sum, that should take the least time."""
-    matrices, size = Matrices.of(kernel), kernel.product_dtype.itemsize
+    matrices, size = Matrices.of(kernel.typical), kernel.product_dtype.itemsize
     slices = ceil_div(size_of(matrices.depth), SLICE)
     fewest = ceil_div(slices * SLICE, _LONGEST_SUM)
     options = []
@@ -151,7 +151,7 @@ class TileStage:
             left.keep(x, half)
             right.keep(y, half)
             s.barrier()
-            if self._slices > 1:
+            if self._slices != 1:
                 following = s.total((first, 1), (number, SLICE), (f"{s.index_type}(1)", SLICE))
                 s.line(f"{x} = {left.fetch(following)}")
                 s.line(f"{y} = {right.fetch(following)}")
