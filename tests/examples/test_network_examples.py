@@ -41,6 +41,16 @@ def test_the_character_models_learn(example, tmp_path, capsys, model):
     assert len(sample) == 5 and set(sample) < set(TEXT) and "bigram baseline" in result
 
 
+def test_sentences_of_their_own_lengths_share_plans(example, tmp_path, capsys):
+    words, path = TEXT.split()[1:11], tmp_path / "text.txt"
+    drawn = (np.random.default_rng(k).choice(words, 6 + k % 7) for k in range(100))
+    path.write_text(". ".join(map(" ".join, drawn)), encoding="utf-8")
+    accuracy, shapes, plans = run(example("restore_spaces"), path, "-b", "cpu", "-z", 1, "-e", 2)
+    assert accuracy > 0.95 and shapes > 20 and plans == 1
+    assert "took 1 plans" in capsys.readouterr().out
+    assert len(example("restore_spaces").sentences_of(None)) > 1000
+
+
 def test_a_byte_order_mark_and_crlf_make_no_difference(example, tmp_path):
     path = tmp_path / "text.txt"
     path.write_bytes(TEXT.replace("\n", "\r\n").encode("utf-8-sig"))

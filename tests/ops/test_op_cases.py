@@ -1,5 +1,7 @@
 """Every case of the table: values, axes, dtypes, and first and second derivatives."""
 
+import re
+
 import numpy as np
 import pytest
 import torch
@@ -68,11 +70,14 @@ def test_case(transformer_factory, case):
 
 
 @each_case
-def test_case_in_float64_with_lengths_from_the_feed(case):
+@pytest.mark.parametrize(("name", "passes"), [("numpy", ()), ("cpu", None)])
+def test_case_in_float64_with_lengths_from_the_feed(case, name, passes):
     inputs, y = case.graph(np.float64, lengths_known=False)
     parameters, results = with_derivatives(inputs, y)
     feeds, expected = expected_of(case)
-    actual = allocate_transformer("numpy", passes=()).computation(results, *parameters)(*feeds)
+    call = allocate_transformer(name, passes=passes).computation(results, *parameters)
+    actual = call(*feeds)
+    assert not re.search("one plan for .*=", call.explain()), "a length was made a constant"
     assert actual[0].dtype == (case.dtype or np.float64)
     tolerance = 1e-6 if case.dtype else 1e-10
     for ours, theirs in zip(actual, expected, strict=True):

@@ -7,9 +7,11 @@ import os
 
 import numpy as np
 import pytest
+from guarded import fence_scratch
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from oracle import Oracle, RefusedError
+from ragged_programs import RaggedProgram
 from random_programs import RandomProgram
 
 import axgraph as ng
@@ -49,6 +51,19 @@ def test_random_programs_on_nan_infinities_huge_values_and_ties(transformer_fact
     program.check(transformer_factory())
 
 
+@pytest.mark.parametrize("seed", range(FUZZ_EXAMPLES // 4 or 16))
+@pytest.mark.parametrize("name", ["cpu", "cpu in tiles", "gpu"])
+def test_random_programs_at_shuffled_lengths(name, seed, monkeypatch, request):
+    """On `cpu` a guard page follows each tensor, and the simulated `gpu` checks every access."""
+    fence_scratch(monkeypatch)
+    if name == "cpu in tiles":
+        request.getfixturevalue("eagerly")
+    options = {"simulate": True} if name == "gpu" else {"threads": 2}
+    program = RaggedProgram(seed + 1000 * len(name), 4 + seed % 12, large=seed % 4 == 3)
+    with ngt.allocate_transformer(name[:3], **options) as transformer:
+        program.check(transformer, calls=6)
+
+
 @pytest.mark.parametrize("seed", [0, 2, 3])
 @pytest.mark.beyond_flex("it asks for the accuracy of float64")
 def test_computations_that_take_turns_share_the_state(transformer_factory, seed):
@@ -79,16 +94,18 @@ def test_the_oracle_follows_the_ordering_rules():
         Oracle([ng.sequential([a, write]), ng.sequential([write, a])])
 
 
-def test_the_check_notices_an_error_of_one_part_in_a_thousand(monkeypatch):
+@pytest.mark.parametrize("kind", [RandomProgram, RaggedProgram])
+def test_the_check_notices_an_error_of_one_part_in_a_thousand(monkeypatch, kind):
     call, caught = ngt.Computation.__call__, 0
 
-    def slightly_wrong(*args, **kwargs):
-        return [x if x is None else x + np.asarray(x * 1e-3) for x in call(*args, **kwargs)]
+    def slightly_wrong(self, *args, **kwargs):
+        error = 1e-3 * (self.transformer is transformer)
+        return [x if x is None else x + np.asarray(x * error) for x in call(self, *args, **kwargs)]
 
     monkeypatch.setattr(ngt.Computation, "__call__", slightly_wrong)
     for seed in range(10):
         try:
-            RandomProgram(seed, 10).check(ngt.allocate_transformer("numpy"))
+            kind(seed, 10).check(transformer := ngt.allocate_transformer("numpy"))
         except AssertionError as error:
-            caught += " is not " in str(error)
+            caught += " is not " in str(error) or "Mismatched elements" in str(error)
     assert caught >= 9

@@ -207,6 +207,8 @@ class CPUExecutable(Executable):
         plan, pool, runtime = self._plan, workspace.pool, runtime_for(workspace.machine)
         library, formulas = self._compiled(workspace.machine), Formulas(self._shapes, self._latest)
         formulas.require_room(self._arena_bytes, self._bytes_a_thread)
+        if self._symbols:  # the results count too
+            formulas.require(int(min(memory.host_limit(), 2**62)), self._scratch_bytes)
         constants = (buffer for buffer in self._buffers if buffer.kind == "constant")
         owned = {x: np.require(x.source, requirements=["C", "A"]) for x in constants}
         for tape, room in self._tape_bytes.items():
