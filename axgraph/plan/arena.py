@@ -12,9 +12,6 @@ from axgraph.ir.symbolic import Symbolic, are_numbers, typical
 from axgraph.plan.dims import round_up
 from axgraph.plan.steps import Access, Buffer, Kernel, Load, Loop, Store, buffers_of, leaves
 
-HEADROOM = 1.25
-"""An arena for fed lengths grows this much more than it must, so that it seldom has to."""
-
 
 class Arena(NamedTuple):
     offsets: dict[Buffer, int]

@@ -9,6 +9,7 @@ import axgraph as ng
 from axgraph.codegen.llvm import machine
 from axgraph.runtime.cpu import pool
 from axgraph.transformers import allocate_transformer
+from axgraph.transformers.cpu import executable
 from axgraph.transformers.cpu.transformer import CPUBackend
 
 
@@ -107,4 +108,5 @@ def test_plans_that_take_turns_share_the_memory_of_their_padding():
         np.testing.assert_allclose(sums(data), expected, rtol=1e-6)
         assert "padded" in sums.explain()
         other(data)
-    assert transformer._backend._workspace.pool.words[pool.ARENA_BYTES] < 2 * 9 * 9 * 8 * 4
+    room = transformer._backend._workspace.pool.words[pool.ARENA_BYTES]
+    assert room < executable._HEADROOM * 1.5 * 9 * 9 * 8 * 4

@@ -31,7 +31,7 @@ from axgraph.ir.instances import at_values
 from axgraph.ir.program import Fault, Program
 from axgraph.ir.symbolic import Symbolic, typical, value_of
 from axgraph.plan import explain
-from axgraph.plan.arena import HEADROOM, assign_offsets, highest
+from axgraph.plan.arena import assign_offsets, highest
 from axgraph.plan.dims import round_up
 from axgraph.plan.planner import make_plan
 from axgraph.plan.steps import buffers_of, leaves
@@ -47,6 +47,7 @@ from axgraph.transformers import summary
 from axgraph.transformers.backend import Executable, Timing
 
 _LONG_CALL = 50_000  # cycles; a shorter call is not worth giving up the interpreter lock for
+_HEADROOM = 3  # for fed lengths, so that the arena seldom moves. Pages take no memory until used
 
 TryRun = Callable[[tuple[Any, ...]], list[np.ndarray] | None]
 
@@ -182,8 +183,9 @@ class CPUExecutable(Executable):
         values = self._values([x.shape for x in feeds])
         if values:
             self._require_memory(values)
-        headroom = HEADROOM if values else 1
-        workspace.reserve(*at_values((self._arena_bytes, self._bytes_a_thread), values), headroom)
+        arena, scratch = at_values((self._arena_bytes, self._bytes_a_thread), values)
+        headroom = _HEADROOM if values and 2 * _HEADROOM * arena < memory.host_limit() else 1
+        workspace.reserve(arena, scratch, headroom)
         for tape, room in self._tape_bytes.items():
             if (needed := value_of(tape.nbytes, values)) > room:
                 self._tape_bytes[tape] = int(needed * headroom)

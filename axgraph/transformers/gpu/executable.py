@@ -15,7 +15,6 @@ from axgraph.ir.indexing import Shape
 from axgraph.ir.instances import at_values
 from axgraph.ir.program import Program
 from axgraph.plan import explain
-from axgraph.plan.arena import HEADROOM
 from axgraph.plan.planner import make_plan
 from axgraph.plan.ranks import Ranks
 from axgraph.plan.steps import Buffer, Kernel, Loop, Opaque, buffers_of
@@ -31,6 +30,7 @@ from axgraph.transformers.gpu.call import Call, Layout, Residence, Schedule, pac
 MOST_RECORDINGS = 256
 """For how many sets of lengths a plan keeps its graph. The least recently used goes."""
 
+_HEADROOM = 1.25  # for fed lengths, since all graphs are captured again when the arena moves
 _LAUNCHES_A_ROUND_TRIP = 10
 
 
@@ -142,7 +142,7 @@ class GPUExecutable(Executable):
                 for executable in resources.executables:
                     executable.unload()
                 workspace.reserve(
-                    layout.arena_bytes, layout.pinned_bytes, HEADROOM if values else 1
+                    layout.arena_bytes, layout.pinned_bytes, _HEADROOM if values else 1
                 )
             stored = (buffer for buffer in layout.buffers if buffer.kind == "state")
             given = {buffer: resources.state.address(buffer.source) for buffer in stored}
