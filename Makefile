@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: test-gpu test-simulated bench-gpu demo test lint fuzz bench reference
+.PHONY: test-gpu test-simulated bench-gpu demo test lint fuzz bench bench-science reference
 
 demo: $(VENV)/.demo  ## Train a small network on handwritten digits
 	$(BIN)/python examples/digits_mlp.py -b cpu
@@ -21,6 +21,9 @@ fuzz: $(VENV)/.dev  ## Try many new random programs
 
 bench: $(VENV)/.bench  ## Time training steps beside PyTorch, JAX and PyTensor; ARGS=models for whole models
 	$(BIN)/python benchmarks/run.py $(ARGS)
+
+bench-science: $(VENV)/.bench  ## Time linear algebra, per-sample gradients, sampling and sorting
+	$(BIN)/python benchmarks/science.py $(ARGS)
 
 reference: $(VENV)/.dev  ## Rewrite docs/reference.md from the docstrings
 	$(BIN)/python docs/make_reference.py

@@ -39,3 +39,11 @@ def eagerly(monkeypatch):
     monkeypatch.setattr(costs.Costs, "smallest_launch", 0)
     for name in ("_LEAST_BALANCE", "_TERMS_A_PARTIAL", "_ROWS_IN_A_LOOP", "_ROWS_A_FETCH"):
         monkeypatch.setattr(costs, name, 0)
+
+
+@pytest.fixture
+def exact_factory(transformer_factory):
+    """Each chosen transformer that keeps floats as they are."""
+    if ng.testing.is_flex_factory(transformer_factory):
+        pytest.skip("flex quantises the floats whose last bits this test is about")
+    return transformer_factory

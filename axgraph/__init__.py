@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from axgraph import sources as _sources  # noqa: F401  (it must come before the code that it notes)
-from axgraph.autodiff import deriv
+from axgraph.autodiff import deriv, hessian, jacobian, jvp
 from axgraph.axes import Axes, Axis, make_axes, make_axis
 from axgraph.drawing import draw
 from axgraph.errors import AxisError, AxisWarning, IncompatibleAxesError, UnmatchedAxesError
@@ -49,6 +49,7 @@ from axgraph.ops.activations import (
     softplus,
     softsign,
 )
+from axgraph.ops.arranging import diagonal, eye, flip, ones_like, resize, roll, split, zeros_like
 from axgraph.ops.branches import cond
 from axgraph.ops.conversion import as_op, as_ops, cast, constant
 from axgraph.ops.convolution import conv, conv_transpose
@@ -95,6 +96,8 @@ from axgraph.ops.indexing import arange, one_hot, take
 from axgraph.ops.loops import scan, while_loop
 from axgraph.ops.losses import (
     accuracy,
+    binary_cross_entropy,
+    cross_entropy,
     cross_entropy_binary,
     cross_entropy_binary_inner,
     cross_entropy_multi,
@@ -102,11 +105,14 @@ from axgraph.ops.losses import (
     mean_squared_error,
 )
 from axgraph.ops.markers import PrintOp, custom_gradient, stop_gradient
+from axgraph.ops.ordering import argsort, median, quantile, searchsorted, sort, top_k
 from axgraph.ops.pooling import pool, unpool
 from axgraph.ops.products import dot
 from axgraph.ops.random import normal, uniform
 from axgraph.ops.recomputing import recompute
-from axgraph.ops.reductions import batch_size, cumsum
+from axgraph.ops.reductions import all_of, any_of, batch_size, std
+from axgraph.ops.running import cummax, cumprod, cumsum, logcumsumexp
+from axgraph.ops.scattering import put, scatter, segment_softmax
 from axgraph.ops.shape import (
     axes_with_order,
     broadcast,
@@ -122,6 +128,28 @@ from axgraph.ops.shape import (
     unflatten,
 )
 from axgraph.ops.slicing import concat_along_axis, pad, slice_along_axis, stack, tensor_slice
+from axgraph.ops.special import (
+    arccos,
+    arcsin,
+    arctan,
+    arctan2,
+    arctanh,
+    cosh,
+    digamma,
+    erfc,
+    erfinv,
+    isfinite,
+    isinf,
+    lgamma,
+    log_ndtr,
+    log_sigmoid,
+    logaddexp,
+    rsqrt,
+    silu,
+    sinh,
+    tan,
+)
+from axgraph.ops.special import round as round
 from axgraph.ops.storage import (
     assign,
     computation,
@@ -162,13 +190,20 @@ __all__ = [
     "accuracy",
     "add",
     "arange",
+    "arccos",
+    "arcsin",
+    "arctan",
+    "arctan2",
+    "arctanh",
     "argmax",
     "argmin",
+    "argsort",
     "as_op",
     "as_ops",
     "assign",
     "axes_with_order",
     "batch_size",
+    "binary_cross_entropy",
     "broadcast",
     "cast",
     "cast_axes",
@@ -183,41 +218,61 @@ __all__ = [
     "conv_transpose",
     "convolution",
     "cos",
+    "cosh",
+    "cross_entropy",
     "cross_entropy_binary",
     "cross_entropy_binary_inner",
     "cross_entropy_multi",
     "ctc",
     "ctc_loss",
+    "cummax",
+    "cumprod",
     "cumsum",
     "custom_gradient",
     "custom_op",
     "deconvolution",
     "deriv",
+    "diagonal",
+    "digamma",
     "divide",
     "doall",
     "dot",
     "draw",
     "equal",
     "erf",
+    "erfc",
+    "erfinv",
     "evaluate",
     "exp",
     "expand_dims",
     "expm1",
+    "eye",
     "fill",
     "flatten",
     "flatten_at",
+    "flip",
     "floor",
     "floordivide",
     "gelu",
     "greater",
     "greater_equal",
+    "hessian",
     "huber",
+    "isfinite",
+    "isinf",
     "isnan",
+    "jacobian",
+    "jvp",
     "less",
     "less_equal",
+    "lgamma",
     "log",
     "log1p",
+    "log_ndtr",
+    "log_sigmoid",
     "log_softmax",
+    "logaddexp",
+    "logcumsumexp",
     "logsumexp",
     "lookuptable",
     "make_axes",
@@ -227,6 +282,7 @@ __all__ = [
     "maximum",
     "mean",
     "mean_squared_error",
+    "median",
     "metadata",
     "min",
     "minimum",
@@ -237,6 +293,7 @@ __all__ = [
     "normal",
     "not_equal",
     "one_hot",
+    "ones_like",
     "outer",
     "pad",
     "persistent_tensor",
@@ -245,37 +302,52 @@ __all__ = [
     "pooling",
     "power",
     "prod",
+    "put",
+    "quantile",
     "reciprocal",
     "recompute",
     "relu",
     "rename",
     "reshape",
+    "resize",
+    "roll",
+    "rsqrt",
     "safelog",
     "scan",
+    "scatter",
+    "searchsorted",
+    "segment_softmax",
     "sequential",
     "set_item",
     "sigmoid",
     "sigmoidAtomic",
     "sign",
+    "silu",
     "sin",
+    "sinh",
     "slice_along_axis",
     "softmax",
     "softplus",
     "softsign",
+    "sort",
+    "split",
     "split_axis",
     "sqrt",
     "square",
     "squared_L2",
     "stack",
+    "std",
     "stop_gradient",
     "substitute",
     "subtract",
     "sum",
     "take",
+    "tan",
     "tanh",
     "temporary",
     "tensor_size",
     "tensor_slice",
+    "top_k",
     "unflatten",
     "uniform",
     "unpool",
@@ -285,10 +357,14 @@ __all__ = [
     "where",
     "while_loop",
     "with_op_metadata",
+    "zeros_like",
 ]
 
+# These are public too, but `from axgraph import *` must not shadow Python's own.
+abs, all, any = absolute, all_of, any_of
+_UNSTARRED = ("abs", "all", "any", "round")
 
-_LAZY_MODULES = ("passes", "testing", "transformers")
+_LAZY_MODULES = ("fft", "linalg", "passes", "random", "testing", "transformers")
 
 
 def __getattr__(name: str) -> Any:

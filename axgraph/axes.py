@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from numbers import Integral
 from typing import Any, ClassVar, Self, TypeAlias
@@ -20,6 +21,7 @@ AxesLike: TypeAlias = "Axis | Iterable[Any] | None"
 """What `make_axes` takes; also names, where the axes are those of an existing tensor."""
 
 _unnamed = itertools.count()
+_PROCESS = os.urandom(3).hex()
 
 SERIALS = itertools.count()
 """Numbers ops as they are made, and the renamings of axes among them."""
@@ -53,6 +55,16 @@ class Axis:
         self._batch, self._recurrent = batch, recurrent
         self._has_flags = batch is not None or recurrent is not None
         self._parts: Axes | None = None
+
+    def __getstate__(self) -> Any:
+        """Another process makes up the same names for other axes."""
+        return vars(self), _PROCESS
+
+    def __setstate__(self, state: Any) -> None:
+        attributes, process = state
+        vars(self).update(attributes)
+        if process != _PROCESS and not self.is_named and not self.is_flattened:
+            self._name = self._identity = self._name.replace("%", f"%{process}.", 1)
 
     @property
     def name(self) -> str:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import ClassVar
+from typing import Any, ClassVar
+
+from axgraph.pickling import portable
 
 
 class Length:
@@ -22,6 +24,12 @@ class Length:
         self.operands: tuple[Length, ...] = ()
         self._value = value
         self._as_of = -1
+
+    def __reduce__(self) -> Any:
+        if self is ZERO:
+            return "ZERO"
+        state = {"formula": portable(self.formula), "operands": self.operands}
+        return Length, (self._value,), (None, state)
 
     @staticmethod
     def derive(formula: Callable[..., int], *operands: Length) -> Length:

@@ -10,6 +10,9 @@ from typing import Any, NamedTuple
 
 MODULES = [
     "axgraph",
+    "axgraph.linalg",
+    "axgraph.fft",
+    "axgraph.random",
     "axgraph.transformers",
     "axgraph.transformers.hetr",
     "axgraph.nn",
@@ -52,7 +55,7 @@ def all_entries() -> Iterator[Entry]:
     modules = [importlib.import_module(name) for name in MODULES]
     public = {id(getattr(module, name)) for module in modules for name in module.__all__}
     for module in modules:
-        for name in sorted(module.__all__, key=str.lower):
+        for name in sorted([*module.__all__, *getattr(module, "_UNSTARRED", ())], key=str.lower):
             value = getattr(module, name)
             if seen.get(name) is value:
                 continue

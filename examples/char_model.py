@@ -97,8 +97,7 @@ def main(argv=None):
     N, REC, Y = ng.make_axes({"N": None, "REC": CONTEXT, "Y": len(alphabet)})
     inputs = {key: ng.placeholder([N, REC], np.int32) for key in train}
     logits = build_model(args.model, Y)(inputs["text"])
-    probability = ng.softmax(logits, over=Y)
-    bits = ng.cross_entropy_multi(probability, ng.one_hot(inputs["next"], Y), usebits=True)
+    bits = ng.cross_entropy(logits, inputs["next"], Y) / np.log(2)
     loss = ng.mean(bits, over=REC)
 
     steps = args.num_iterations if args.epochs is None else args.epochs * batches.nbatches

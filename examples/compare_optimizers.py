@@ -57,7 +57,7 @@ def build_model(features):
     """The placeholders for samples and their classes, the weights, and each sample's loss."""
     N, F = ng.make_axes({"N": None, "F": features})
     x, y, w = ng.placeholder([N, F]), ng.placeholder([N]), ng.variable([F])
-    return x, y, w, ng.cross_entropy_binary(ng.sigmoid(ng.dot(x, w)), y)
+    return x, y, w, ng.binary_cross_entropy(ng.dot(x, w), y)
 
 
 def compare(optimizer, formula, samples, classes, steps):

@@ -27,8 +27,8 @@ image = ng.placeholder([N, row, column])
 label = ng.placeholder([N], dtype=np.int32)
 
 model = Sequential([Affine(nout=128, activation=ng.relu), Affine(axes=digit)])
-probability = ng.softmax(model(image), over=digit)
-loss = ng.cross_entropy_multi(probability, ng.one_hot(label, digit))
+logits = model(image)
+loss = ng.cross_entropy(logits, label, digit)
 
 with ngt.make_transformer() as transformer:
     history = fit(
@@ -37,7 +37,7 @@ with ngt.make_transformer() as transformer:
         loss,
         Adam(learning_rate=5e-3),
         batches(train_rows, shuffle=True),
-        metrics={"loss": loss, "accuracy": ng.accuracy(probability, label)},
+        metrics={"loss": loss, "accuracy": ng.accuracy(logits, label)},
         eval_data=batches(test_rows, shuffle=False),
         **fit_options(args),
     )

@@ -36,7 +36,7 @@ def network(name):
 
 
 def value_of(values, chosen):
-    return ng.dot(values, ng.one_hot(chosen, move), over=move)
+    return ng.take(values, chosen, move)
 
 
 online, target = network("online"), network("target")

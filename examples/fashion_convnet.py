@@ -39,9 +39,8 @@ def main(argv=None):
     image, label = ng.placeholder([N, H, W]), ng.placeholder([N], np.int32)
 
     model = build_model(Y)
-    loss = ng.cross_entropy_multi(ng.softmax(model(image), over=Y), ng.one_hot(label, Y))
-    with nn.Layer.inference_mode_on():
-        accuracy = ng.accuracy(model(image), label)
+    loss = ng.cross_entropy(model(image), label, Y)
+    accuracy = ng.accuracy(model(image, training=False), label)
     if args.verbose > 1:
         print(nn.summary(model))
 

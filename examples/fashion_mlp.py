@@ -5,7 +5,7 @@ import numpy as np
 
 import axgraph as ng
 import axgraph.transformers as ngt
-from axgraph.nn import Affine, Dropout, Layer, Sequential
+from axgraph.nn import Affine, Dropout, Sequential
 from axgraph.optimizers import Adam
 from axgraph.training import ArrayIterator, NgraphArgparser, fit, fit_options
 
@@ -29,16 +29,14 @@ model = Sequential(
         Affine(nout=256, activation=ng.relu),
         Dropout(rate=0.1),
         Affine(nout=128, activation=ng.relu),
-        Affine(axes=article, activation=ng.softmax),
+        Affine(axes=article),
     ]
 )
-pixels, target = image / 255, ng.one_hot(label, article)
-loss = ng.cross_entropy_multi(model(pixels), target)
-with Layer.inference_mode_on():
-    probability = model(pixels)
+loss = ng.cross_entropy(model(image / 255), label, article)
+logits = model(image / 255, training=False)
 metrics = {
-    "loss": ng.cross_entropy_multi(probability, target),
-    "accuracy": ng.accuracy(probability, label),
+    "loss": ng.cross_entropy(logits, label, article),
+    "accuracy": ng.accuracy(logits, label),
 }
 
 data = batches(*train, shuffle=True)

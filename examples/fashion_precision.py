@@ -40,7 +40,7 @@ def train(number_format, train_set, test_set, args):
     hidden = Affine(nout=100, activation=ng.relu, name="hidden")
     logits = Sequential([hidden, Affine(axes=article, name="output")], name="mlp")(image)
     with ng.name_scope("loss"):
-        loss = ng.cross_entropy_multi(ng.softmax(logits, over=article), ng.one_hot(label, article))
+        loss = ng.cross_entropy(logits, label, article)
 
     data = ArrayIterator(train_set, min(args.batch_size, len(train_set["label"])), shuffle=True)
     rate = {"name": "cosine", "base_lr": 0.05, "max_iter": args.epochs * len(data)}

@@ -77,8 +77,8 @@ def main(argv=None):
     N, pixel, hidden, digit = ng.make_axes({"N": None, "pixel": 64, "hidden": 48, "digit": 10})
     image, label = ng.placeholder([N, pixel]), ng.placeholder([N], dtype=np.int32)
     model = nn.Sequential([nn.Affine(axes=hidden), FixedPoint(hidden), nn.Affine(axes=digit)])
-    probability = ng.softmax(model(image), over=digit)
-    loss = ng.cross_entropy_multi(probability, ng.one_hot(label, digit))
+    logits = model(image)
+    loss = ng.cross_entropy(logits, label, digit)
 
     with ngt.make_transformer() as transformer:
         history = fit(
@@ -87,7 +87,7 @@ def main(argv=None):
             loss,
             Adam(learning_rate=5e-3),
             batches(train, shuffle=True),
-            metrics={"accuracy": ng.accuracy(probability, label)},
+            metrics={"accuracy": ng.accuracy(logits, label)},
             eval_data=batches(test, shuffle=False),
             **fit_options(args),
         )

@@ -47,8 +47,8 @@ def batches(rows, shuffle):
 def train(rate, momentum, held_out=validation_rows, **files):
     """The held-out loss and accuracy of a new model. All trials run the first one's kernels."""
     model = Sequential([Affine(nout=64, activation=ng.relu), Affine(axes=digit)])
-    probability = ng.softmax(model(inputs["image"]), over=digit)
-    loss = ng.cross_entropy_multi(probability, ng.one_hot(inputs["label"], digit))
+    logits = model(inputs["image"])
+    loss = ng.cross_entropy(logits, inputs["label"], digit)
     with ngt.make_transformer() as transformer:
         return fit(
             transformer,
@@ -57,7 +57,7 @@ def train(rate, momentum, held_out=validation_rows, **files):
             GradientDescentMomentum(rate, momentum),
             batches(train_rows, shuffle=True),
             epochs=args.epochs,
-            metrics={"loss": loss, "accuracy": ng.accuracy(probability, inputs["label"])},
+            metrics={"loss": loss, "accuracy": ng.accuracy(logits, inputs["label"])},
             eval_data=batches(held_out, shuffle=False),
             progress=False,
             **files,

@@ -9,6 +9,8 @@ from typing import Any
 from axgraph import trees
 from axgraph.autodiff.backward import backpropagate, conformed, inputs_of, zeros_like
 from axgraph.autodiff.elementwise import STEPWISE
+from axgraph.autodiff.mapping import at_each_position
+from axgraph.axes import Axes, AxesLike
 from axgraph.errors import AxisWarning, UnmatchedAxesError, called_from, report, warn
 from axgraph.graph import (
     Assign,
@@ -18,6 +20,7 @@ from axgraph.graph import (
     Final,
     Map,
     Op,
+    Parameter,
     Read,
     Recomputed,
     Rename,
@@ -30,7 +33,7 @@ from axgraph.graph import (
     ordered,
 )
 from axgraph.graph.dtypes import floating, is_float
-from axgraph.graph.matching import axes_error
+from axgraph.graph.matching import axes_error, own_axes
 from axgraph.graph.op import Leaf, operand
 from axgraph.graph.recomputing import inside_if_shared
 from axgraph.graph.regions import refuse_enclosed
@@ -42,13 +45,19 @@ from axgraph.ops.shape import broadcast_for
 _VIEWS = (Slice, Broadcast, Rename, Reshape, Read)
 
 
-def deriv(dependent: Operand, independent: Any, error: Operand | None = None) -> Any:
+def deriv(
+    dependent: Operand, independent: Any, error: Operand | None = None, *, keep: AxesLike = ()
+) -> Any:
     """The gradient of `dependent` with respect to `independent`, on the latter's axes.
 
     A `dependent` that is no scalar needs an `error` on its axes, and the result is then the
     gradient of the sum of their product, with `error` held fixed. `independent` is any op, or
     nested lists, tuples and dicts of ops; the result is built alike, from one backward pass. An op
     that `dependent` does not depend on gets zeros.
+
+    The axes of `dependent` in `keep` are not summed, need no `error`, and come first in the result:
+    `deriv(loss, w, keep="N")` is each sample's gradient. An axis of that name in `independent` gets
+    a prime. If the samples interact, as in a batch norm, each takes a backward pass of its own.
     """
     if isinstance(independent, Iterable) and not trees.is_branch(independent):
         independent = list(independent)
@@ -62,13 +71,18 @@ def deriv(dependent: Operand, independent: Any, error: Operand | None = None) ->
     _refuse_skipped(graph, {x for x in targets if x.args and x.enclosed_by is None})
     if isinstance(error, Op) and (at := called_from(__name__)):
         check_flags("deriv", [dependent, error], at)
-    found = backpropagate([(dependent, _seed(dependent, error))], set(targets))
+    keep = own_axes("deriv", dependent, keep)
+    value = _seed(dependent, error, keep)
+    seed = Parameter(value.axes, value.dtype) if keep else value
+    found = backpropagate([(dependent, seed)], set(targets))
     if unreached := [x for x in targets if x not in found and not isinstance(x, Leaf)]:
         for x in unreached:
             refuse_enclosed("deriv", x, unless="recompute")
         if called_from(__name__):
             _check_views(graph, unreached)
     gradients = [found[x] if x in found else zeros_like(x) for x in targets]
+    if keep:
+        gradients = at_each_position(gradients, seed, value, keep)
     return trees.rebuilt(independent, _after_writes(dependent, graph, gradients))
 
 
@@ -98,16 +112,18 @@ def differentiable_sources(dependent: Op) -> set[Op]:
     return set(ordered([dependent], followed))
 
 
-def _seed(dependent: Op, error: Operand | None) -> Op:
+def _seed(dependent: Op, error: Operand | None, keep: Axes) -> Op:
     dtype = floating(dependent.dtype)
     if error is None:
-        if dependent.axes:
+        if dependent.axes - keep:
             remedy = "Reduce it to a scalar with out_axes=(), or give an error with its axes."
             raise axes_error("deriv", "the dependent is not a scalar", [dependent], remedy)
-        return filled(1, dtype)
+        return filled(1, dtype, dependent.axes)
     if not isinstance(error, Op):
-        error = constant_beside("deriv", error, dtype, [dependent])
-    if not error.axes.is_equal_set(dependent.axes):
+        error = constant_beside(
+            "deriv", error, dtype, [dependent, filled(0, dtype, dependent.axes - keep)]
+        )
+    if not (error.axes | keep).is_equal_set(dependent.axes):
         problem, remedy = "the error's axes are not the dependent's", "Give it the same axes."
         raise axes_error("deriv", problem, [dependent, error], remedy, error=UnmatchedAxesError)
     error = promoted(error, dtype) if error.is_weak else error

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
+from typing import Any
 
 from axgraph import graph
 from axgraph.autodiff.backward import Gradients, derivative
@@ -12,9 +13,12 @@ from axgraph.errors import report
 from axgraph.graph import Op, Span
 from axgraph.graph.dtypes import INT32, is_float
 from axgraph.lengths import ZERO, Length
-from axgraph.ops.conversion import converted, widened
+from axgraph.ops.conversion import converted, filled, widened
 from axgraph.ops.elementwise import apply, where
+from axgraph.ops.library import Library
 from axgraph.ops.reductions import hits, reduced
+from axgraph.ops.running import recurrence, shifted
+from axgraph.ops.shape import permuted
 
 Wanted = Sequence[bool]
 
@@ -87,7 +91,15 @@ def contract_derivative(op: graph.Contract, error: Op, wanted: Wanted) -> Gradie
 
 @derivative(graph.Cumsum)
 def cumsum_derivative(op: graph.Cumsum, error: Op, wanted: Wanted) -> Gradients:
-    return (graph.Cumsum(error, op.axis, not op.reverse),)
+    (x,), axis = op.args, op.axis
+    if op.function == "add":
+        return (graph.Cumsum(error, axis, not op.reverse),)
+    if op.function == "multiply":  # without dividing, since an element may be 0
+        later = recurrence(shifted(widened(x), axis, 0, reverse=True), widened(error), axis, True)
+        return (scaled(later, shifted(widened(op), axis, 1)),)
+    reached = permuted(where(hits(x, op), graph.Arange(axis), 0), x.axes)
+    sources = graph.Cumsum(reached, axis, function="maximum")
+    return (graph.Scatter(error, sources, x.axes.index(axis), x.axes),)
 
 
 @derivative(graph.Rename, graph.Reshape)
@@ -136,9 +148,40 @@ def scatter_derivative(op: graph.Scatter, error: Op, wanted: Wanted) -> Gradient
     return (graph.Gather(error, op.args[1], op.dim),)
 
 
+@derivative(graph.Update, inputs=lambda op: op.args[:2])
+def update_derivative(op: graph.Update, error: Op, wanted: Wanted) -> Gradients:
+    (x, values, indices), dim = op.args, op.dim
+
+    def back(y: Op) -> Op:
+        return graph.Gather(permuted(y, op.axes), indices, dim)
+
+    if op.function == "replace":
+        own = indices.axes - (op.axes - op.axes[dim])
+        turns = permuted(graph.Arange(own[0]) if own else filled(0, INT32), values.axes)
+        winners = graph.Update("replace", filled(-1, INT32, op.axes), turns, indices, dim)
+        kept = graph.Update("replace", error, filled(0, error.dtype, values.axes), indices, dim)
+        return kept, where(apply("equal", back(winners), turns), back(error), 0)
+    if op.function == "multiply":
+        raise ValueError(
+            report("deriv: a scatter that multiplies has no derivative", at=op.location)
+        )
+    stays, arrives = hits(x, op), permuted(hits(values, back(op)), values.axes)
+    dtype = widened(error).dtype
+    count = graph.Scatter(converted(arrives, dtype), indices, dim, op.axes) + converted(
+        stays, dtype
+    )
+    return where(stays, error / count, 0), where(arrives, back(error / count), 0)
+
+
 @derivative(graph.CallResult, inputs=lambda op: op.args if is_float(op.dtype) else ())
 @derivative(graph.Call)
-def call_derivative(op: graph.Call, errors: object, wanted: Wanted) -> Gradients:
+def call_derivative(op: graph.Call, errors: Sequence[tuple[Any, Op]], wanted: Wanted) -> Gradients:
+    if isinstance(op.function, Library):
+        totals: dict[int, Op] = {}
+        for result, error in errors:
+            k = result.position
+            totals[k] = totals[k] + error if k in totals else error
+        return op.function.gradients(op, totals)
     problem = f"deriv: the custom op {op.kind!r} has no derivative"
     remedy = "Give it one with ng.custom_gradient, or put it behind ng.stop_gradient."
     raise ValueError(report(problem, remedy=remedy, at=op.location))

@@ -9,7 +9,7 @@ from axgraph.graph.binding import Binding, LengthSnapshot
 from axgraph.graph.broadcasting import Broadcast
 from axgraph.graph.calls import Call, CallResult
 from axgraph.graph.effects import Assign, ComputationOp, DoAll, Sequential
-from axgraph.graph.indexing import CheckIndex, Gather, Scatter
+from axgraph.graph.indexing import CheckIndex, Gather, Scatter, Update
 from axgraph.graph.loops import Final, Scan, Stacked, Steps, all_ops
 from axgraph.graph.markers import CustomGradient, Print, StopGradient
 from axgraph.graph.op import Op, Read, Storage, ordered
@@ -76,6 +76,7 @@ __all__ = [
     "Steps",
     "StopGradient",
     "Storage",
+    "Update",
     "Window",
     "all_ops",
     "ordered",

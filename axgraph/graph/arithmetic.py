@@ -13,7 +13,7 @@ from axgraph.graph.rebuilding import Rebuilder
 
 
 class Map(Op):
-    """`function`, from `ir.functions.FUNCTIONS` or "cast", element by element.
+    """`function`, from `ir.functions.FUNCTIONS` or `lowering.special`, or "cast", on each element.
 
     Each operand has some of the op's axes, in any order, and is broadcast along the rest. The
     operands share one dtype that the function takes, except for the bool condition of "where".
@@ -69,14 +69,12 @@ class Contract(Op):
 
 
 class Cumsum(Op):
-    """The sum along `axis` up to and including each position; from the far end if `reverse`."""
+    """`Reduce`'s `function` of all up to each position along `axis`; from its end if `reverse`."""
 
-    kind = "cumsum"
-
-    def __init__(self, x: Op, axis: Axis, reverse: bool = False) -> None:
+    def __init__(self, x: Op, axis: Axis, reverse: bool = False, function: str = "add") -> None:
         super().__init__((x,), x.axes, x.dtype)
-        self.axis = axis
-        self.reverse = reverse
+        self.axis, self.reverse, self.function = axis, reverse, function
+        self.kind = f"cum{_REDUCTION_KINDS[function]}"
 
     def rebuilt(self, args: Sequence[Op], r: Rebuilder) -> Op:
-        return Cumsum(args[0], r.axis(self.axis), self.reverse)
+        return Cumsum(args[0], r.axis(self.axis), self.reverse, self.function)

@@ -55,7 +55,7 @@ class CallResult(Result):
 
     def __init__(self, call: Call, position: int) -> None:
         own = call.looped + call.output_cores[position]
-        axes = (call.operand_axes & own) | own
+        axes = Axes([own[own.index(axis)] for axis in (call.operand_axes & own) | own])
         super().__init__(call, axes, call.function.output_dtypes[position])
         self.call, self.position = call, position
 

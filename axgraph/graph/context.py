@@ -9,6 +9,7 @@ from contextvars import ContextVar
 from types import MappingProxyType
 from typing import Any, NamedTuple, TypeVar, cast
 
+from axgraph.axes import NO_AXES, Axes
 from axgraph.errors import Location
 from axgraph.graph.names import SCOPES, NameScope, checked_name, within
 
@@ -25,14 +26,30 @@ class Trace:
         return changed_context(traces=(*CONTEXT.get().traces, self))
 
 
+class Ensembles(NamedTuple):
+    """New `storage` is for one member, and has a counterpart there which has the `axes` too."""
+
+    axes: Axes
+    storage: dict[Any, Any]
+
+
 class Context(NamedTuple):
-    """`location` stands in for the running line. `traces` are those under way, innermost last."""
+    """`location` stands in for the running line. `traces` are those under way, innermost last.
+
+    `members` are the axes of `nn.independent`, which nothing reduces by default. There are
+    `ensembles` while a layer's call is built for a single member.
+    """
 
     scope: NameScope | None = None
     metadata: Mapping[str, Any] = MappingProxyType({})
     location: Location | None = None
     traces: tuple[Trace, ...] = ()
+    members: Axes = NO_AXES
+    ensembles: Ensembles | None = None
 
+
+MEMBER_AXES: set[str] = set()
+"""The names of all axes that have been among the `members`."""
 
 _OUTERMOST = Context()
 CONTEXT: ContextVar[Context] = ContextVar("axgraph_context", default=_OUTERMOST)

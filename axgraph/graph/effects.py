@@ -52,7 +52,10 @@ class Assign(Op):
             raise ValueError(
                 report(problem, f"the assignment is at {self.location}", remedy=remedy)
             )
-        if extra := r.extra_of([place, value]):
+        extra = r.extra_of([place, value])
+        if storage.member is self.storage and extra.is_sub_set(place.axes):
+            value = r.spread(value, extra)
+        elif extra:
             problem = f"substitute: the extra axes {extra} reach an assignment to {self.storage!r}"
             remedy = "Build the graph without assignments, as under Layer.inference_mode_on()."
             raise AxisError(report(problem, f"the assignment is at {self.location}", remedy=remedy))

@@ -66,3 +66,23 @@ class Scatter(Op):
         extra = r.extra_of(args)
         axes = r.axes(self.axes, args)
         return Scatter(r.spread(args[0], extra), args[1], len(extra) + self.dim, axes)
+
+
+class Update(Op):
+    """`x`, with `values` combined into it at `indices` along `dim`. The args are in that order.
+
+    `values` has the axes of that gather, in order. `function` is one of `Reduce`'s, or "replace",
+    for which the indices may repeat along one axis only; the last then wins.
+    """
+
+    def __init__(self, function: str, x: Op, values: Op, indices: Op, dim: int) -> None:
+        others = x.axes[:dim] + x.axes[dim + 1 :]
+        self.kind = "put" if function == "replace" else "scatter"
+        ties = tied(self.kind, shared(others, values.axes), [x, values])
+        super().__init__((x, values, indices), x.axes, x.dtype, ties)
+        self.function, self.dim = function, dim
+
+    def rebuilt(self, args: Sequence[Op], r: Rebuilder) -> Op:
+        extra = r.extra_of(args)
+        x, values = (r.spread(arg, extra) for arg in args[:2])
+        return Update(self.function, x, values, args[2], len(extra) + self.dim)

@@ -10,6 +10,7 @@ from axgraph.errors import AxisError, report
 from axgraph.graph.op import Op, operand, ordered
 from axgraph.graph.rebuilding import Rebuilder
 from axgraph.graph.regions import Parameter, original
+from axgraph.pickling import Portable
 
 Rule = Callable[[Any, Op], Sequence[Op | None]]
 """From a `CustomGradient` and its error to gradients."""
@@ -121,7 +122,7 @@ class CustomGradient(Op):
         return new
 
 
-class _CarriedOver:
+class _CarriedOver(Portable):
     """The user's `rule` for `op` knows only the old ops. So what it builds is rebuilt."""
 
     def __init__(self, rule: Rule, op: Op, r: Rebuilder) -> None:

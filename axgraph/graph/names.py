@@ -32,8 +32,8 @@ class Registry(Generic[T]):
                 self._owners.pop(instead_of, None)
             name = within(scope, wanted)
             while name in self._owners:
-                last_suffix[self, wanted] += 1
-                name = within(scope, f"{wanted}_{last_suffix[self, wanted]}")
+                last_suffix[id(self), wanted] += 1
+                name = within(scope, f"{wanted}_{last_suffix[id(self), wanted]}")
             self._owners[name] = owner
             return name
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import copy
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
+from itertools import islice
 from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -16,6 +18,7 @@ from axgraph.graph.names import Registry, checked_name, within
 from axgraph.graph.operators import Operators
 from axgraph.graph.origins import Origin
 from axgraph.lengths import Length
+from axgraph.pickling import Ahead, Portable, portable
 
 T = TypeVar("T")
 
@@ -29,7 +32,7 @@ class Tie(NamedTuple):
     right: Axis
 
 
-class Op(Operators["Op"]):
+class Op(Operators["Op"], Portable):
     """A tensor, or an effect, in a graph. Only its name and metadata ever change.
 
     Attributes:
@@ -48,6 +51,7 @@ class Op(Operators["Op"]):
     has_value = True
     is_constant = False
     is_trainable = False
+    is_frozen = False  # whether optimizers leave this variable alone
     is_placeholder = False
     is_persistent = False
     draws: Set[Any] = frozenset()  # the random `Draw`s that it makes, or its region does
@@ -79,6 +83,18 @@ class Op(Operators["Op"]):
             if arg.is_weak:
                 self.is_weak = dtype == FLOAT32 and self._stays_weak()
                 break
+
+    def __getstate__(self) -> Any:
+        earlier = ordered([self], lambda op: [x for x in op.args if not Ahead.has(x)])[:-1]
+        return Ahead(earlier), self._copied_state()
+
+    def _copied_state(self) -> dict[str, Any]:
+        return portable(vars(self))
+
+    def __setstate__(self, state: Any) -> None:
+        vars(self).update(state[1])
+        if (behind := self.serial - next(SERIALS)) > 0:  # it comes from another process
+            deque(islice(SERIALS, behind), 0)
 
     def _stays_weak(self) -> bool:
         for arg in self.args:  # noqa: SIM110 (this runs for most ops, and a generator is slower)
@@ -144,6 +160,13 @@ class Op(Operators["Op"]):
         self.metadata.update(metadata or {})
         return self if name is None else self.named(name)
 
+    def take_name_from(self, other: Op) -> None:
+        """Both ops are in one scope. The other is left unnamed."""
+        if other.given_name is not None:
+            name, other.given_name = other.given_name, None
+            self._name = _NAMES.claim(self.scope, other.unscoped_name, self, instead_of=other._name)
+            self.given_name, other._name = name, None
+
     @property
     def unscoped_name(self) -> str:
         """The name without its scopes."""
@@ -202,10 +225,14 @@ class Storage(Leaf):
     if none was given (stored state then starts as zeros), or else a read-only array of `dtype`.
     It broadcasts, as NumPy does, to the lengths that were known when it was given.
     `is_persistent` says that the value is kept between calls even if nothing assigns to it.
-    `example` is what `evaluate` takes for a placeholder that is not fed.
+    `example` is what `evaluate` takes for a placeholder that is not fed. An ensemble's storage has
+    a `member`, which stands for it while a layer's call is built for just one. `holders` refers
+    weakly to the transformers that keep it. A copy starts from what the last of them holds.
     """
 
     example: np.ndarray | None = None
+    member: Storage | None = None
+    holders: tuple[Callable[[], Any], ...] = ()
 
     def __init__(
         self, kind: str, axes: Axes, dtype: np.dtype, initial_value: np.ndarray | None = None
@@ -217,6 +244,15 @@ class Storage(Leaf):
         self.is_trainable = kind == "variable"
         self.is_placeholder = kind == "placeholder"
         self.is_persistent = initial_value is not None or kind in ("variable", "persistent_tensor")
+
+    def living_holders(self) -> list[Any]:
+        return [holder for reference in self.holders if (holder := reference()) is not None]
+
+    def _copied_state(self) -> dict[str, Any]:
+        state = portable({key: value for key, value in vars(self).items() if key != "holders"})
+        if holders := self.living_holders():
+            state["initial_value"] = holders[-1].get_value(self)
+        return state
 
 
 class Read(Op):

@@ -60,6 +60,18 @@ class Operators(Generic[T]):
         """The same as `ng.mean(self, ...)`."""
         return IMPLEMENTATIONS["mean"](self, *args, **kwargs)
 
+    def sum(self, *args: Any, **kwargs: Any) -> T:
+        """The same as `ng.sum(self, ...)`."""
+        return IMPLEMENTATIONS["sum"](self, *args, **kwargs)
+
+    def max(self, *args: Any, **kwargs: Any) -> T:
+        """The same as `ng.max(self, ...)`."""
+        return IMPLEMENTATIONS["max"](self, *args, **kwargs)
+
+    def min(self, *args: Any, **kwargs: Any) -> T:
+        """The same as `ng.min(self, ...)`."""
+        return IMPLEMENTATIONS["min"](self, *args, **kwargs)
+
     def __matmul__(self, other: object) -> NoReturn:
         raise TypeError("ops have no @, which goes by position: use ng.dot(x, y, over=axes)")
 

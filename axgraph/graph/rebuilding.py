@@ -12,6 +12,7 @@ from axgraph.graph.broadcasting import Broadcast
 from axgraph.graph.context import CONTEXT, Trace
 from axgraph.graph.op import Op, Tie, ordered
 from axgraph.lengths import Length, operands_first
+from axgraph.pickling import Portable
 
 
 def possible_args(op: Op) -> Sequence[Op]:
@@ -20,7 +21,7 @@ def possible_args(op: Op) -> Sequence[Op]:
     return op.args if long_way is None else (*op.args, long_way)
 
 
-class Rebuilder:
+class Rebuilder(Portable):
     """Gives each op's counterpart, which is the op itself where nothing has changed.
 
     It remembers them all, so that a gradient's rule can be carried over whenever it is needed.

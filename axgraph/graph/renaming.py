@@ -9,10 +9,10 @@ from axgraph.errors import AxisError, report
 from axgraph.graph.arithmetic import Contract, Cumsum, Map, Reduce
 from axgraph.graph.broadcasting import Broadcast
 from axgraph.graph.calls import Call
-from axgraph.graph.indexing import Gather, Scatter
+from axgraph.graph.indexing import Gather, Scatter, Update
 from axgraph.graph.op import Op
 
-_MATCHING_BY_NAME = (Map, Reduce, Contract, Cumsum, Broadcast, Gather, Scatter, Call)
+_MATCHING_BY_NAME = (Map, Reduce, Contract, Cumsum, Broadcast, Gather, Scatter, Update, Call)
 
 
 def check_names(ops: Iterable[Op]) -> None:

@@ -62,3 +62,11 @@ def check_flags(
                 rows = operand_rows([y] if x is None else [x, y])
                 warn(AxisWarning, problem, *rows, remedy=remedy, at=at)
                 return
+
+
+SHADOW = "~"
+
+
+def is_shadow_axis(axis: Axis) -> bool:
+    """Whether `axis` came from `make_shadow_axis`."""
+    return axis.name.endswith(SHADOW)

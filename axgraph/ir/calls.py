@@ -24,6 +24,17 @@ class CustomFunction(ABC):
     output_dtypes: tuple[np.dtype, ...]
     output_ranks: tuple[int, ...]
 
+    is_pure = False
+    """If so, it is one of axgraph's own and never raises. `cpu` has native code for its `name`, and
+    `evaluate` takes all positions at once."""
+
+    flag = False
+    """A pure function's one option, if it has any."""
+
+    failure = ""
+    """If not empty, the last output is an int32 at each position. Where that is not 0, the whole
+    computation raises `LinAlgError` with this reason."""
+
     address = 0
     """If not 0, that of `int64 f(int64* words, int64 first, int64 end)`, which any thread may call.
 
@@ -57,6 +68,11 @@ def run(
 ) -> None:
     """Fill `outputs`, which are row-major, on this thread. Raises what the function raises."""
     looped = inputs[0].shape[: inputs[0].ndim - function.input_ranks[0]]
+    if function.is_pure:
+        if any(output.size for output in outputs):
+            with np.errstate(all="ignore"):
+                function.evaluate(inputs, outputs)
+        return
     if not function.address:
         for position in range(math.prod(looped)):
             _evaluate(function, inputs, outputs, np.unravel_index(position, looped))

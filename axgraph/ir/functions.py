@@ -138,6 +138,16 @@ def reduce(function: str, x: np.ndarray, dims: tuple[int, ...]) -> np.ndarray:
     return np.asarray(total).astype(x.dtype)
 
 
+def combine_at(
+    function: str, target: np.ndarray, positions: np.ndarray, values: np.ndarray
+) -> None:
+    """Combine, or "replace", one after another."""
+    if function == "replace":
+        target[positions.ravel()] = values.ravel()
+    else:
+        FUNCTIONS[function].evaluate.at(target, positions.ravel(), values.ravel())  # type: ignore[attr-defined]
+
+
 def prefix(function: str, x: np.ndarray, dim: int, reverse: bool) -> np.ndarray:
     combine: Any = FUNCTIONS[function].evaluate
     flipped, wide = (dim,) * reverse, np.float64 if x.dtype.kind == "f" else x.dtype

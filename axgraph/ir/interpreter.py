@@ -81,7 +81,7 @@ def _fold(node: nodes.Fold, x: np.ndarray) -> np.ndarray:
 
 
 def _flat_positions(
-    node: nodes.Gather | nodes.Scatter, indices: np.ndarray, base_shape: Shape
+    node: nodes.Gather | nodes.Scatter | nodes.Update, indices: np.ndarray, base_shape: Shape
 ) -> np.ndarray:
     strides = row_major(base_shape)
     clamped = np.clip(indices.astype(np.int64), 0, base_shape[node.dim] - 1)
@@ -99,6 +99,12 @@ def _gather(node: nodes.Gather, x: np.ndarray, indices: np.ndarray) -> np.ndarra
 def _scatter(node: nodes.Scatter, values: np.ndarray, indices: np.ndarray) -> np.ndarray:
     out = np.zeros(node.size, node.dtype)
     np.add.at(out, _flat_positions(node, indices, node.shape).ravel(), values.ravel())
+    return out.reshape(node.shape)
+
+
+def _update(node: nodes.Update, values: np.ndarray, indices: np.ndarray, x: Any) -> np.ndarray:
+    out = x.flatten()
+    functions.combine_at(node.function, out, _flat_positions(node, indices, node.shape), values)
     return out.reshape(node.shape)
 
 
@@ -171,6 +177,7 @@ RULES: dict[type[Node], Callable[..., Any]] = {
     nodes.Fold: _fold,
     nodes.Gather: _gather,
     nodes.Scatter: _scatter,
+    nodes.Update: _update,
     nodes.Reduce: lambda node, x: functions.reduce(node.function, x, node.dims),
     nodes.Prefix: lambda node, x: functions.prefix(node.function, x, node.dim, node.reverse),
     nodes.Contract: _contract,

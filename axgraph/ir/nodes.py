@@ -152,6 +152,18 @@ class Scatter(Node):
 
 
 @dataclass(eq=False, slots=True, repr=False)
+class Update(Node):
+    """As `Scatter`, into a third operand, with one of `Reduce`'s functions or with "replace".
+
+    Then values land on one position along one dimension at most, and the last of them wins.
+    """
+
+    index: IndexMap
+    dim: int
+    function: str
+
+
+@dataclass(eq=False, slots=True, repr=False)
 class Reduce(Node):
     """Combine along the sorted `dims` with "add", "multiply", "maximum" or "minimum"."""
 
@@ -265,3 +277,8 @@ class Collective(Node):
 
     function: str
     counts: tuple[int, ...]
+
+
+def has_effects(node: Node) -> bool:
+    """Whether it meets other ranks, or runs the user's code, which may print or raise."""
+    return isinstance(node, Collective) or (isinstance(node, Call) and not node.function.is_pure)

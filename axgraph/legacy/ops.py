@@ -21,7 +21,7 @@ from axgraph.ops.elementwise import apply, masked_multiply, minimum, sigmoid, wh
 from axgraph.ops.indexing import as_integers, checked_indices
 from axgraph.ops.markers import stop_gradient
 from axgraph.ops.pooling import pool
-from axgraph.ops.reductions import cumsum
+from axgraph.ops.running import cumsum
 from axgraph.ops.shape import cast_role, expand_dims, relabelled, renamed
 from axgraph.ops.slicing import padded
 from axgraph.ops.storage import assign

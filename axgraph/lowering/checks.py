@@ -6,12 +6,13 @@ A check's *verdict* is a code, 0 if all is well, and a detail: two int64 scalars
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial, reduce
 
 import numpy as np
 
 from axgraph import graph
+from axgraph.axes import Axis
 from axgraph.errors import report
 from axgraph.graph import Op
 from axgraph.graph.dtypes import INT64, is_float
@@ -72,6 +73,14 @@ class Checks:
         failed = apply("greater", remaining, 0)
         return self._verdict(failed, remaining, partial(_steps_error, op, length))
 
+    def factored(self, op: graph.Call, status: Node) -> Verdict:
+        """The detail is the first row-major position where the status is not 0."""
+        shape, size = status.shape, status.size
+        position = build.reshape(build.iota((size,), 0, INT64, op), shape)
+        rank = apply("where", apply("equal", status, 0), size, position)
+        first = build.reduce("minimum", rank, range(len(shape)))
+        return self._verdict(apply("less", first, size), first, partial(_matrix_error, op, shape))
+
     def _first_position(self, op: Op, nan: Node, infinite: Node, made: bool = True) -> Verdict:
         """The detail is the first row-major position, plus the size if it is an infinity."""
         shape, size = nan.shape, nan.size
@@ -105,6 +114,18 @@ def _index_error(op: graph.CheckIndex, length: int, index: int) -> IndexError:
     return IndexError(report(problem, remedy="No state was changed.", at=op.location))
 
 
+def _position(axes: Iterable[Axis], shape: Shape, flat: int) -> list[str]:
+    pairs = zip(axes, np.unravel_index(flat, shape), strict=True)
+    position = ", ".join(f"{axis.label}={k}" for axis, k in pairs)
+    return [f"first at position {position}"] if position else []
+
+
+def _matrix_error(op: graph.Call, shape: Shape, first: int) -> Exception:
+    problem, details = f"{op.kind}: {op.function.failure}", _position(op.looped, shape, first)
+    remedy = "No state was changed. With check=False, such a matrix alone gives NaN."
+    return np.linalg.LinAlgError(report(problem, *details, remedy=remedy, at=op.location))
+
+
 def _steps_error(op: graph.Scan, length: int, remaining: int) -> RuntimeError:
     problem = f"{op.kind}: the condition still holds after max_steps={length} steps"
     remedy = "No state was changed. To stop there, count the steps in the state and the condition."
@@ -114,9 +135,7 @@ def _steps_error(op: graph.Scan, length: int, remaining: int) -> RuntimeError:
 def _float_error(op: Op, shape: Shape, made: bool, detail: int) -> FloatingPointError:
     infinite, flat = divmod(detail, math.prod(shape))
     problem = f"{op!r} {'made' if made else 'holds'} {'an infinity' if infinite else 'a NaN'}"
-    pairs = zip(op.axes, np.unravel_index(flat, shape), strict=True)
-    position = ", ".join(f"{axis.label}={k}" for axis, k in pairs)
-    details = [f"first at position {position}"] if position else []
+    details = _position(op.axes, shape, flat)
     details += [f"operand: {arg.describe()}" for arg in getattr(op, "inputs", op.args) if made]
     text = report(problem, *details, remedy="No state was changed.", at=op.location)
     return FloatingPointError(text)

@@ -232,6 +232,8 @@ class _Scope:
         pairs = zip(op.args, op.cores, strict=True)
         operands = [aligned(self.values[x], x.axes, op.looped + core, lengths) for x, core in pairs]
         outputs = build.call(op.function, operands, list(map(lengths.shape, op.output_cores)), op)
+        if op.function.failure and outputs[-1].size:
+            self.verdicts.append(self.call.checks.factored(op, outputs[-1]))
         for result in wanted:
             own = op.looped + op.output_cores[result.position]
             self.values[result] = aligned(outputs[result.position], own, result.axes, lengths)

@@ -18,7 +18,8 @@ from axgraph.errors import AxisError, report
 from axgraph.graph import Binding, Op, places
 from axgraph.graph.dtypes import FLOAT32, INT64, is_float, largest_whole
 from axgraph.graph.ordering import Version
-from axgraph.ir import build
+from axgraph.ir import build, nodes
+from axgraph.ir.functions import FUNCTIONS
 from axgraph.ir.nodes import Node
 from axgraph.ir.symbolic import Symbolic, are_numbers
 from axgraph.lowering.rounding import stochastically_cast
@@ -125,6 +126,10 @@ def _map(op: graph.Map, lengths: Binding, *operands: Node) -> Node:
         operands = tuple(widened(x, op) for x in operands)
     pairs = zip(operands, op.args, strict=True)
     spread = [aligned(x, arg.axes, op.axes, lengths) for x, arg in pairs]
+    if op.function not in FUNCTIONS:
+        from axgraph.lowering.special import expanded  # few models need it
+
+        return build.cast(expanded(op.function, spread, op), op.dtype)
     return build.cast(build.apply(op.function, *spread, origin=op), op.dtype)
 
 
@@ -145,7 +150,7 @@ def _contract(op: graph.Contract, lengths: Binding, *operands: Node) -> Node:
 
 @rule(graph.Cumsum)
 def _cumsum(op: graph.Cumsum, lengths: Binding, x: Node) -> Node:
-    total = build.prefix("add", widened(x, op), op.axes.index(op.axis), op.reverse, op)
+    total = build.prefix(op.function, widened(x, op), op.axes.index(op.axis), op.reverse, op)
     return build.cast(total, op.dtype)
 
 
@@ -207,3 +212,15 @@ def _scatter(op: graph.Scatter, lengths: Binding, values: Node, indices: Node) -
     index = places.of_gather(len(values.shape), len(shape), op.dim)
     total = build.scatter(widened(values, op), indices, shape, index, op.dim, op)
     return build.cast(total, op.dtype)
+
+
+@rule(graph.Update)
+def _update(op: graph.Update, lengths: Binding, x: Node, values: Node, indices: Node) -> Node:
+    if not values.size:
+        return x
+    indices = aligned(indices, op.args[2].axes, op.args[1].axes, lengths)
+    index = places.of_gather(len(values.shape), len(x.shape), op.dim)
+    if op.function != "replace":
+        x, values = widened(x, op), widened(values, op)
+    updated = nodes.Update((values, indices, x), x.shape, x.dtype, op, index, op.dim, op.function)
+    return build.cast(updated, op.dtype)

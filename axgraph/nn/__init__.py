@@ -1,5 +1,6 @@
 """Layers, activations and initialisers, and `ax`, the axes that a model and its data share."""
 
+from axgraph.graph.roles import is_shadow_axis
 from axgraph.nn.activations import (
     Explin,
     Identity,
@@ -10,10 +11,13 @@ from axgraph.nn.activations import (
     Softmax,
     Tanh,
 )
-from axgraph.nn.attention import Attention
+from axgraph.nn.adapters import Adapted, LoRA
+from axgraph.nn.attention import Attention, rotary
+from axgraph.nn.cache import KVCache
 from axgraph.nn.cells import RNNCell, unroll
 from axgraph.nn.containers import Activation, Parallel, Preprocess, ResidualModule, Sequential
-from axgraph.nn.convolution import Convolution, Deconvolution, Pooling
+from axgraph.nn.convolution import Convolution, Deconvolution, Pooling, Upsample
+from axgraph.nn.ensembles import independent
 from axgraph.nn.initializers import (
     ConstantInit,
     GaussianInit,
@@ -21,12 +25,13 @@ from axgraph.nn.initializers import (
     KaimingInit,
     UniformInit,
     XavierInit,
+    seed,
 )
 from axgraph.nn.layer import Layer
 from axgraph.nn.linear import Affine, Bias, Linear, LookupTable
-from axgraph.nn.normalization import LRN, BatchNorm, Dropout, LayerNorm
+from axgraph.nn.normalization import LRN, BatchNorm, Dropout, GroupNorm, LayerNorm, RMSNorm
 from axgraph.nn.recurrent import GRU, LSTM, BiRNN, Recurrent
-from axgraph.nn.shared_axes import ax, is_shadow_axis, make_shadow_axis
+from axgraph.nn.shared_axes import ax, make_shadow_axis
 from axgraph.nn.spatial import reorder_spatial_axes
 from axgraph.nn.subgraph import SubGraph
 from axgraph.nn.summaries import summary
@@ -36,6 +41,7 @@ __all__ = [
     "LRN",
     "LSTM",
     "Activation",
+    "Adapted",
     "Affine",
     "Attention",
     "BatchNorm",
@@ -48,17 +54,21 @@ __all__ = [
     "Explin",
     "GaussianInit",
     "GlorotInit",
+    "GroupNorm",
     "Identity",
+    "KVCache",
     "KaimingInit",
     "Layer",
     "LayerNorm",
     "Linear",
+    "LoRA",
     "Logistic",
     "LookupTable",
     "Normalizer",
     "Parallel",
     "Pooling",
     "Preprocess",
+    "RMSNorm",
     "RNNCell",
     "Rectlin",
     "Rectlinclip",
@@ -69,11 +79,15 @@ __all__ = [
     "SubGraph",
     "Tanh",
     "UniformInit",
+    "Upsample",
     "XavierInit",
     "ax",
+    "independent",
     "is_shadow_axis",
     "make_shadow_axis",
     "reorder_spatial_axes",
+    "rotary",
+    "seed",
     "summary",
     "unroll",
 ]

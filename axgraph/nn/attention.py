@@ -3,18 +3,35 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import numpy as np
 
 import axgraph as ng
 from axgraph.axes import AxisLike
+from axgraph.errors import report
+from axgraph.graph.dtypes import floating, working
 from axgraph.graph.matching import axes_error, own_axis
+from axgraph.nn.cache import KVCache
 from axgraph.nn.features import check_kept, check_summed
 from axgraph.nn.initializers import GlorotInit, Init, known_shape
 from axgraph.nn.layer import Layer, count
-from axgraph.nn.linear import project
+from axgraph.nn.projection import project
 from axgraph.nn.shared_axes import shadows
 from axgraph.nn.states import with_axis
 from axgraph.nn.subgraph import SubGraph
+from axgraph.ops.indexing import as_integers
+
+
+class _Part(NamedTuple):
+    """Keys and values along `axis`, at these `positions`, to attend to where `conditions` hold."""
+
+    axis: ng.Axis
+    keys: ng.Op
+    values: ng.Op
+    positions: ng.Op
+    conditions: list[ng.Op]
 
 
 class Attention(Layer):
@@ -25,11 +42,17 @@ class Attention(Layer):
         causal: If true, position i attends only to positions up to i.
         init: The initialiser of the weights; by default `GlorotInit()`.
         axis: The input's axis of positions; by default its recurrent axis.
+        kv_heads: Fewer heads for the keys and values, each shared by a run of query heads.
+        rope: The base of rotary positions, such as 10000. Feature i of a head turns together with
+            the one half a head further.
+        window: A position attends only to those that are fewer than this many away.
+        bias: Whether there are biases.
 
     Attributes:
         W: The weights `query`, `key`, `value` and `output`, each with its output axes first.
-        b: The biases `query`, `value` and `output`, from zero. One on the keys would do nothing.
+        b: The biases `query`, `value` and `output`, from zero; empty without `bias`.
         attention: The latest call's probabilities, on `(head, positions, source's positions, N)`.
+            With a cache, the source's positions are the cache's.
     """
 
     W: dict[str, ng.Op]
@@ -43,11 +66,22 @@ class Attention(Layer):
         *,
         init: Init = None,
         axis: AxisLike | None = None,
+        kv_heads: int | None = None,
+        rope: float | None = None,
+        window: int | None = None,
+        bias: bool = True,
         **options: Any,
     ) -> None:
         super().__init__(**options)
         self.heads, self.causal, self.axis = count("heads", heads), causal, axis
         self.init = GlorotInit() if init is None else init
+        self.kv_heads = self.heads if kv_heads is None else count("kv_heads", kv_heads)
+        if self.heads % self.kv_heads:
+            raise ValueError(report(f"kv_heads={kv_heads} does not divide heads={heads}"))
+        if rope is not None and (isinstance(rope, bool) or not 0 < rope < math.inf):
+            raise ValueError(report(f"rope must be a base such as 10000, not {rope!r}"))
+        self.rope, self.bias = rope, bool(bias)
+        self.window = None if window is None else count("window", window)
 
     @SubGraph.scope_op_creation
     def __call__(
@@ -56,6 +90,9 @@ class Attention(Layer):
         source: ng.Op | None = None,
         mask: ng.Op | None = None,
         source_axis: AxisLike | None = None,
+        *,
+        cache: KVCache | None = None,
+        position: int | ng.Op = 0,
     ) -> ng.Op:
         """Let each position of `x` attend to those of `source`, which by default is `x`.
 
@@ -63,8 +100,13 @@ class Attention(Layer):
         `mask` is 0 at source positions to ignore. It may also have the batch axis and, if that has
         another name, the axis of the positions of `x`. A position with nothing left to attend to
         gets the output's bias.
+
+        With a `cache`, `x` holds the positions from `position` on. Their keys and values are
+        written there, and they also attend to all that was written before `position`.
         """
-        source = x if source is None else source
+        if cache is not None and (source is not None or not isinstance(cache, KVCache)):
+            raise ValueError(report(f"{self.name}: a cache must be a KVCache, with no source"))
+        is_own_source, source = source is None, x if source is None else source
         asking = self._positions(x, self.axis)
         offering = self._positions(source, self.axis if source_axis is None else source_axis)
         features = x.axes.feature_axes() - asking
@@ -73,31 +115,99 @@ class Attention(Layer):
         check_summed(self.name, source_features - features)
         if not self.initialized:
             self._create(x, features, source_features)
-        heads = self.b["query"].axes
-        self._require_same(self.b["output"].axes, features, x)
+        self._require_same(self._axes["output"], features, x)
         self._require_same(self.W["key"].axes[2:], source_features, source)
 
-        positions = offering.alias(offering.label + "'") if offering == asking else offering
-        source = with_axis(source, offering, positions)
-        queries = project(self.W["query"], x, heads) + self.b["query"]
-        keys = project(self.W["key"], source, heads)
-        values = project(self.W["value"], source, heads) + self.b["value"]
-        scores = ng.dot(queries * heads[1].length ** -0.5, keys, over=heads[1])
-        allowed = [ng.arange(positions) <= ng.arange(asking)] if self.causal else []
+        offered = offering.alias(offering.label + "'") if offering == asking else offering
+        source, heads = with_axis(source, offering, offered), self._axes["query"]
+        first = _first_position(self.name, position)
+        here, there = ng.arange(asking), ng.arange(offered)
+        if cache is not None or isinstance(position, ng.Op) or position:
+            here, there = here + first, there + (first if is_own_source else 0)
+        queries = self._rotated(self._projected("query", x), here) * heads[1].length ** -0.5
+        keys = self._rotated(self._projected("key", source), there)
+        values = self._projected("value", source)
+        if self.kv_heads < self.heads:
+            shared = ng.make_axis(self.heads // self.kv_heads)
+            queries = ng.split_axis(queries, heads[0], [self._axes["key"][0], shared])
         if mask is not None:
-            if offering not in mask.axes or mask.axes - offering - scores.axes:
+            if offering not in mask.axes or mask.axes - offering - (queries.axes | keys.axes):
                 problem = f"the mask needs axis {offering.label!r}, and no feature axis"
                 raise axes_error(self.name, problem, [mask], "Give it the source's positions.")
-            allowed.append(with_axis(mask, offering, positions))
-        with ng.metadata(**{"flex": False} if allowed else {}):  # flex has no infinity
-            for condition in allowed:
-                scores = ng.where(condition, scores, -math.inf)
-            probabilities = ng.softmax(scores, positions)
-        order = heads[:1] + asking + positions
-        self.attention = ng.axes_with_order(probabilities, order | probabilities.axes)
-        mixed = ng.dot(probabilities, values, over=positions)
-        result = project(self.W["output"], mixed, self.b["output"].axes) + self.b["output"]
-        return ng.axes_with_order(result, x.axes | result.axes)
+            mask = with_axis(mask, offering, offered)
+        parts = [_Part(offered, keys, values, there, [] if mask is None else [mask])]
+        writes: list[ng.Op] = []
+        if cache is not None:
+            earlier, writes = self._cached(cache, parts[0], first)
+            parts.insert(0, earlier)
+
+        shares = self._probabilities(queries, here, parts)
+        mixed = [
+            ng.dot(share, part.values, over=part.axis)
+            for share, part in zip(shares, parts, strict=True)
+        ]
+        shown = shares[0] if cache is None else ng.put(shares[0], there, cache.axis, shares[1])
+        shown = self._by_head(shown, queries)
+        self.attention = ng.axes_with_order(shown, heads[:1] + asking + parts[0].axis | shown.axes)
+        result = self._projected("output", self._by_head(sum(mixed[1:], mixed[0]), queries))
+        result = ng.axes_with_order(result, x.axes | result.axes)
+        return ng.sequential([result, ng.doall(writes), result]) if writes else result
+
+    def _projected(self, role: str, x: ng.Op) -> ng.Op:
+        y = project(self.W[role], x, self._axes[role])
+        return y + self.b[role] if role in self.b else y
+
+    def _rotated(self, x: ng.Op, positions: ng.Op) -> ng.Op:
+        return x if self.rope is None else rotary(x, positions, self._axes["key"][1], self.rope)
+
+    def _by_head(self, x: ng.Op, queries: ng.Op) -> ng.Op:
+        """`x` with the two axes that divide the `queries`' heads made one again."""
+        if self.kv_heads == self.heads:
+            return x
+        rest = x.axes - queries.axes[:2]
+        return ng.reshape(
+            ng.axes_with_order(x, queries.axes[:2] + rest), self._axes["query"][:1] + rest
+        )
+
+    def _cached(self, cache: KVCache, new: _Part, first: ng.Op) -> tuple[_Part, list[ng.Op]]:
+        """What earlier calls wrote, and this call's writes. Nothing waits for those."""
+        batch = new.keys.axes - self._axes["key"] - new.axis
+        if None in batch.lengths:
+            remedy = "Set its length: a cache is stored between calls."
+            raise self._error(f"a cache needs the length of {batch}", new.keys, remedy)
+        stored = cache._entries_of(self.scope, batch, self._axes["key"], new.keys)
+        is_real = ng.not_equal(new.conditions[0], 0) if new.conditions else ng.constant(1)
+        # A hidden value is multiplied by 0, so it must be finite. Its key carries any NaN instead.
+        is_finite = ng.isfinite(new.values)
+        keys, values = ng.where(is_finite, new.keys, math.nan), ng.where(is_finite, new.values, 0)
+        writes = [
+            ng.assign(entry, ng.put(entry, new.positions, cache.axis, value))
+            for entry, value in zip(stored, (keys, values, is_real), strict=True)
+        ]
+        positions = ng.arange(cache.axis)
+        return _Part(
+            cache.axis, *stored[:2], positions, [positions < first, stored.is_real]
+        ), writes
+
+    def _probabilities(self, queries: ng.Op, here: ng.Op, parts: list[_Part]) -> list[ng.Op]:
+        """One softmax over the positions of all `parts`."""
+        scores = [ng.dot(queries, part.keys, over=self._axes["key"][1]) for part in parts]
+        allowed = [[*self._reach(here, part.positions), *part.conditions] for part in parts]
+        with ng.metadata(**{"flex": False} if any(allowed) else {}):  # flex has no infinity
+            for k, conditions in enumerate(allowed):
+                for condition in conditions:
+                    scores[k] = ng.where(condition, scores[k], -math.inf)
+            if len(parts) == 1:
+                return [ng.softmax(scores[0], parts[0].axis)]
+            axes = [part.axis for part in parts]
+            peak = ng.stop_gradient(ng.maximum(*map(ng.max, scores, axes)))
+            weights = [ng.exp(x - ng.where(peak > -math.inf, peak, 0)) for x in scores]
+            total = ng.add(*map(ng.sum, weights, axes))
+            return [x * ng.reciprocal(ng.where(total, total, 1)) for x in weights]
+
+    def _reach(self, here: ng.Op, there: ng.Op) -> list[ng.Op]:
+        reach = [there <= here] if self.causal else []
+        return reach if self.window is None else [*reach, abs(here - there) < self.window]
 
     def _positions(self, x: ng.Op, given: AxisLike | None) -> ng.Axis:
         found = x.axes.recurrent_axis() if given is None else own_axis(self.name, x, given)
@@ -112,15 +222,48 @@ class Attention(Layer):
             problem = f"{width} features cannot be shared equally among {self.heads} heads"
             raise self._error(problem, x, "Choose a number of heads that divides them.")
         heads = ng.make_axes({"head": self.heads, "head_feature": width // self.heads})
-        axes = {
-            "query": (heads, features),
-            "key": (heads, source_features),
-            "value": (heads, source_features),
-            "output": (features, heads),
+        if self.rope is not None and heads[1].length % 2:
+            problem = f"rotary positions pair features, but a head has {heads[1].length}"
+            raise self._error(problem, x, "Choose another number of heads.")
+        fewer = (
+            heads
+            if self.kv_heads == self.heads
+            else ng.make_axis(self.kv_heads, "head") + heads[1:]
+        )
+        self._axes = {"query": heads, "key": fewer, "value": fewer, "output": features}
+        inputs = {
+            "query": features,
+            "key": source_features,
+            "value": source_features,
+            "output": heads,
         }
         self.W = {
-            role: self._weight(f"W_{role}", shadows(outputs) + inputs, self.init, x)
-            for role, (outputs, inputs) in axes.items()
+            role: self._weight(f"W_{role}", shadows(outputs) + inputs[role], self.init, x)
+            for role, outputs in self._axes.items()
         }
-        biased = ("query", "value", "output")
-        self.b = {role: self._weight(f"b_{role}", axes[role][0], 0.0, x) for role in biased}
+        biased = ("query", "value", "output") * self.bias
+        self.b = {role: self._weight(f"b_{role}", self._axes[role], 0.0, x) for role in biased}
+
+
+def _first_position(what: str, position: Any) -> ng.Op:
+    if isinstance(position, ng.Op) and not position.axes.sample_axes():
+        return as_integers(position)
+    if not isinstance(position, Integral):
+        raise ValueError(report(f"{what}: position must be a whole number or a scalar op"))
+    return ng.constant(int(position), dtype=np.int32)
+
+
+def rotary(x: ng.Op, positions: ng.Op, axis: AxisLike, base: float = 10000.0) -> ng.Op:
+    """Turn each pair of features `(i, i + k/2)` along `axis`, of length k, by a position's angle.
+
+    The angle is the op `positions` times `base ** (-2i / k)`.
+    """
+    axis, dtype = own_axis("rotary", x, axis), working(x.dtype)
+    half = known_shape(ng.Axes(axis))[0] // 2
+    halves, pairs = ng.make_axis(2), ng.make_axis(half)
+    speeds = ng.constant(float(base) ** -np.linspace(0, 1, half, endpoint=False), pairs, dtype)
+    angles = ng.multiply(*ng.outer(ng.cast(positions, dtype), speeds))
+    sines = ng.multiply(*ng.outer(ng.constant([-1, 1], halves, dtype), ng.sin(angles)))
+    split = ng.split_axis(ng.value_of(x), axis, [halves, pairs])
+    turned = split * ng.cos(angles) + ng.flip(split, halves) * sines
+    return ng.cast(ng.reshape(ng.axes_with_order(turned, split.axes), x.axes), floating(x.dtype))

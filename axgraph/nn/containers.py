@@ -46,7 +46,7 @@ class _Container(Layer):
         """The members, as functions of their input alone."""
         members = self._members()
         shares = [{k: v for k, v in keywords.items() if _takes(member, k)} for member in members]
-        if unused := set(keywords).difference(*shares):
+        if unused := set(keywords).difference(["training"], *shares):
             raise TypeError(report(f"no layer of {self.name} takes the keyword {min(unused)!r}"))
         pairs = zip(members, shares, strict=True)
         return [partial(applied, member, **share) for member, share in pairs]

@@ -1,16 +1,20 @@
-"""Convolution, deconvolution and pooling layers."""
+"""Convolution, deconvolution, pooling and upsampling layers."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
+from fractions import Fraction
+from functools import partial
+from numbers import Real
 from typing import Any, ClassVar
 
 import axgraph as ng
 from axgraph.axes import AxisLike
 from axgraph.errors import report
 from axgraph.nn.activations import Transform
-from axgraph.nn.initializers import Init, KaimingInit
-from axgraph.nn.layer import Layer
+from axgraph.nn.initializers import Init, KaimingInit, known_shape
+from axgraph.nn.layer import Layer, count
 from axgraph.nn.linear import Finishing
 from axgraph.nn.normalization import BatchNorm
 from axgraph.nn.shared_axes import make_shadow_axis
@@ -19,6 +23,7 @@ from axgraph.nn.spatial import (
     Layout,
     Shape,
     SpatialAxes,
+    by_letter,
     option_by_letter,
     sizes_by_letter,
 )
@@ -26,7 +31,7 @@ from axgraph.nn.subgraph import SubGraph
 
 
 class Conv(Layer):
-    """The bare product inside a `Convolution`. `W` has the axes `(C, D, H, W, K)`."""
+    """The bare product inside a `Convolution`. `W` has the axes `(C / groups, D, H, W, K)`."""
 
     W: ng.Op
     _weight_order: ClassVar[str] = "CDHWK"
@@ -39,9 +44,12 @@ class Conv(Layer):
         strides: Any = 1,
         padding: Any = 0,
         dilation: Any = 1,
+        *,
+        groups: int = 1,
         **options: Any,
     ) -> None:
         super().__init__(**options)
+        self.groups = count("groups", groups)
         self.filter_shape = sizes = sizes_by_letter("filter_shape", filter_shape, (*SPATIAL, "K"))
         if "K" not in sizes or len(sizes) < 2:
             problem = f"filter_shape {filter_shape!r} needs a window and a number of filters"
@@ -60,9 +68,16 @@ class Conv(Layer):
         letters = layout.sliding(self.filter_shape, SPATIAL)
         x = layout.expanded(x, ["C", *letters])
         channel = x.axes.get_by_names(layout.labels["C"])
+        if self.groups > 1 and (
+            known_shape(channel)[0] % self.groups or self.filter_shape["K"] % self.groups
+        ):
+            problem = f"the channels and filters cannot be shared among {self.groups} groups"
+            raise self._error(problem, x, "Choose a number of groups that divides both.")
         if not self.initialized:
             own = {key: ng.make_axis(self.filter_shape.get(key, 1), key) for key in "DHWK"}
             own |= {"C": channel.alias("C"), "K": make_shadow_axis(own["K"])}
+            if self.groups > 1:
+                own["C"] = ng.make_axis(known_shape(channel)[0] // self.groups, "C")
             axes = ng.make_axes([own[key] for key in self._weight_order])
             self.W = self._weight("W", axes, self.init, x)
 
@@ -71,6 +86,12 @@ class Conv(Layer):
         used = {key: own[key].alias() for key in own if key in ("K", *letters)}
         used["C"] = channel.with_extent(own["C"].extent)
         filters = ng.reshape(self.W, [used[key] for key in own if key in used])
+        grouping: dict[str, Any] = {}
+        if self.groups > 1:
+            grouping["keep"] = group = ng.make_axis(self.groups)
+            within = ng.make_axis(self.filter_shape["K"] // self.groups)
+            x = ng.split_axis(x, channel, [group, used["C"]])
+            filters = ng.split_axis(filters, used["K"], [group, within])
         y = type(self)._product(
             x,
             filters,
@@ -78,7 +99,11 @@ class Conv(Layer):
             stride=layout.by_axis(self.strides, letters, 1),
             padding=layout.by_axis(self.padding, letters, 0),
             dilation=layout.by_axis(self.dilation, letters, 1),
+            **grouping,
         )
+        if grouping:
+            others = y.axes - [group, within]
+            y = ng.reshape(ng.axes_with_order(y, others + group + within), others + used["K"])
         out = channel.with_extent(own["K"].extent)
         y = ng.cast_axes(y, [out if axis == used["K"] else axis for axis in y.axes])
         return layout.restored(self._cropped(y, layout))
@@ -126,6 +151,8 @@ class Convolution(Finishing):
             of those by letter.
         bias_init: The initialiser of `.bias`. Without it there is no bias.
         batch_norm: True or a `BatchNorm`, in place of a bias.
+        groups: Divide the channels and the filters into this many runs. A filter sees only its own
+            run's channels, so `.conv.W` has that many times fewer.
     """
 
     def __init__(
@@ -138,13 +165,16 @@ class Convolution(Finishing):
         bias_init: Init = None,
         activation: Transform | None = None,
         batch_norm: bool | BatchNorm = False,
+        *,
+        groups: int = 1,
         **options: Any,
     ) -> None:
         super().__init__(bias_init, activation, batch_norm, None, **options)
+        self.groups = groups
         self.conv = self._make_conv(filter_shape, filter_init, strides, padding, dilation)
 
     def _make_conv(self, *settings: Any) -> Conv:
-        return Conv(*settings, dtype=self.dtype)
+        return Conv(*settings, groups=self.groups, dtype=self.dtype)
 
     @SubGraph.scope_op_creation
     def __call__(
@@ -180,6 +210,8 @@ class Deconvolution(Convolution):
         super().__init__(*window, bias_init, activation, batch_norm, **options)
 
     def _make_conv(self, *settings: Any) -> Conv:
+        if self.groups != 1:
+            raise ValueError(report("a Deconvolution has no groups"))
         return Deconv(*settings, out_shape=self.deconv_out_shape, dtype=self.dtype)
 
 
@@ -221,3 +253,34 @@ class Pooling(Layer):
             padding=layout.by_axis(self.padding, letters, 0),
         )
         return layout.restored(y)
+
+
+class Upsample(Layer):
+    """Makes the spatial axes `factor` times as long, rounded down, with `ng.resize`'s `method`.
+
+    `factor` is one number, or a dict by letter.
+    """
+
+    def __init__(self, factor: Any = 2, method: str = "nearest", **options: Any) -> None:
+        super().__init__(**options)
+        factors = factor if isinstance(factor, Mapping) else dict.fromkeys(SPATIAL, factor)
+        self.factors, self.method = by_letter("factor", factors, SPATIAL), method
+        if not all(isinstance(x, Real) and 0 < float(x) < math.inf for x in self.factors.values()):
+            raise ValueError(report(f"factor must be a positive number, not {factor!r}"))
+
+    @SubGraph.scope_op_creation
+    def __call__(
+        self, x: ng.Op, channel_axes: AxisLike = "C", spatial_axes: SpatialAxes = SPATIAL
+    ) -> ng.Op:
+        layout, lengths = Layout(self.name, x, channel_axes, spatial_axes), {}
+        for letter in filter(layout.has, self.factors):
+            axis, ratio = (
+                x.axes.get_by_names(layout.labels[letter]),
+                Fraction(str(self.factors[letter])),
+            )
+            lengths[axis] = axis.resized(partial(_scaled, ratio.limit_denominator(10**6)))
+        return ng.resize(x, lengths, self.method)
+
+
+def _scaled(ratio: Fraction, length: int) -> int:
+    return length * ratio.numerator // ratio.denominator

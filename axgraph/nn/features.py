@@ -44,9 +44,11 @@ def check_summed(
             check_features(what, [axis], unchecked, alternative)
 
 
-def check_kept(what: str, axes: Iterable[ng.Axis], alternative: str = "") -> None:
+def check_kept(
+    what: str, axes: Iterable[ng.Axis], alternative: str = "", flags: Collection[str] = _BOTH
+) -> None:
     """The same for those that the result keeps. No flag would change one of length 1."""
-    check_summed(what, [axis for axis in axes if axis.length != 1], _BOTH, alternative)
+    check_summed(what, [axis for axis in axes if axis.length != 1], flags, alternative)
 
 
 def applied(function: Callable[..., Any], x: Any, /, **keywords: Any) -> Any:

@@ -1,13 +1,18 @@
 """Initialisers: each is called with a weight's axes, and draws from NumPy's global generator.
 
+Within `seed`, they draw from that block's own instead.
+
 A weight's *fan-out* is the size of its shadow axes, and its *fan-in* the size of the others.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -16,10 +21,32 @@ from numpy.typing import ArrayLike
 import axgraph as ng
 from axgraph.arrays import dimension_names
 from axgraph.errors import report
-from axgraph.nn.shared_axes import is_shadow_axis
+from axgraph.graph.roles import is_shadow_axis
 
 Init: TypeAlias = "Callable[[ng.Axes], ArrayLike] | ArrayLike | None"
 """An initialiser, the starting values themselves, or None for the layer's own choice."""
+
+
+_SEEDED: ContextVar[Any] = ContextVar("axgraph_seeded", default=None)
+
+
+@contextmanager
+def seed(n: int) -> Iterator[None]:
+    """Within the block, and in this thread alone, initial weights come from a generator seeded so.
+
+    Layers make their weights at their first call. NumPy's global generator is left as it is.
+    """
+    if not isinstance(n, Integral) or n < 0:
+        raise ValueError(report(f"a seed must be a whole number from 0 up, not {n!r}"))
+    token = _SEEDED.set(np.random.RandomState(np.random.MT19937(int(n))))
+    try:
+        yield
+    finally:
+        _SEEDED.reset(token)
+
+
+def _generator() -> Any:
+    return _SEEDED.get() or np.random
 
 
 def known_shape(axes: ng.Axes) -> tuple[int, ...]:
@@ -58,7 +85,7 @@ class GaussianInit:
     std: float = 0.01
 
     def __call__(self, axes: ng.Axes) -> np.ndarray:
-        return np.random.normal(self.mean, self.std, known_shape(axes))
+        return _generator().normal(self.mean, self.std, known_shape(axes))
 
 
 @dataclass(eq=False)
@@ -69,7 +96,7 @@ class UniformInit:
     high: float = 0.01
 
     def __call__(self, axes: ng.Axes) -> np.ndarray:
-        return np.random.uniform(self.low, self.high, known_shape(axes))
+        return _generator().uniform(self.low, self.high, known_shape(axes))
 
 
 @dataclass(eq=False)

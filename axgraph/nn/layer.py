@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import inspect
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial, wraps
 from numbers import Integral
 from typing import Any
 
@@ -14,8 +16,8 @@ import axgraph as ng
 from axgraph.errors import report
 from axgraph.graph.dtypes import as_dtype, floating
 from axgraph.graph.matching import axes_error
-from axgraph.nn.initializers import Init
-from axgraph.nn.mode import InferenceMode, inference_block
+from axgraph.nn.initializers import Init, known_shape
+from axgraph.nn.mode import InferenceMode, mode_block
 from axgraph.nn.starting_values import starting_value
 from axgraph.nn.subgraph import SubGraph
 
@@ -23,7 +25,8 @@ from axgraph.nn.subgraph import SubGraph
 class Layer(SubGraph):
     """A callable that makes its weights on its first call, and reuses them afterwards.
 
-    A subclass decorates its `__call__` with `SubGraph.scope_op_creation`.
+    A subclass decorates its `__call__` with `SubGraph.scope_op_creation`. Every layer's call takes
+    `training=False`, which builds the graph for inference: no dropout, and stored statistics.
 
     Args:
         name: The name of its scope; by default that of its class.
@@ -43,6 +46,11 @@ class Layer(SubGraph):
         if self.dtype is not None and self.dtype != floating(self.dtype):
             raise ValueError(report(f"a layer's weights need a float dtype, not {self.dtype}"))
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if inspect.isfunction(call := vars(cls).get("__call__")):
+            cls.__call__ = _taking_training(call)  # type: ignore[method-assign]
+
     def __call__(self, x: Any, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} does not define __call__")
 
@@ -50,7 +58,7 @@ class Layer(SubGraph):
     @contextmanager
     def inference_mode_on() -> Iterator[bool]:
         """Make the layers that this thread or task calls inside build graphs for inference."""
-        with inference_block(Layer, "inference_mode"):
+        with mode_block(Layer, "inference_mode", True):
             yield True
 
     def _dtype_for(self, x: ng.Op) -> np.dtype:
@@ -58,7 +66,8 @@ class Layer(SubGraph):
 
     def _weight(self, name: str, axes: ng.Axes, init: Init, x: ng.Op) -> ng.Op:
         """A new variable, for use with the input `x`."""
-        value = starting_value(f"{self.name}/{name}", init, axes)
+        known_shape(axes)
+        value = partial(starting_value, f"{self.name}/{name}", init)
         return ng.variable(axes, self._dtype_for(x), value, name=name)
 
     def _error(self, problem: str, x: ng.Op, remedy: str) -> ng.IncompatibleAxesError:
@@ -69,6 +78,27 @@ class Layer(SubGraph):
         if before.is_not_equal_set(now):
             problem = f"its weights are for the axes {before}, not {now}"
             raise self._error(problem, x, "Rename the input's axes, or use a layer of its own.")
+
+
+def _taking_training(call: Callable[..., Any]) -> Callable[..., Any]:
+    parameters = list(inspect.signature(call).parameters.values())
+    names = [p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
+    position = names.index("training") if "training" in names else None
+    receives = any(p.name == "training" or p.kind is p.VAR_KEYWORD for p in parameters)
+
+    @wraps(call)
+    def in_mode(*args: Any, **kwargs: Any) -> Any:
+        training = kwargs.get("training") if receives else kwargs.pop("training", None)
+        if position is not None and position < len(args):
+            training = args[position]
+        if isinstance(training, bool | Integral | np.bool_):
+            with mode_block(Layer, "inference_mode", not training):
+                return call(*args, **kwargs)
+        if training is not None and not receives:
+            raise ValueError(report(f"training must be True or False, not {training!r}"))
+        return call(*args, **kwargs)
+
+    return in_mode
 
 
 def count(name: str, value: Any) -> int:

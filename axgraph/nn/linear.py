@@ -2,35 +2,26 @@
 
 from __future__ import annotations
 
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 import axgraph as ng
 from axgraph.axes import AxesLike, listed
 from axgraph.errors import report
-from axgraph.graph import Storage
 from axgraph.graph.dtypes import FLOAT32
 from axgraph.graph.matching import own_axes
+from axgraph.graph.roles import is_shadow_axis
 from axgraph.nn.activations import Identity, Transform
 from axgraph.nn.features import applied, check_kept, check_summed
 from axgraph.nn.initializers import GaussianInit, GlorotInit, Init
 from axgraph.nn.layer import Layer, as_transform, count
 from axgraph.nn.normalization import BatchNorm, batch_norm_from
-from axgraph.nn.shared_axes import is_shadow_axis, make_shadow_axis, shadows
+from axgraph.nn.projection import project
+from axgraph.nn.shared_axes import make_shadow_axis, shadows
 from axgraph.nn.starting_values import starting_value
 from axgraph.nn.subgraph import SubGraph
-
-
-def project(weight: ng.Op, x: ng.Op, outputs: ng.Axes) -> ng.Op:
-    """`weight · x`, where `weight` has the shadows of `outputs` and then axes of `x`.
-
-    The result has `outputs`, and then the other axes of `x`.
-    """
-    inputs = weight.axes[len(outputs) :]
-    kept = x.axes - inputs
-    product = ng.axes_with_order(ng.dot(weight, x, over=inputs), weight.axes[: len(outputs)] + kept)
-    return ng.cast_axes(product, outputs + kept)
+from axgraph.ops.storage import initial_array
 
 
 class Linear(Layer):
@@ -213,14 +204,17 @@ class LookupTable(Layer):
         return ng.axes_with_order(found, order)
 
     def _table(self) -> ng.Op:
-        axes, init = self._rows + self._features, self.init
-        if callable(init):
-            init = init(self._rows + make_shadow_axis(self._features))
-        value = starting_value(f"{self.name}/W", init, axes)
         dtype = FLOAT32 if self.dtype is None else self.dtype
-        if self.pad_idx is not None:
-            arranged = cast(Storage, ng.variable(axes, dtype, value)).initial_value
-            value = np.full(axes.lengths, arranged)
-            value[self.pad_idx] = 0
+
+        def value(axes: ng.Axes) -> Any:
+            init = self.init
+            if callable(init):
+                init = init(self._rows + make_shadow_axis(self._features))
+            rows = starting_value(f"{self.name}/W", init, axes)
+            if self.pad_idx is not None:
+                rows = np.full(axes.lengths, initial_array("variable", axes, dtype, rows))
+                rows[self.pad_idx] = 0
+            return rows
+
         storage = ng.variable if self.update else ng.persistent_tensor
-        return storage(axes, dtype, value, name="W")
+        return storage(self._rows + self._features, dtype, value, name="W")

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 class _Block:
     """A `with` block. It ends in place, for every context that has inherited it, in any order."""
 
+    is_inference: bool
     is_open: bool = True
 
 
@@ -20,17 +21,18 @@ _BLOCKS: ContextVar[tuple[_Block, ...]] = ContextVar("axgraph_inference", defaul
 
 @dataclass
 class InferenceMode:
-    """A class attribute that reads as True within `inference_block`, and elsewhere as `default`."""
+    """A class attribute that reads as the innermost `mode_block` says, or else as `default`."""
 
     default: bool = False
 
     def __get__(self, instance: object, owner: type | None = None) -> bool:
-        return any(block.is_open for block in _BLOCKS.get()) or self.default
+        blocks = (block for block in reversed(_BLOCKS.get()) if block.is_open)
+        return next((block.is_inference for block in blocks), self.default)
 
 
 @contextmanager
-def inference_block(owner: type, attribute: str) -> Iterator[None]:
-    """Turn on the `InferenceMode` that `owner` has as `attribute`.
+def mode_block(owner: type, attribute: str, is_inference: bool) -> Iterator[None]:
+    """Set the `InferenceMode` that `owner` has as `attribute`.
 
     Assigning to the attribute replaces it with a plain value, for all threads. Such a value from
     before the block becomes the default; one from within it lasts until the block ends.
@@ -39,7 +41,7 @@ def inference_block(owner: type, attribute: str) -> Iterator[None]:
     if not isinstance(mode, InferenceMode):
         mode = InferenceMode(mode)
         setattr(owner, attribute, mode)
-    block = _Block()
+    block = _Block(is_inference)
     _BLOCKS.set((*(outer for outer in _BLOCKS.get() if outer.is_open), block))
     try:
         yield

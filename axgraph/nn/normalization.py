@@ -13,7 +13,7 @@ from axgraph.graph import Assign, Size
 from axgraph.graph.dtypes import INT64, floating, promote, working
 from axgraph.graph.matching import own_axes, own_axis
 from axgraph.nn.features import check_kept
-from axgraph.nn.initializers import Init
+from axgraph.nn.initializers import Init, known_shape
 from axgraph.nn.layer import Layer, count
 from axgraph.nn.subgraph import SubGraph
 
@@ -72,6 +72,11 @@ class BatchNorm(Layer):
 
     @SubGraph.scope_op_creation
     def __call__(self, x: ng.Op, channel_axes: AxesLike = "C") -> ng.Op:
+        return self._normalised(x, channel_axes)
+
+    @SubGraph.scope_op_creation
+    def _normalised(self, x: ng.Op, channel_axes: AxesLike, mask: ng.Op | None = None) -> ng.Op:
+        """The statistics leave out the positions where `mask` is 0."""
         kept = x.axes & channel_axes or x.axes.feature_axes()
         over = x.axes - kept
         if not over and not Layer.inference_mode:
@@ -86,21 +91,27 @@ class BatchNorm(Layer):
             self.gvar = ng.persistent_tensor(kept, working(self.gamma.dtype), 1.0, name="gvar")
         self._require_same(self.gamma.axes, kept, x)
 
+        size: ng.Op = Size(over, INT64)
         if Layer.inference_mode:
             centred, variance = _widened(x) - self.gmean, self.gvar
-        else:
+        elif mask is None:
             mean, centred, variance = _moments(_widened(x), over)
+        else:
+            size = ng.sum(ng.broadcast(ng.not_equal(mask, 0), over), out_axes=())
+            mean = ng.sum(ng.where(mask, _widened(x), 0), over=over) / ng.maximum(size, 1)
+            centred = ng.where(mask, _widened(x) - mean, 0)
+            variance = ng.sum(ng.square(centred), over=over) / ng.maximum(size, 1)
         y = centred * (self.gamma / ng.sqrt(variance + self.eps)) + self.beta
         y = ng.axes_with_order(ng.cast(y, promote(x.dtype, self.gamma.dtype)), kept + over)
         if Layer.inference_mode:
             return y
-        updates = [self._follow(self.gmean, mean, over), self._follow(self.gvar, variance, over)]
+        updates = [self._follow(self.gmean, mean, size), self._follow(self.gvar, variance, size)]
         return ng.sequential([*updates, y])
 
-    def _follow(self, stored: ng.Op, batch: ng.Op, over: ng.Axes) -> ng.Op:
+    def _follow(self, stored: ng.Op, batch: ng.Op, size: ng.Op) -> ng.Op:
         moved = self.rho * stored + (1 - self.rho) * batch
         with ng.metadata(flex=False, guard=True):  # it only picks
-            moved = ng.where(Size(over, INT64), moved, stored)
+            moved = ng.where(size, moved, stored)
         write = ng.assign(stored, moved)
         assert isinstance(write, Assign)
         write.may_race = True  # a layer that two branches share may follow either
@@ -116,22 +127,16 @@ def batch_norm_from(option: bool | BatchNorm, dtype: np.dtype | None) -> BatchNo
     return BatchNorm(dtype=dtype) if option else None
 
 
-class LayerNorm(Layer):
-    """Normalises over `axes`, by default the feature axes, then scales and shifts.
-
-    `gamma`, from 1, and `beta`, from 0, have those axes. The result keeps the input's order.
-    """
-
+class _OverFeatures(Layer):
     gamma: ng.Op
-    beta: ng.Op
 
-    def __init__(self, axes: AxesLike = None, eps: float = 1e-5, **options: Any) -> None:
+    def __init__(self, axes: AxesLike, eps: float, **options: Any) -> None:
         super().__init__(**options)
         self.axes = None if axes is None else listed(axes)
         self.eps = _epsilon(eps)
 
-    @SubGraph.scope_op_creation
-    def __call__(self, x: ng.Op) -> ng.Op:
+    def _over(self, x: ng.Op) -> ng.Axes:
+        """The axes to normalise. The first call makes `gamma` on them."""
         over = x.axes.feature_axes() if self.axes is None else own_axes(self.name, x, self.axes)
         if not over:
             raise self._error("the input has no axis to normalise", x, "Give axes.")
@@ -139,11 +144,84 @@ class LayerNorm(Layer):
             check_kept(self.name, over, "list the axes to normalise in axes=")
         if not self.initialized:
             self.gamma = self._weight("gamma", over, 1.0, x)
-            self.beta = self._weight("beta", over, 0.0, x)
         self._require_same(self.gamma.axes, over, x)
+        return over
+
+
+def _like(x: ng.Op, y: ng.Op, weight: ng.Op) -> ng.Op:
+    return ng.axes_with_order(ng.cast(y, promote(x.dtype, weight.dtype)), x.axes)
+
+
+class LayerNorm(_OverFeatures):
+    """Normalises over `axes`, by default the feature axes, then scales and shifts.
+
+    `gamma`, from 1, and `beta`, from 0, have those axes. The result keeps the input's order.
+    """
+
+    beta: ng.Op
+
+    def __init__(self, axes: AxesLike = None, eps: float = 1e-5, **options: Any) -> None:
+        super().__init__(axes, eps, **options)
+
+    @SubGraph.scope_op_creation
+    def __call__(self, x: ng.Op) -> ng.Op:
+        over = self._over(x)
+        if not self.initialized:
+            self.beta = self._weight("beta", over, 0.0, x)
         _, centred, variance = _moments(_widened(x), over)
         y = centred * ng.reciprocal(ng.sqrt(variance + self.eps)) * self.gamma + self.beta
-        return ng.axes_with_order(ng.cast(y, promote(x.dtype, self.gamma.dtype)), x.axes)
+        return _like(x, y, self.gamma)
+
+
+class RMSNorm(_OverFeatures):
+    """Divides by the root of the mean square over `axes`, by default the feature axes.
+
+    It then scales by `gamma`, which has those axes and starts at 1.
+    """
+
+    def __init__(self, axes: AxesLike = None, eps: float = 1e-6, **options: Any) -> None:
+        super().__init__(axes, eps, **options)
+
+    @SubGraph.scope_op_creation
+    def __call__(self, x: ng.Op) -> ng.Op:
+        over, wide = self._over(x), _widened(x)
+        scale = ng.rsqrt(ng.mean(ng.square(wide), over=over) + self.eps)
+        return _like(x, wide * scale * self.gamma, self.gamma)
+
+
+class GroupNorm(Layer):
+    """Normalises each sample's channels in `groups` equal runs, over all other axes too.
+
+    `gamma`, from 1, and `beta`, from 0, then scale and shift each channel. An input without the
+    call's `channel_axes` must have one feature axis, which stands for them.
+    """
+
+    gamma: ng.Op
+    beta: ng.Op
+
+    def __init__(self, groups: int, eps: float = 1e-5, **options: Any) -> None:
+        super().__init__(**options)
+        self.groups, self.eps = count("groups", groups), _epsilon(eps)
+
+    @SubGraph.scope_op_creation
+    def __call__(self, x: ng.Op, channel_axes: AxisLike = "C") -> ng.Op:
+        channels = x.axes & channel_axes or x.axes.feature_axes()
+        if len(channels) != 1:
+            raise self._error("the input has no channel axis", x, "Name it with channel_axes=.")
+        check_kept(self.name, x.axes.sample_axes() - channels, flags=["batch"])
+        (length,) = known_shape(channels)
+        if length % self.groups:
+            problem = f"{length} channels cannot be shared equally among {self.groups} groups"
+            raise self._error(problem, x, "Choose a number of groups that divides them.")
+        if not self.initialized:
+            self.gamma = self._weight("gamma", channels, 1.0, x)
+            self.beta = self._weight("beta", channels, 0.0, x)
+        self._require_same(self.gamma.axes, channels, x)
+        parts = ng.make_axis(self.groups), ng.make_axis(length // self.groups)
+        grouped = ng.split_axis(_widened(x), channels[0], parts)
+        _, centred, variance = _moments(grouped, grouped.axes.sample_axes() - parts[0])
+        y = ng.axes_with_order(centred * ng.rsqrt(variance + self.eps), grouped.axes)
+        return _like(x, ng.reshape(y, x.axes) * self.gamma + self.beta, self.gamma)
 
 
 class LRN(Layer):

@@ -13,9 +13,9 @@ from axgraph.nn.activations import Transform
 from axgraph.nn.containers import with_feature_axis
 from axgraph.nn.features import check_summed
 from axgraph.nn.initializers import GlorotInit, Init
-from axgraph.nn.layer import Layer, as_transform
-from axgraph.nn.linear import project
-from axgraph.nn.normalization import BatchNorm, batch_norm_from
+from axgraph.nn.layer import Layer, as_transform, count
+from axgraph.nn.normalization import BatchNorm, Dropout, batch_norm_from
+from axgraph.nn.projection import project
 from axgraph.nn.shared_axes import shadows
 from axgraph.nn.states import (
     CarriedStates,
@@ -24,6 +24,7 @@ from axgraph.nn.states import (
     hidden_size,
     is_stored,
     kept_for_next_call,
+    real_steps,
     state_axis,
     time_axis,
     with_axis,
@@ -50,9 +51,12 @@ class Recurrent(Layer):
             from the state that the call before left in `h_init`, until `reset_state()` runs.
         return_sequence: If false, the result is the last state alone, on `(hidden, N)`.
         backward: Run from the last time step to the first. The result stays in time order.
+        layers: How many such layers to stack. The result is the top one's.
+        dropout: The rate of the dropout between them.
 
     Attributes:
         h_init: The state from which the latest graph starts.
+        above: The rest of the stack, from the second layer up. This one's weights are the first's.
     """
 
     W_input: Any
@@ -72,9 +76,14 @@ class Recurrent(Layer):
         reset_cells: bool = True,
         return_sequence: bool = True,
         backward: bool = False,
+        *,
+        layers: int = 1,
+        dropout: float = 0.0,
         **options: Any,
     ) -> None:
         super().__init__(**options)
+        self.layers, self._dropout = count("layers", layers), Dropout(rate=dropout)
+        self.above: list[Recurrent] = []
         self.nout = hidden_size(nout)
         self._hidden = nout if isinstance(nout, ng.Axis) else None
         self.init = GlorotInit() if init is None else init
@@ -86,16 +95,25 @@ class Recurrent(Layer):
         self._carried = CarriedStates()
 
     @SubGraph.scope_op_creation
-    def __call__(self, x: ng.Op, init_state: ng.Op | None = None) -> ng.Op:
-        """Run over `x`. `init_state` replaces `h_init`, and may lack the batch axis."""
-        return self._run(x, None if init_state is None else [init_state])[0]
+    def __call__(
+        self, x: ng.Op, init_state: Any = None, *, lengths: Any = None, mask: Any = None
+    ) -> ng.Op:
+        """Run over `x`. `init_state` replaces `h_init`, and may lack the batch axis.
+
+        A stack takes one such state for all its layers, or a list. `lengths`, on the batch axis, or
+        a `mask` that is 0 at padding, say which steps count. The others may hold anything: they
+        leave the state as it is, and their outputs are 0.
+        """
+        states = _for_each_layer(self.name, init_state, self.layers, isinstance(init_state, ng.Op))
+        given = [None if state is None else [state] for state in states]
+        return self._run_stack(x, given, real_steps(self.name, x, lengths, mask))[0]
 
     def reset_state(self) -> ng.Op:
         """An op that zeroes the state which `reset_cells=False` carries between calls."""
         if not self.initialized:
             problem = f"{self.name} has no state to reset yet"
             raise ValueError(report(problem, remedy="Call it on an input first."))
-        return self._carried.reset()
+        return ng.doall([layer._carried.reset() for layer in (self, *self.above)])
 
     def _advance(self, inputs: ByGate, recurrent: ByGate, states: States) -> States:
         """The next states, from each gate's `W_input·x + b` and `W_recur·h`."""
@@ -104,8 +122,29 @@ class Recurrent(Layer):
     def _by_gate(self, attribute: Any) -> Mapping[str, Any]:
         return attribute if isinstance(attribute, Mapping) else {"": attribute}
 
-    def _run(self, x: ng.Op, given: Sequence[ng.Op] | None) -> list[ng.Op]:
-        """Each state's sequence or last value."""
+    def _run_stack(self, x: ng.Op, given: Sequence[Any], mask: ng.Op | None) -> list[ng.Op]:
+        if not self.initialized:
+            self.above = [self._another(number) for number in range(2, self.layers + 1)]
+        *lower, (top, state) = zip((self, *self.above), given, strict=True)
+        for layer, own in lower:
+            x = layer._run(x, own, mask, True)[0]
+            x = self._dropout(x) if self._dropout.keep < 1 else x
+        return top._run(x, state, mask, self.return_sequence)
+
+    def _another(self, number: int) -> Recurrent:
+        other = copy.copy(self)
+        other.scope, other._given_name, other._outer_scope = None, f"layer{number}", self.scope
+        other.layers, other.above, other._carried = 1, [], CarriedStates()
+        if self.batch_norm:
+            norms = {gate: _unused_copy(x) for gate, x in self._by_gate(self.batch_norm).items()}
+            other.batch_norm = norms.get("", norms)
+        return other
+
+    @SubGraph.scope_op_creation
+    def _run(
+        self, x: ng.Op, given: Sequence[ng.Op] | None, mask: ng.Op | None, whole: bool
+    ) -> list[ng.Op]:
+        """Each state's `whole` sequence, or else its last value."""
         time, features = time_axis(self.name, x), x.axes.feature_axes()
         check_summed(self.name, features, ["batch"])  # it has its one recurrent axis
         theirs = [state_axis(self.name, state, self.nout) for state in given or ()]
@@ -131,22 +170,33 @@ class Recurrent(Layer):
         def products(weights: ByGate, x: ng.Op) -> ByGate:
             return {gate: project(weights[gate], x, outputs) for gate in self._gates}
 
-        def step(states: States, now: Any) -> tuple[States, States]:
+        def step(states: States, pair: Any) -> tuple[States, States]:
+            now, is_real = pair
             inputs = now if self.batch_norm else products(W_input, now)
             inputs = {gate: inputs[gate] + b[gate] for gate in self._gates}
-            states = self._advance(inputs, products(W_recur, states[0]), states)
-            return states, states
+            new = self._advance(inputs, products(W_recur, states[0]), states)
+            if is_real is None:
+                return new, new
+            kept = tuple(ng.where(is_real, *pair) for pair in zip(new, states, strict=True))
+            return kept, tuple(ng.where(is_real, state, 0) for state in new)
 
+        if mask is not None:
+            x = ng.axes_with_order(ng.where(mask, x, 0), x.axes)
         xs: Any = x
         if self.batch_norm:  # its statistics span all time steps
             norms = self._by_gate(self.batch_norm)
-            xs = {gate: norms[gate](y, outputs) for gate, y in products(W_input, x).items()}
-        last, sequences = ng.scan(step, init, xs, time, reverse=self.backward)
+            xs = {
+                gate: norms[gate](y, outputs)
+                if mask is None
+                else norms[gate]._normalised(y, outputs, mask)
+                for gate, y in products(W_input, x).items()
+            }
+        last, sequences = ng.scan(step, init, (xs, mask), time, reverse=self.backward)
         finals = [with_axis(y, hidden, axis) for y, axis in zip(last, theirs, strict=True)]
         effects = kept_for_next_call(starts, finals) if carried else []
         return [
             after(effects, features_first(with_axis(y, hidden, axis)))
-            for y, axis in zip(sequences if self.return_sequence else last, theirs, strict=True)
+            for y, axis in zip(sequences if whole else last, theirs, strict=True)
         ]
 
     def _create(self, x: ng.Op, theirs: Sequence[ng.Axis]) -> None:
@@ -219,11 +269,21 @@ class LSTM(_Gated):
     metadata: Mapping[str, Any] = {"gates": list(_gates)}
 
     @SubGraph.scope_op_creation
-    def __call__(self, x: ng.Op, init_state: Any = None, return_cell_state: bool = False) -> Any:
-        """Run over `x`, from the pair `init_state`; give `(h, c)` if `return_cell_state`."""
-        if init_state is not None and not _is_pair(init_state):
+    def __call__(
+        self,
+        x: ng.Op,
+        init_state: Any = None,
+        return_cell_state: bool = False,
+        *,
+        lengths: Any = None,
+        mask: Any = None,
+    ) -> Any:
+        """As `Recurrent`'s, from the pair `init_state`; give `(h, c)` if `return_cell_state`."""
+        is_one = self.layers == 1 or _is_pair_of_ops(init_state)
+        states = _for_each_layer(self.name, init_state, self.layers, is_one)
+        if any(state is not None and not _is_pair(state) for state in states):
             raise ValueError(report(f"{self.name}: init_state must be a pair (h, c)"))
-        h, c = self._run(x, init_state)
+        h, c = self._run_stack(x, states, real_steps(self.name, x, lengths, mask))
         return (h, c) if return_cell_state else h
 
     def _advance(self, inputs: ByGate, recurrent: ByGate, states: States) -> States:
@@ -252,6 +312,18 @@ def _is_pair(value: Any) -> bool:
     return isinstance(value, tuple | list) and len(value) == 2
 
 
+def _is_pair_of_ops(value: Any) -> bool:
+    return _is_pair(value) and all(isinstance(state, ng.Op) for state in value)
+
+
+def _for_each_layer(what: str, state: Any, layers: int, is_one: bool) -> Sequence[Any]:
+    if state is None or is_one or not isinstance(state, tuple | list):
+        return [state] * layers
+    if len(state) != layers:
+        raise ValueError(report(f"{what}: give one state, or a list with one for each of {layers}"))
+    return state
+
+
 class BiRNN(Layer):
     """Two recurrent layers: `fwd_rnn`, and `bwd_rnn`, which runs from the end.
 
@@ -259,6 +331,9 @@ class BiRNN(Layer):
     to end along the hidden axis. `layer` is their class: `Recurrent`, `LSTM` or `GRU`. The other
     arguments are `Recurrent`'s, but `reset_cells` is false unless given, and it warns if that
     default makes it carry state from call to call.
+
+    Each of a stack's `layers` reads both directions of the one below. `above` has those after the
+    first, and `init_state` is the first's alone.
     """
 
     def __init__(
@@ -274,6 +349,8 @@ class BiRNN(Layer):
         concat_out: bool = False,
         *,
         layer: type[Recurrent] = Recurrent,
+        layers: int = 1,
+        dropout: float = 0.0,
         **options: Any,
     ) -> None:
         super().__init__(**options)
@@ -284,6 +361,14 @@ class BiRNN(Layer):
         self.sum_out, self.concat_out = sum_out, concat_out
         self._must_warn = reset_cells is None
         norm = batch_norm_from(batch_norm, self.dtype)
+        self._dropout = Dropout(rate=dropout)
+        self.above: list[BiRNN] = []
+        for number in range(2, count("layers", layers) + 1):
+            is_top = number == layers
+            joining = (return_sequence, sum_out, concat_out) if is_top else (True, False, True)
+            shared = nout, init, init_inner, activation, _unused_copy(norm) if norm else False
+            own: Any = {"layer": layer, "name": f"layer{number}", "dtype": self.dtype}
+            self.above.append(BiRNN(*shared, bool(reset_cells), *joining, **own))
         self.fwd_rnn, self.bwd_rnn = (
             layer(
                 nout,
@@ -292,7 +377,7 @@ class BiRNN(Layer):
                 activation,
                 batch_norm=_unused_copy(norm) if norm else False,
                 reset_cells=bool(reset_cells),
-                return_sequence=return_sequence,
+                return_sequence=return_sequence or bool(self.above),
                 backward=name == "bwd_rnn",
                 name=name,
                 dtype=self.dtype,
@@ -301,14 +386,20 @@ class BiRNN(Layer):
         )
 
     @SubGraph.scope_op_creation
-    def __call__(self, x: Any, init_state: Any = None) -> Any:
-        """Run over `x`. It and `init_state` serve both directions, or are pairs with one each."""
-        is_one_lstm_state = isinstance(self.fwd_rnn, LSTM) and (
-            _is_pair(init_state) and all(isinstance(state, ng.Op) for state in init_state)
-        )
+    def __call__(
+        self, x: Any, init_state: Any = None, *, lengths: Any = None, mask: Any = None
+    ) -> Any:
+        """Run over `x`. It and `init_state` serve both directions, or are pairs with one each.
+
+        `lengths` and `mask` are as for `Recurrent`.
+        """
+        is_one_lstm_state = isinstance(self.fwd_rnn, LSTM) and _is_pair_of_ops(init_state)
         states = [init_state] * 2 if is_one_lstm_state else self._both("init_state", init_state)
         inputs = self._both("the input", x)
-        forward, backward = self.fwd_rnn(inputs[0], states[0]), self.bwd_rnn(inputs[1], states[1])
+        mask = real_steps(self.name, inputs[0], lengths, mask)
+        padding: Any = {} if mask is None else {"mask": mask}
+        forward = self.fwd_rnn(inputs[0], states[0], **padding)
+        backward = self.bwd_rnn(inputs[1], states[1], **padding)
         if self._must_warn and any(is_stored(rnn.h_init) for rnn in (self.fwd_rnn, self.bwd_rnn)):
             warn(
                 UserWarning,
@@ -318,17 +409,21 @@ class BiRNN(Layer):
                 "give reset_cells=True.",
             )
             self._must_warn = False
-        if not (self.sum_out or self.concat_out):
+        if not (self.sum_out or self.concat_out or self.above):
             return forward, backward
         (hidden,) = forward.axes.feature_axes()
         backward = with_feature_axis(backward, hidden)
-        if self.sum_out:
+        if self.sum_out and not self.above:
             return forward + backward
-        return ng.concat_along_axis([forward, backward], hidden)
+        y = ng.concat_along_axis([forward, backward], hidden)
+        for layer in self.above:
+            y = layer(self._dropout(y) if self._dropout.keep < 1 else y, **padding)
+        return y
 
     def reset_state(self) -> ng.Op:
         """An op that zeroes the states which both directions carry between calls."""
-        return ng.doall([self.fwd_rnn.reset_state(), self.bwd_rnn.reset_state()])
+        parts: list[Recurrent | BiRNN] = [self.fwd_rnn, self.bwd_rnn, *self.above]
+        return ng.doall([x.reset_state() for x in parts])
 
     def _both(self, what: str, value: Any) -> Sequence[Any]:
         if not isinstance(value, tuple | list):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import axgraph as ng
+from axgraph.graph.roles import SHADOW
 
 
 class SharedAxes:
@@ -30,27 +31,20 @@ ax = SharedAxes()
 the attribute's name.
 """
 
-_SHADOW = "~"
-
 
 def make_shadow_axis(axis: ng.Axis) -> ng.Axis:
     """A stand-in for `axis`, of the same length and named `name~`, for the outputs of a weight.
 
     It lets one weight have both an input and an output of the same name.
     """
-    shadow = axis.alias(axis.label + _SHADOW)
+    shadow = axis.alias(axis.label + SHADOW)
     shadow.is_named = axis.is_named
     return shadow
 
 
-def is_shadow_axis(axis: ng.Axis) -> bool:
-    """Whether `axis` came from `make_shadow_axis`."""
-    return axis.name.endswith(_SHADOW)
-
-
 def unshadowed(label: str) -> str:
     """The label of the axis that a shadow stands in for; any other label as it is."""
-    return label.removesuffix(_SHADOW)
+    return label.removesuffix(SHADOW)
 
 
 def shadows(axes: ng.Axes) -> ng.Axes:

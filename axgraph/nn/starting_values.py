@@ -66,6 +66,8 @@ def _renamed(array: Any, names: dict[Hashable, str]) -> Any:
 
 def _fitted(what: str, array: np.ndarray, axes: ng.Axes) -> np.ndarray:
     shape = axes.lengths
+    if not array.ndim:  # which takes no memory, as weights that will be loaded should not
+        return array
     if array.squeeze().shape == tuple(length for length in shape if length != 1):
         return array.reshape(shape)
     try:

@@ -10,7 +10,10 @@ import numpy as np
 import axgraph as ng
 from axgraph.errors import report
 from axgraph.graph.matching import axes_error
+from axgraph.nn.attributes import Holder
 from axgraph.nn.layer import count
+from axgraph.ops.conversion import constant_beside, numeric_array
+from axgraph.ops.ctc import checked_counts
 
 
 def time_axis(what: str, x: ng.Op) -> ng.Axis:
@@ -42,6 +45,23 @@ def state_axis(what: str, state: Any, length: int) -> ng.Axis:
     return features[0]
 
 
+def real_steps(what: str, x: ng.Op, lengths: Any, mask: Any) -> ng.Op | None:
+    """What is 0 at the padding of `x`, if the caller said where that is."""
+    if lengths is None and mask is None:
+        return None
+    if lengths is not None and mask is not None:
+        raise ValueError(report(f"{what}: give lengths or mask, not both"))
+    time, given = time_axis(what, x), mask if lengths is None else lengths
+    axes = x.axes - x.axes.feature_axes() - ([] if lengths is None else time)
+    if not isinstance(given, ng.Op):
+        given = constant_beside(what, given, numeric_array(given).dtype, [ng.constant(0, axes)])
+    if given.axes - axes or (lengths is None and time not in given.axes):
+        problem = "a mask needs the time axis" if lengths is None else "lengths lack the time axis"
+        remedy = f"Give it the axes {axes}."
+        raise axes_error(what, f"{problem}, and no feature axis", [x, given], remedy)
+    return given if lengths is None else ng.arange(time) < checked_counts(what, given, time)
+
+
 def with_axis(x: ng.Op, old: ng.Axis, new: ng.Axis) -> ng.Op:
     return x if old == new else ng.rename(x, {old: new})
 
@@ -51,7 +71,7 @@ def features_first(x: ng.Op) -> ng.Op:
     return ng.axes_with_order(x, x.axes.feature_axes() | x.axes.sample_axes() | x.axes)
 
 
-class CarriedStates:
+class CarriedStates(Holder):
     """Stored states, made on first use: one for each name and batch size."""
 
     def __init__(self) -> None:

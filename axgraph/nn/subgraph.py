@@ -5,14 +5,18 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextvars import ContextVar
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, Self, TypeVar, cast
 
 import axgraph as ng
+from axgraph.axes import NO_AXES
+from axgraph.errors import warn
 from axgraph.graph import Assign, Storage, ordered
 from axgraph.graph.context import CONTEXT
 from axgraph.graph.names import NameScope, checked_name, within
 from axgraph.graph.op import SERIALS
 from axgraph.graph.origins import Origin
+from axgraph.nn.attributes import Holder, holders_in
+from axgraph.nn.ensembles import for_each_member
 from axgraph.nn.features import one_warning_per_axis
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -30,7 +34,10 @@ class Call(NamedTuple):
 
     def reached(self) -> list[ng.Op]:
         """The ops that it made for its results, and the older ones that those use directly."""
-        return ordered(self.results, lambda op: op.args if op.serial >= self.since else ())
+        given = set(self.arguments)
+        return ordered(
+            self.results, lambda op: op.args if op.serial >= self.since and op not in given else ()
+        )
 
     def is_input(self, op: ng.Op) -> bool:
         if op.is_placeholder or op in self.arguments:
@@ -46,7 +53,16 @@ def _ops_in(value: Any) -> Iterator[ng.Op]:
             yield from _ops_in(entry)
 
 
-class SubGraph:
+def _is_unclear(op: Storage) -> bool:
+    """Whether its transformer is gone, or several hold different values."""
+    holders = op.living_holders()
+    if len(holders) < 2:
+        return bool(op.holders) and not holders
+    first, *others = (holder.get_value(op) for holder in holders)
+    return any(first.tobytes() != other.tobytes() for other in others)
+
+
+class SubGraph(Holder):
     """The ops made by the methods that `scope_op_creation` decorates, or else all behind `ops`.
 
     Its name scope lies within the scope in which it was constructed or, if there was none, that of
@@ -63,6 +79,8 @@ class SubGraph:
     _outer_scope: NameScope | None = None
     _given_name: str | None = None
     _origin: Origin | None = None
+    _member_axes = NO_AXES
+    _is_frozen: bool | None = None
     _calls: tuple[Call, ...] = ()
     _callees: list[SubGraph]
 
@@ -92,6 +110,13 @@ class SubGraph:
             caller = _RUNNING.get()
             if caller is self:  # an override that calls `super()` is still one call
                 return method(self, *args, **kwargs)
+            context = CONTEXT.get()
+            if context.ensembles is None and (axes := context.members | self._member_axes):
+                return for_each_member(
+                    self, axes, lambda a, k: recording(self, *a, **k), (args, kwargs)
+                )
+            if context.ensembles and not self.initialized:
+                self._member_axes = context.ensembles.axes
             if self.scope is None:
                 parent = self._outer_scope or CONTEXT.get().scope
                 self.scope = NameScope(self.name, parent, self._origin)
@@ -109,11 +134,48 @@ class SubGraph:
             arguments, results = list(_ops_in([args, kwargs])), list(_ops_in(result))
             self._calls += (Call(since, arguments, results, self._callees),)
             self.initialized = True
+            if self._is_frozen is not None:
+                for op in self._calls[-1].reached():
+                    if op.is_trainable and op.serial >= since:  # an inner layer has the first say
+                        vars(op).setdefault("is_frozen", self._is_frozen)
             if caller is not None:
                 caller._callees.append(self)
             return result
 
         return cast(F, recording)
+
+    def freeze(self) -> Self:
+        """Make optimizers that are called later leave its variables alone, and return it.
+
+        This covers the layers inside it, and the weights that it has yet to make.
+        """
+        return self._set_frozen(True)
+
+    def unfreeze(self) -> Self:
+        """Undo `freeze`, also for a part of a frozen layer, and return it."""
+        return self._set_frozen(False)
+
+    def _set_frozen(self, is_frozen: bool) -> Self:
+        for holder in holders_in(self):
+            if isinstance(holder, SubGraph):
+                holder._is_frozen = is_frozen
+                for op in (*holder._own_ops(), *holder.variables.values()):
+                    if op.is_trainable:
+                        op.is_frozen = is_frozen
+        return self
+
+    def _own_ops(self) -> Iterator[ng.Op]:
+        return _ops_in([value for name, value in vars(self).items() if name != "_calls"])
+
+    def __getstate__(self) -> Any:
+        """A copy's weights start from the transformer's, if it is clear which that is."""
+        if any(isinstance(op, Storage) and _is_unclear(op) for op in self._own_ops()):
+            warn(
+                UserWarning,
+                f"the weights of {self.name} are the transformer's, and no single one holds them",
+                remedy="Copy or pickle it together with its transformer, or use save_checkpoint.",
+            )
+        return super().__getstate__()
 
     @property
     def variables(self) -> dict[str, ng.Op]:

@@ -26,7 +26,10 @@ IMPLEMENTATIONS.update(
             logic.logical_or,
             logic.logical_xor,
             logic.logical_not,
+            reductions.max,
             reductions.mean,
+            reductions.min,
+            reductions.sum,
             slicing.index,
         )
     }

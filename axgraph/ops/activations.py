@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 
 from axgraph.axes import NO_AXES, Axes, AxesLike
+from axgraph.errors import report
 from axgraph.graph import CustomGradient, Op
 from axgraph.graph.dtypes import floating
 from axgraph.graph.op import operand
@@ -57,11 +58,20 @@ def softsign(x: Operand) -> Op:
     return converted(wide / (1 + absolute(wide)), floating(x.dtype))
 
 
-def gelu(x: Operand) -> Op:
-    """x times the standard normal distribution function of x, computed with `erf`."""
+def gelu(x: Operand, approximate: bool = False) -> Op:
+    """x times the standard normal distribution function of x, computed with `erf`.
+
+    If it may be `approximate`, that function is (1 + tanh(√(2/π)·(x + 0.044715·x³))) / 2.
+    """
+    if approximate not in (False, True, "none", "tanh"):
+        raise ValueError(report(f"gelu: approximate must be True or False, not {approximate!r}"))
     x = operand(as_op(x))
     wide = widened(x)
-    return converted(wide * (0.5 + 0.5 * erf(wide * math.sqrt(0.5))), floating(x.dtype))
+    if approximate in (True, "tanh"):
+        chance = sigmoid(math.sqrt(8 / math.pi) * wide * (1 + 0.044715 * wide * wide))
+    else:
+        chance = 0.5 + 0.5 * erf(wide * math.sqrt(0.5))
+    return converted(wide * chance, floating(x.dtype))
 
 
 def safelog(x: Operand, limit: float = -50.0) -> Op:

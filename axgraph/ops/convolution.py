@@ -8,14 +8,16 @@ from typing import Any, NamedTuple
 from axgraph.axes import Axes, AxesLike, Axis, AxisLike
 from axgraph.errors import IncompatibleAxesError, called_from, report
 from axgraph.graph import Contract, Op
+from axgraph.graph.context import CONTEXT
 from axgraph.graph.dtypes import BOOL, INT32
-from axgraph.graph.matching import axes_error, own_axes, shared, tied
+from axgraph.graph.matching import axes_error, own_axes, own_axis, shared, tied
 from axgraph.graph.roles import check_flags
 from axgraph.graph.views import window_axes
 from axgraph.ir.symbolic import larger
 from axgraph.lengths import Length
 from axgraph.ops.conversion import Operand, as_ops, common_dtype, converted, promoted, widened
 from axgraph.ops.shape import renamed
+from axgraph.ops.slicing import continued
 from axgraph.ops.windows import (
     Sliding,
     Windows,
@@ -50,7 +52,7 @@ def _product(
     moving = sliding_axes(what, x, window)
     taps = own_axes(what, filters, list(window.values()))
     others = filters.axes - taps
-    kept = own_axes(what, x, keep)
+    kept = own_axes(what, x, keep) | (x.axes & others & CONTEXT.get().members)
     if misplaced := (others | kept) & moving:
         problem = f"the window slides along {misplaced}, which cannot also be summed or kept"
         raise axes_error(what, problem, [x, filters], "Rename that axis of the filters.")
@@ -97,6 +99,8 @@ def conv(
     padding: Any = 0,
     dilation: Any = 1,
     keep: AxesLike = (),
+    *,
+    padding_mode: str = "zeros",
 ) -> Op:
     """Slide `filters` over `x` without flipping them, and sum the products.
 
@@ -106,11 +110,19 @@ def conv(
     new lengths, and the filters' own axes stand where the first summed axis was, or else last.
 
     `stride`, `padding` and `dilation` are each one value, or a dict by sliding axis. A padding is a
-    count, a pair `(before, after)`, or "valid", "same", "full" or "causal".
+    count, a pair `(before, after)`, or "valid", "same", "full" or "causal". `padding_mode` is as
+    `pad`'s `mode`.
     """
-    product = _product("conv", (x, filters), window, stride, padding, dilation, keep)
-    view = Windows(product.slidings).view(product.x)
-    return Contract(view, product.filters, product.axes, "conv")
+    x, filters, slidings, axes = _product(
+        "conv", (x, filters), window, stride, padding, dilation, keep
+    )
+    if padding_mode != "zeros":
+        widths = {
+            s.axis: (s.derive(s.width_before), s.derive(s.width_after)) for s in slidings if s.pads
+        }
+        x = continued("conv", x, widths, padding_mode)
+        slidings = [s._replace(axis=own_axis("conv", x, s.axis), padding=(0, 0)) for s in slidings]
+    return Contract(Windows(slidings).view(x), filters, axes, "conv")
 
 
 def conv_transpose(

@@ -31,7 +31,7 @@ def apply(function: str, *operands: Operand, dtype: DTypeLike | None = None) -> 
 
     A comparison gives bool. `dtype` is the result's; arithmetic is also done in it if it is wider.
     """
-    scalar = FUNCTIONS[function]
+    scalar = FUNCTIONS.get(function) or FUNCTIONS["exp"]  # a special function takes floats too
     wanted = None if dtype is None else as_dtype(dtype)
     common = common_dtype(operands, widen=scalar.gives_bool or wanted is not None)
     if wanted is not None and not scalar.gives_bool:

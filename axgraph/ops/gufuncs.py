@@ -10,6 +10,7 @@ import numpy as np
 
 from axgraph.errors import report
 from axgraph.ir.calls import CustomFunction
+from axgraph.pickling import portable
 
 
 class PythonFunction(CustomFunction):
@@ -22,9 +23,19 @@ class PythonFunction(CustomFunction):
         input_ranks: tuple[int, ...],
         output_ranks: tuple[int, ...],
     ) -> None:
-        self.name, self._function = name, function
+        self.name, self._function, self._given = name, function, function
         self.input_dtypes, self.output_dtypes = input_dtypes, output_dtypes
         self.input_ranks, self.output_ranks = input_ranks, output_ranks
+
+    def __deepcopy__(self, memo: Any) -> PythonFunction:
+        return self
+
+    def __reduce__(self) -> Any:
+        dtypes, ranks = (
+            (self.input_dtypes, self.output_dtypes),
+            (self.input_ranks, self.output_ranks),
+        )
+        return type(self), (self.name, portable(self._given), *dtypes, *ranks)
 
     def evaluate(self, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> None:
         arrays = [out if out.ndim else out.reshape(1) for out in outputs]

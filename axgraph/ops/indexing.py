@@ -32,7 +32,7 @@ def checked_indices(what: str, indices: Operand, axis: Axis) -> Op:
     return CheckIndex(as_integers(indices), axis, what)
 
 
-def _one_axis(what: str, axis: Axis) -> Axis:
+def one_axis(what: str, axis: Axis) -> Axis:
     axes = Axes(axis)
     if len(axes) != 1:
         raise axes_error(what, f"{axes} is not one axis", [], "Give exactly one.")
@@ -41,7 +41,7 @@ def _one_axis(what: str, axis: Axis) -> Axis:
 
 def arange(axis: Axis) -> Op:
     """0, 1, … along `axis`, in int32. An axis longer than 2³¹ is refused."""
-    return Arange(_one_axis("arange", axis), is_users=called_from(__name__) is not None)
+    return Arange(one_axis("arange", axis), is_users=called_from(__name__) is not None)
 
 
 def one_hot(x: Operand, axis: Axis) -> Op:
@@ -49,7 +49,7 @@ def one_hot(x: Operand, axis: Axis) -> Op:
 
     An index outside the axis raises `IndexError` when the computation is called.
     """
-    axis = _one_axis("one_hot", axis)
+    axis = one_axis("one_hot", axis)
     indices = checked_indices("one_hot", x, axis)
     if axis in indices.axes:
         problem = f"the indices already have axis {axis.label!r}"

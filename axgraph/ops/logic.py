@@ -40,6 +40,12 @@ class _Comparison(Map):
             comparison._build()
         return getattr(self, name)
 
+    def __getstate__(self) -> Any:
+        return None, vars(self)
+
+    def __setstate__(self, state: Any) -> None:
+        vars(self).update(state[1])
+
     def _waiting_operands(self) -> list[_Comparison]:
         return [x for x in self._pending[1:3] if isinstance(x, _Comparison)]
 

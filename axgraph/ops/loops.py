@@ -13,17 +13,13 @@ from axgraph.errors import called_from, report
 from axgraph.graph import (
     Arange,
     Barrier,
-    Call,
     Concatenate,
-    Cumsum,
     Final,
-    Gather,
     Op,
     Parameter,
     Rename,
     Reshape,
     Scan,
-    Scatter,
     Slice,
     Span,
     Stacked,
@@ -34,6 +30,7 @@ from axgraph.graph.context import Trace
 from axgraph.graph.dtypes import FLOAT64, INT64, promote
 from axgraph.graph.loops import UNBOUNDED, final, loop
 from axgraph.graph.matching import axes_error, own_axis, tied
+from axgraph.graph.mixing import mixed
 from axgraph.graph.op import operand
 from axgraph.graph.regions import Region, close
 from axgraph.graph.roles import check_flags
@@ -148,31 +145,7 @@ def while_loop(
 
 def _are_apart(body: Region, axes: Axes) -> bool:
     """Whether every op of `body`, and of its loops, leaves the positions along `axes` in place."""
-    return not (axes and any(axes & _mixed(op) for op in all_ops(ordered(body.results))))
-
-
-def _mixed(op: Op) -> list[Axis]:
-    """The axes of its operands along which `op` moves or combines elements."""
-    if isinstance(op, Scan):
-        return [x.axes[0] for x in op.sequences]
-    if isinstance(op, Call):
-        return [axis for core in op.cores for axis in core]
-    if isinstance(op, Rename):
-        return [old for old, new in zip(op.args[0].axes, op.axes, strict=True) if old != new]
-    if isinstance(op, Reshape):  # what begins after as many elements as before keeps its place
-        old = op.args[0].axes
-        return [a for a in old if a not in op.axes or _place(a, old) != _place(a, op.axes)]
-    mixed = [axis for x in op.args for axis in x.axes - op.axes] if op.has_value else []
-    mixed += [s.axis for s in getattr(op, "spans", ()) if s.axis and s[1:] != (ZERO, 1)]
-    mixed += [slide.places for slide in getattr(op, "slides", ())]
-    if isinstance(op, Gather | Scatter | Concatenate):
-        mixed.append((op.args[0] if isinstance(op, Gather) else op).axes[op.dim])
-    return [*mixed, op.axis] if isinstance(op, Cumsum) else mixed
-
-
-def _place(axis: Axis, axes: Axes) -> object:
-    before = axes[: axes.index(axis)]
-    return before if before.size is None else before.size
+    return not (axes and any(axes & mixed(op) for op in all_ops(ordered(body.results))))
 
 
 def _results(scan: Scan) -> tuple[list[Op], list[Op]]:

@@ -3,25 +3,40 @@
 from __future__ import annotations
 
 import math
-from numbers import Integral
+from numbers import Integral, Real
 
-from axgraph.axes import Axes, AxesLike, AxisLike
+from axgraph.axes import Axes, AxesLike, Axis, AxisLike
 from axgraph.errors import UnmatchedAxesError, called_from, report, warn
-from axgraph.graph import Arange, CustomGradient, Gather, Op
-from axgraph.graph.dtypes import INT32, floating
+from axgraph.graph import Arange, CustomGradient, Gather, Op, Size, StopGradient
+from axgraph.graph.context import CONTEXT
+from axgraph.graph.dtypes import INT32, floating, is_float
 from axgraph.graph.markers import Skipped
 from axgraph.graph.matching import axes_error, joint_axes, own_axis
 from axgraph.graph.op import operand
 from axgraph.graph.roles import check_flags
 from axgraph.ops.activations import log_softmax, relu, safelog
-from axgraph.ops.conversion import Operand, as_op, common_dtype, converted, operands_in, widened
+from axgraph.ops.conversion import (
+    Operand,
+    as_op,
+    common_dtype,
+    constant_beside,
+    converted,
+    filled,
+    numeric_array,
+    operands_in,
+    promoted,
+    widened,
+)
 from axgraph.ops.elementwise import (
     absolute,
     apply,
     exp,
     less,
+    log,
     log1p,
+    lowest,
     masked_multiply,
+    maximum,
     sigmoid,
     square,
     where,
@@ -76,7 +91,11 @@ def accuracy(y: Operand, labels: Operand, axis: AxisLike | None = None, top: int
     y, labels = operand(as_op(y)), as_op(labels)
     if not isinstance(top, Integral) or top < 1:
         raise ValueError(report(f"accuracy: top must be a whole number from 1 up, not {top!r}"))
-    classes = y.axes - labels.axes if axis is None else Axes(own_axis("accuracy", y, axis))
+    classes = (
+        y.axes - labels.axes - CONTEXT.get().members
+        if axis is None
+        else Axes(own_axis("accuracy", y, axis))
+    )
     if len(classes) != 1 or not labels.axes.is_sub_set(y.axes - classes):
         remedy = "Give class numbers as labels, on the scores' other axes, and name the axis."
         raise axes_error(
@@ -197,3 +216,91 @@ def cross_entropy_binary(
     y, t = _prediction_and_target(what, y, t)
     terms = _binary_terms(what, y, t, enable_sig_opt and enable_diff_opt)
     return converted(_total(what, terms, out_axes, usebits), y.dtype)
+
+
+def cross_entropy(
+    logits: Operand,
+    labels: Operand,
+    axis: AxisLike,
+    *,
+    ignore_index: int | None = None,
+    label_smoothing: float = 0,
+    weights: Operand | None = None,
+) -> Op:
+    """For each label, −log of the probability that the softmax of `logits` along `axis` gives it.
+
+    `labels` are class numbers, or probabilities if they have `axis`. Nothing else is reduced. A
+    label equal to `ignore_index` gives 0; any other outside the axis raises `IndexError`.
+    `label_smoothing` spreads that share of each label over all classes, and `weights`, on `axis`,
+    scales each class's term.
+    """
+    what, logits = "cross_entropy", operand(as_op(logits))
+    axis, wide = own_axis(what, logits, axis), widened(logits)
+    if not isinstance(label_smoothing, Real) or not 0 <= label_smoothing <= 1:
+        raise ValueError(
+            report(f"{what}: label_smoothing must be from 0 to 1, not {label_smoothing!r}")
+        )
+    labels = _beside_logits(what, labels, logits, axis)
+    if weights is not None:
+        weights = promoted(_beside_logits(what, weights, Arange(axis), axis), wide.dtype)
+        own_axis(what, weights, axis)
+
+    def weighted(each: Op) -> Op:
+        each = each if weights is None else masked_multiply(weights, each)
+        return reduced("add", each, each.axes - axis)
+
+    surprises, is_ignored = -log_softmax(wide, axis), None
+    if axis in labels.axes:
+        if ignore_index is not None:
+            raise ValueError(report(f"{what}: ignore_index needs class numbers, not probabilities"))
+        loss = weighted(masked_multiply(promoted(labels, wide.dtype), surprises))
+    else:
+        if ignore_index is not None:
+            is_ignored = apply("equal", labels, ignore_index)
+            labels = where(is_ignored, 0, labels)
+        labels = checked_indices(what, labels, axis)
+        loss = _surprise(wide, labels, axis)
+        loss = loss if weights is None else loss * Gather(weights, labels, weights.axes.index(axis))
+    if label_smoothing:
+        spread = weighted(surprises) / Size(Axes(axis), wide.dtype)
+        loss = (1 - label_smoothing) * loss + label_smoothing * spread
+    loss = loss if is_ignored is None else where(is_ignored, 0, loss)
+    return converted(permuted(loss, (logits.axes - axis) | loss.axes), floating(logits.dtype))
+
+
+def _beside_logits(what: str, x: Operand, logits: Op, axis: Axis) -> Op:
+    if not isinstance(x, Op):
+        others = [logits, filled(0, INT32, logits.axes - axis)]
+        dtype = numeric_array(x).dtype
+        return constant_beside(
+            what, x, floating(logits.dtype) if is_float(dtype) else dtype, others
+        )
+    if extra := x.axes - logits.axes - CONTEXT.get().members:
+        remedy = "Use the same axes for both, or ng.rename one."
+        raise axes_error(
+            what, f"the logits lack {extra}", [logits, x], remedy, error=UnmatchedAxesError
+        )
+    if at := called_from(__name__):
+        check_flags(what, [logits, x], at)
+    return operand(x)
+
+
+def _surprise(logits: Op, labels: Op, axis: Axis) -> Op:
+    """Neither it nor its gradient stores anything as large as the logits."""
+    kept = logits.axes - axis
+    peak = StopGradient(maximum(reduced("maximum", logits, kept), lowest(logits.dtype)))
+    log_total = log(reduced("add", exp(logits - peak), kept))
+    value = (peak - Gather(logits, labels, logits.axes.index(axis))) + log_total
+
+    def rule(_: Op, error: Op) -> list[Op]:
+        is_label = converted(apply("equal", Arange(axis), labels), logits.dtype)
+        return [masked_multiply(error, exp(logits - peak - log_total) - is_label)]
+
+    return CustomGradient(value, [logits], rule, "cross_entropy")
+
+
+def binary_cross_entropy(logits: Operand, targets: Operand) -> Op:
+    """−t·log(p) − (1 − t)·log(1 − p) for each element, where p is the sigmoid of the logit."""
+    what = "binary_cross_entropy"
+    logits, targets = _prediction_and_target(what, logits, targets)
+    return converted(_binary_terms(what, sigmoid(logits), targets, True), logits.dtype)

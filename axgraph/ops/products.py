@@ -5,6 +5,7 @@ from __future__ import annotations
 from axgraph.axes import Axes, AxesLike, Axis
 from axgraph.errors import AxisWarning, Location, called_from, warn
 from axgraph.graph import Contract, Op
+from axgraph.graph.context import CONTEXT
 from axgraph.graph.dtypes import BOOL, INT32
 from axgraph.graph.lookalikes import check_outer
 from axgraph.graph.matching import operand_rows, own_axes, tied
@@ -22,7 +23,7 @@ def dot(x: Operand, y: Operand, over: AxesLike = None) -> Op:
     """
     dtype = common_dtype((x, y))
     x, y = operands_in("dot", INT32 if dtype == BOOL else dtype, (x, y))
-    candidates = x.axes if over is None else own_axes("dot", x, over)
+    candidates = x.axes - CONTEXT.get().members if over is None else own_axes("dot", x, over)
     duals = {axis: y.axes[y.axes.index(axis + 1)] for axis in candidates if axis + 1 in y.axes}
     tied("dot", duals.items(), [x, y])
     common = {axis: Axis() for axis in duals}

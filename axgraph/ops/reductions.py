@@ -8,15 +8,16 @@ from typing import Any, TypeVar, cast
 
 from numpy.typing import DTypeLike
 
-from axgraph.axes import Axes, AxesLike, Axis, AxisLike, listed
+from axgraph.axes import Axes, AxesLike, Axis, listed
 from axgraph.errors import AxisWarning, called_from, report, warn
-from axgraph.graph import Arange, Cumsum, Op, Reduce, Size
-from axgraph.graph.dtypes import FLOAT32, INT32, as_dtype, floating, is_float, promote
-from axgraph.graph.matching import axes_error, own_axes, own_axis
+from axgraph.graph import Arange, Op, Reduce, Size
+from axgraph.graph.context import CONTEXT
+from axgraph.graph.dtypes import BOOL, FLOAT32, INT32, as_dtype, floating, is_float, promote
+from axgraph.graph.matching import axes_error, own_axes
 from axgraph.graph.op import operand
 from axgraph.graph.roles import apparent_role, check_features
 from axgraph.ops.conversion import Operand, as_op, converted, declared, widened
-from axgraph.ops.elementwise import OPERATORS, absolute, apply, sqrt, square, where
+from axgraph.ops.elementwise import OPERATORS, absolute, apply, is_true, sqrt, square, where
 from axgraph.ops.shape import permuted
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -59,7 +60,7 @@ def split_axes(
 ) -> tuple[Axes, Axes]:
     """The axes of `x` to reduce, and those to keep. `alternative` is as in `check_features`."""
     if out_axes is None and reduction_axes is None:
-        over = default(x.axes)
+        over = default(x.axes) - CONTEXT.get().members
         if any(map(apparent_role, over)) and called_from(*_FUNCTIONS_OF_THE_USER):
             flags = ("batch", "recurrent") if default is Axes.feature_axes else ("batch",)
             check_features(what, over, flags, alternative)
@@ -82,7 +83,7 @@ def reduced(function: str, x: Op, kept: Axes) -> Op:
     return permuted(x, kept) if len(kept) == len(x.axes) else Reduce(function, x, kept)
 
 
-def _accumulating(x: Op) -> Op:
+def accumulating(x: Op) -> Op:
     """`x` in a dtype that its sums are unlikely to overflow."""
     return x if is_float(x.dtype) or x.dtype.itemsize >= 4 else converted(x, INT32)
 
@@ -96,7 +97,7 @@ def _reduction(
 ) -> Op:
     x = operand(as_op(x))
     _, kept = split_axes(what, x, reduction_axes, out_axes)
-    x = _accumulating(x) if what in ("sum", "prod") else x
+    x = accumulating(x) if what in ("sum", "prod") else x
     wanted = as_dtype(dtype, x.dtype)
     x = converted(x, promote(x.dtype, wanted))
     total = reduced(_FUNCTIONS[what], x, kept)
@@ -183,13 +184,39 @@ def variance(
     return converted(_mean(square(wide - _mean(wide, over, kept)), over, kept), floating(x.dtype))
 
 
+def std(
+    x: Operand, *, over: AxesLike = None, out_axes: AxesLike = None, reduction_axes: AxesLike = None
+) -> Op:
+    """The square root of `variance`. Axes are as for `sum`."""
+    x = as_op(x)
+    _, kept = split_axes("std", x, either("std", over, reduction_axes), out_axes)
+    return converted(sqrt(variance(widened(x), out_axes=kept)), floating(x.dtype))
+
+
+def _truth(what: str, x: Operand, over: AxesLike, out_axes: AxesLike) -> Op:
+    x = operand(as_op(x))
+    _, kept = split_axes(what, x, over, out_axes)
+    truth = reduced("maximum" if what == "any" else "minimum", is_true(x), kept)
+    return truth if x.dtype == BOOL else converted(truth, FLOAT32)
+
+
+def any_of(x: Operand, over: AxesLike = None, out_axes: AxesLike = None) -> Op:
+    """1 where some element is not 0, else 0: in float32, unless `x` is bool. Axes as for `sum`."""
+    return _truth("any", x, over, out_axes)
+
+
+def all_of(x: Operand, over: AxesLike = None, out_axes: AxesLike = None) -> Op:
+    """1 where no element is 0, else 0. See `any`."""
+    return _truth("all", x, over, out_axes)
+
+
 def _norm(
     what: str, x: Operand, of: Callable[[Op], Op], reduction_axes: AxesLike, out_axes: AxesLike
 ) -> Op:
     x = as_op(x)
     _, kept = split_axes(what, x, reduction_axes, out_axes, Axes.sample_axes)
     if not is_float(x.dtype):
-        return reduced("add", of(_accumulating(x)), kept)
+        return reduced("add", of(accumulating(x)), kept)
     return converted(reduced("add", of(widened(x)), kept), x.dtype)
 
 
@@ -242,13 +269,7 @@ def tensor_size(
 def batch_size(x: Operand) -> Op:
     """A float32 scalar: the length of `x`'s batch axis, or 1 if it has none."""
     _, kept = split_axes("batch_size", as_op(x), None, None, Axes.sample_axes, alternative="")
-    return Size(kept, FLOAT32)
-
-
-def cumsum(x: Operand, axis: AxisLike) -> Op:
-    """The sum along `axis` up to and including each position."""
-    x = as_op(x)
-    return Cumsum(_accumulating(x), own_axis("cumsum", x, axis))
+    return Size(kept - CONTEXT.get().members, FLOAT32)
 
 
 def hits(x: Op, extreme: Op) -> Op:

@@ -9,12 +9,14 @@ from numbers import Integral
 from typing import Any
 
 from axgraph.axes import Axes, AxesLike, Axis, AxisLike
-from axgraph.errors import AxisIndexError, called_from, report
-from axgraph.graph import Broadcast, Concatenate, Op, Pad, Slice, Span
+from axgraph.errors import AxisError, AxisIndexError, called_from, report
+from axgraph.graph import Arange, Broadcast, Concatenate, Gather, Op, Pad, Size, Slice, Span
+from axgraph.graph.dtypes import INT32
 from axgraph.graph.matching import axes_error, own_axes, own_axis
 from axgraph.graph.roles import check_flags
 from axgraph.lengths import Length
 from axgraph.ops.conversion import Operand, as_op, as_ops, common_dtype, promoted
+from axgraph.ops.elementwise import clip
 from axgraph.ops.shape import inserted, permuted, relabelled
 
 _EVERYTHING = slice(None)
@@ -116,10 +118,17 @@ def slice_along_axis(x: Operand, axis: AxisLike, idx: int) -> Op:
     return tensor_slice(x, {own_axis("slice_along_axis", x, axis): idx})
 
 
-def pad(x: Operand, paddings: Sequence[Any] | Mapping[Any, Any], axes: AxesLike = None) -> Op:
+def pad(
+    x: Operand,
+    paddings: Sequence[Any] | Mapping[Any, Any],
+    axes: AxesLike = None,
+    *,
+    mode: str = "zeros",
+) -> Op:
     """`x` amid zeros. For each axis, in order or in a dict, give a count or `(before, after)`.
 
-    A padded axis keeps its name. `axes` relabels the result.
+    In place of "zeros", `mode` may be "wrap", "reflect" or "edge", as for `np.pad`. A padded axis
+    keeps its name. `axes` relabels the result.
     """
     x = as_op(x)
     if isinstance(paddings, Mapping):
@@ -127,7 +136,8 @@ def pad(x: Operand, paddings: Sequence[Any] | Mapping[Any, Any], axes: AxesLike 
     if not isinstance(paddings, Iterable) or len(paddings) != len(x.axes):
         problem = f"{paddings!r} is not one padding for each of {len(x.axes)} axes"
         raise axes_error("pad", problem, [x], "Give 0 for an axis to leave as it is.")
-    result = padded(x, {a: width_pair("pad", p) for a, p in zip(x.axes, paddings, strict=True)})
+    widths = {axis: width_pair("pad", p) for axis, p in zip(x.axes, paddings, strict=True)}
+    result = padded(x, widths) if mode == "zeros" else continued("pad", x, _extents(widths), mode)
     return result if axes is None else relabelled("pad", result, axes)
 
 
@@ -146,8 +156,34 @@ def width_pair(what: str, padding: Any) -> tuple[int, int]:
 
 def padded(x: Op, widths: Mapping[Axis, tuple[int, int]], fill: float = 0) -> Op:
     """`x` with `(before, after)` positions of `fill` along some of its axes."""
-    extents = {a: (Length(w[0]), Length(w[1])) for a, w in widths.items() if any(w)}
-    return padded_by(x, extents, fill)
+    return padded_by(x, _extents(widths), fill)
+
+
+def _extents(widths: Mapping[Axis, tuple[int, int]]) -> dict[Axis, tuple[Length, Length]]:
+    return {axis: (Length(w[0]), Length(w[1])) for axis, w in widths.items() if any(w)}
+
+
+def continued(what: str, x: Op, widths: Mapping[Axis, tuple[Length, Length]], mode: str) -> Op:
+    """`padded_by`, with elements of `x` itself."""
+    if mode not in ("wrap", "reflect", "edge"):
+        remedy = 'Give "zeros", "wrap", "reflect" or "edge".'
+        raise ValueError(report(f"{what}: there is no padding mode {mode!r}", remedy=remedy))
+    for axis, (before, after) in widths.items():
+        longer = Length.derive(partial(continued_length, what, axis), axis.extent, before, after)
+        last = Size(Axes(axis), INT32) - 1
+        source = Arange(axis.with_extent(longer)) - Size(Axes(axis.with_extent(before)), INT32)
+        if mode == "reflect":
+            source = last - abs(source % (2 * last) - last)
+        else:
+            source = source % (last + 1) if mode == "wrap" else clip(source, 0, last)
+        x = Gather(x, source, x.axes.index(axis))
+    return x
+
+
+def continued_length(what: str, axis: Axis, length: int, before: int, after: int) -> int:
+    if length == 0:
+        raise AxisError(report(f"{what}: axis {axis.label!r} has no element to pad with"))
+    return before + length + after
 
 
 def padded_by(x: Op, widths: Mapping[Axis, tuple[Length, Length]], fill: float = 0) -> Op:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 from weakref import WeakValueDictionary
@@ -10,7 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from axgraph.axes import Axes, AxesLike
-from axgraph.errors import IncompatibleAxesError, called_from, report
+from axgraph.errors import AxisError, IncompatibleAxesError, called_from, report
 from axgraph.graph import (
     Assign,
     Broadcast,
@@ -21,6 +22,7 @@ from axgraph.graph import (
     Sequential,
     Storage,
 )
+from axgraph.graph.context import CONTEXT
 from axgraph.graph.dtypes import FLOAT64, as_dtype
 from axgraph.graph.effects import viewed
 from axgraph.graph.matching import axes_error
@@ -44,18 +46,43 @@ EXAMPLES: WeakValueDictionary[Length, Storage] = WeakValueDictionary()
 
 
 def _storage(kind: str, axes: AxesLike, dtype: DTypeLike | None, initial_value: Any) -> Storage:
-    axes, dtype = Axes(axes), as_dtype(dtype)
-    if callable(initial_value):
+    axes, dtype, ensembles = Axes(axes), as_dtype(dtype), CONTEXT.get().ensembles
+    storage = Storage(kind, axes, dtype, initial_array(kind, axes, dtype, initial_value))
+    if ensembles and ensembles.axes and kind != "placeholder":
+        require_single(storage, ensembles.axes)
+        value, lengths = storage.initial_value, ensembles.axes.lengths
+        if callable(initial_value):
+            others = [
+                initial_array(kind, axes, dtype, initial_value)
+                for _ in range(math.prod(lengths) - 1)
+            ]
+            draws = [np.broadcast_to(draw, axes.lengths) for draw in (value, *others)]  # type: ignore[arg-type]
+            value = frozen_copy(np.reshape(draws, lengths + axes.lengths), dtype)
+        whole = ensembles.storage[storage] = Storage(kind, ensembles.axes + axes, dtype, value)
+        whole.member, whole.metadata = storage, storage.metadata
+    return storage
+
+
+def require_single(op: Op, members: Axes) -> None:
+    """A layer's call is built for one member of an ensemble."""
+    if found := op.axes & members:
+        problem = f"a layer meets the members' axis {found[0].label!r} in {op!r}"
+        remedy = "Pass what has that axis as an argument, or apply it outside the layer."
+        raise AxisError(report(problem, remedy=remedy))
+
+
+def initial_array(kind: str, axes: Axes, dtype: np.dtype, value: Any) -> np.ndarray | None:
+    if callable(value):
         if unset := [axis for axis in axes if axis.length is None]:
             problem = f"{kind}: axis {unset[0].label!r} has no length to give the initialiser"
             raise IncompatibleAxesError(report(problem, remedy="Set its length first."))
-        initial_value = initial_value(axes)
-    if isinstance(initial_value, Op):
-        initial_value = _constant_data(kind, initial_value, axes, dtype)
-    if initial_value is not None:
-        initial_value = frozen_copy(arranged_for(kind, initial_value, axes), dtype)
-        _varying_axes(kind, initial_value.shape, axes)
-    return Storage(kind, axes, dtype, initial_value)
+        value = value(axes)
+    if isinstance(value, Op):
+        value = _constant_data(kind, value, axes, dtype)
+    if value is not None:
+        value = frozen_copy(arranged_for(kind, value, axes), dtype)
+        _varying_axes(kind, value.shape, axes)
+    return value
 
 
 def _constant_data(what: str, op: Op, axes: Axes, dtype: np.dtype) -> np.ndarray:

@@ -2,30 +2,46 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from contextlib import nullcontext
+from functools import partial
 from numbers import Integral
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
 import axgraph as ng
 from axgraph.autodiff.deriv import differentiable_sources
 from axgraph.errors import report, warn
-from axgraph.graph import Storage
+from axgraph.graph.context import CONTEXT
 from axgraph.graph.dtypes import is_float, working
+from axgraph.graph.names import NameScope
 from axgraph.graph.roles import check_features
+from axgraph.ops.conversion import constant_beside, promoted
+from axgraph.ops.shape import broadcast_for
 from axgraph.optimizers.clipping import half_factor, root_of_norm
+from axgraph.optimizers.groups import Group, checked_groups, chosen, listed, settings_of
+from axgraph.optimizers.lookups import Lookups, Rows
 from axgraph.optimizers.policies import policy_rate
-from axgraph.optimizers.scalars import Gradient, Scalar, product, scalar_op, setting, unquantised
-from axgraph.optimizers.state import State, Step
+from axgraph.optimizers.scalars import (
+    Gradient,
+    Scalar,
+    in_dtype,
+    product,
+    scalar_op,
+    setting,
+    unquantised,
+)
+from axgraph.optimizers.state import State, Step, Writes
+from axgraph.pickling import Portable
 
 Rate: TypeAlias = "float | ng.Op | Mapping[str, Any] | Callable[[ng.Op], Any]"
 
 
-class LearningRateOptimizer:
+class LearningRateOptimizer(Portable):
     """The base of every optimizer. By itself it is plain gradient descent.
 
     Args:
@@ -41,6 +57,11 @@ class LearningRateOptimizer:
             other clips and the rule see them.
         stochastic_round: Round each new 16-bit weight up or down at random, so that steps too small
             for its dtype still count on average. The state and the arithmetic are float32 anyway.
+        accumulate: Update only at every so many calls, with the mean of their gradients.
+        groups: Dicts that give some `variables` their own `learning_rate` or `wdecay`. Those are
+            layers, ops, lists of either, or a function that says whether a variable belongs.
+        sparse: Of a table that is only looked up, leave the rows that were not used as they are,
+            with their momentum and averages.
         name: The name scope of its ops; by default the class's name.
 
     Attributes:
@@ -49,6 +70,17 @@ class LearningRateOptimizer:
 
     # An adaptive rule divides by the root of squares, most of which would round to 0 in flex.
     _squares_gradients = False
+    _copies_functions = False
+    _scope: NameScope
+    _members: ng.Axes
+    accumulate: int
+    sparse: bool
+    stochastic_round: bool
+    clip_norm: float | None
+    gradient_clip_norm: float | None
+    gradient_clip_value: float | None
+    weight_clip_value: float | None
+    _decays = False  # whether it has the setting `wdecay`
 
     def __init__(
         self,
@@ -60,8 +92,15 @@ class LearningRateOptimizer:
         *,
         clip_norm: float | None = None,
         stochastic_round: bool = False,
+        accumulate: int = 1,
+        groups: Iterable[Mapping[str, Any]] = (),
+        sparse: bool = False,
         name: str | None = None,
     ) -> None:
+        if not isinstance(accumulate, Integral) or accumulate < 1:
+            problem = f"accumulate must be a whole number from 1 up, not {accumulate!r}"
+            raise ValueError(report(problem))
+        self.accumulate, self.sparse = int(accumulate), bool(sparse)
         self.stochastic_round = bool(stochastic_round)
         self.clip_norm = _clip("clip_norm", clip_norm)
         self.gradient_clip_norm = _clip("gradient_clip_norm", gradient_clip_norm)
@@ -75,33 +114,39 @@ class LearningRateOptimizer:
                 remedy=f"To clip the gradients, give clip_norm={gradient_clip_norm} in its place.",
             )
         self._states: dict[frozenset[ng.Op], State] = {}
-        self._counting: list[ng.Op] = []
+        self._count: ng.Op | None = None  # a read of the updates so far, if a rate needs them
+        self._members = CONTEXT.get().members
         with (
             ng.name_scope(type(self).__name__ if name is None else name) as self._scope,
             unquantised(),
         ):
             self.name = self._scope.name
-            rate: Any = learning_rate
-            if isinstance(rate, Mapping):
-                rate = policy_rate(rate, lambda: self._iteration(iteration))
-            elif callable(rate):
-                rate = rate(self._iteration(iteration))
-            if isinstance(rate, ng.Op):
-                self.lrate = rate
-                self._rate: Scalar = scalar_op("learning_rate", rate)
-            else:
-                self._rate = setting("learning_rate", rate)
-                self.lrate = ng.constant(self._rate)
+            given = self._given_rate(learning_rate, iteration)
+            self._rate: Scalar = _checked_rate(given)
+            self.lrate = given if isinstance(given, ng.Op) else ng.constant(self._rate)
+
+            def own_rate(rate: Any) -> Scalar:
+                return _checked_rate(self._given_rate(rate, iteration))
+
+            checks: dict[str, Any] = {"learning_rate": own_rate}
+            if self._decays:
+                checks["wdecay"] = partial(setting, "wdecay", least=0)
+            self._groups: list[Group] = checked_groups(() if groups is None else groups, checks)
+
+    def _given_rate(self, rate: Any, iteration: float | ng.Op | None) -> Any:
+        if isinstance(rate, Mapping):
+            return policy_rate(rate, lambda: self._iteration(iteration))
+        return rate(self._iteration(iteration)) if callable(rate) else rate
 
     def _iteration(self, given: float | ng.Op | None) -> ng.Op:
         """The iteration as an int64 or float scalar, which can be subtracted from safely."""
         if given is None:
-            count = ng.persistent_tensor(
-                (), np.int64, name="iteration", metadata={"state_of": None}
-            )
-            i = ng.value_of(count)
-            self._counting.append(ng.assign(count, i + 1))
-            return i
+            if self._count is None:
+                count = ng.persistent_tensor(
+                    (), np.int64, name="iteration", metadata={"state_of": None}
+                )
+                self._count = ng.value_of(count)
+            return self._count
         if isinstance(given, ng.Op):
             i = scalar_op("iteration", given)
             return i if is_float(i.dtype) else ng.cast(i, np.int64)
@@ -119,59 +164,127 @@ class LearningRateOptimizer:
         update the same variables share their state, such as momentum. A variable that has no
         differentiable path to `cost`, as behind `stop_gradient`, is left alone.
         """
-        chosen = _choose(cost, variables, subgraph)
-        if not chosen:
+        variables = chosen(cost, variables, subgraph)
+        if not variables:
             warnings.warn("the cost depends on no variable to update", stacklevel=2)
-        summed = [axis for axis in cost.axes if axis.length != 1]
+        summed = [axis for axis in cost.axes - CONTEXT.get().members if axis.length != 1]
         check_features(type(self).__name__, summed, ["batch"])
         with ng.name_scope(self._scope):
             cost = ng.value_of(cost)
-            state = self._states.setdefault(frozenset(chosen), State())
-            writes = self._writes(cost, chosen, state) if chosen else []
+            sums = ng.deriv(ng.sum(cost, out_axes=()), variables) if variables else []
+            per_sample: Scalar = 1.0
+            if variables and cost.axes.batch_axes():
+                widest = max((working(x.dtype) for x in sums), key=lambda dtype: dtype.itemsize)
+                with unquantised():
+                    per_sample = 1 / ng.maximum(ng.cast(ng.batch_size(cost), widest), 1)
+            gradients = dict(zip(variables, sums, strict=True))
+            update = self._update(gradients, per_sample, differentiable_sources(cost))
             # The cost comes first, so that it keeps its value from before the update.
-            return ng.sequential([cost, ng.doall([*writes, *self._counting]), 0])
+            return ng.sequential([cost, update, 0])
 
-    def _writes(self, cost: ng.Op, variables: list[ng.Op], state: State) -> list[ng.Op]:
-        derivatives = ng.deriv(ng.sum(cost, out_axes=()), variables)
-        sums = [ng.cast(total, working(total.dtype)) for total in derivatives]
-        widest = max((total.dtype for total in sums), key=lambda dtype: dtype.itemsize)
-        per_sample: Scalar = 1.0
+    def apply(self, gradients: Mapping[ng.Op, Any]) -> ng.Op:
+        """As a call, for gradients of your own: `{variable: gradient}`. Nothing divides them."""
+        if not isinstance(gradients, Mapping):
+            raise ValueError(report(f"apply: expected {{variable: gradient}}, not {gradients!r}"))
+        with ng.name_scope(self._scope):
+            given = {
+                w: _gradient_of(w, gradients[w]) for w in listed(list(gradients)) if not w.is_frozen
+            }
+            return ng.sequential([self._update(given, 1.0, given), 0])
+
+    def _update(
+        self, sums: dict[ng.Op, ng.Op], per_sample: Scalar, reached: Container[ng.Op]
+    ) -> ng.Op:
+        """The gradients are `sums` times `per_sample`. Only the variables it `reached` change."""
+        state, effects = self._states.setdefault(frozenset(sums), State()), Writes()
+        writes, unmade = Writes(self._is_due(sums, state, effects)), Writes()
+        used: dict[ng.Op, Any] = {}
+        for variable, total in sums.items():
+            sums[variable] = total = ng.cast(total, working(total.dtype))
+            if self.sparse and (lookups := Lookups.behind(total)):
+                rows = lookups.rows(total.dtype) if writes.is_due is None else None
+                used[variable] = rows or lookups.used()
+                sums[variable] = rows.totals if rows else total
+        if writes.is_due is not None:
+            for variable, total in sums.items():
+                total = Gradient(total, in_dtype(per_sample, total.dtype)).times()
+                sums[variable] = _gathered(
+                    variable, "gradient_sum", total, state, writes.is_due, effects
+                )
+                if variable in used:
+                    used[variable] = _gathered(
+                        variable, "uses", used[variable], state, writes.is_due, effects
+                    )
+            per_sample = 1 / self.accumulate
         with unquantised():
-            if cost.axes.batch_axes():
-                per_sample = 1 / ng.maximum(ng.cast(ng.batch_size(cost), widest), 1)
-            half_clip, half_shrink = self._half_factors(sums, per_sample)
+            halves = self._half_factors(sums, per_sample)
 
-        reached = differentiable_sources(cost)
-        writes: dict[ng.Op, ng.Op] = {}
-        unmade: dict[ng.Op, ng.Op] = {}
-        for variable, total in zip(variables, sums, strict=True):
+        for variable, settings in settings_of(list(sums), self._groups).items():
+            rule, total, part = self._with(settings, variable), sums[variable], used.get(variable)
             precision = unquantised() if self._squares_gradients else nullcontext()
             with precision, ng.metadata(**variable.metadata):
-                gradient = Gradient(total, _as(per_sample, total.dtype))
-                gradient = gradient.times_twice(_as(half_clip, total.dtype))
+                factor, half_clip, half_shrink, rate = (
+                    in_dtype(x, total.dtype) for x in (per_sample, *halves[variable], rule._rate)
+                )
+                gradient = Gradient(
+                    part.repeated(total) if isinstance(part, Rows) else total, factor
+                )
+                gradient = gradient.times_twice(half_clip)
                 if (limit := self.gradient_clip_value) is not None:
                     gradient = Gradient(ng.clip(gradient.times(), -limit, limit), 1.0)
-                rate, half = _as(self._rate, total.dtype), _as(half_shrink, total.dtype)
                 own = writes if variable in reached else unmade
-                weight = self._descend(Step(variable, gradient, rate, half, state, own))
+                step = Step(variable, gradient, rate, half_shrink, state, own, part)
+                weight = rule._descend(step)
                 if (limit := self.weight_clip_value) is not None:
                     weight = ng.clip(weight, -limit, limit)
-                weight = ng.cast(weight, variable.dtype, stochastic=self.stochastic_round)
-                own[variable] = ng.assign(variable, weight)
+                step.write(
+                    variable, ng.cast(weight, variable.dtype, stochastic=self.stochastic_round)
+                )
+        if self._count is not None:
+            with unquantised():
+                writes.add(self._count.tensor, self._count + 1)
         # Checkpoints hold state for every chosen variable, so an idle one's stays in the graph.
-        return [*writes.values(), *unmade]
+        return ng.doall([*writes.ops.values(), *effects.ops.values(), *unmade.ops])
 
-    def _half_factors(self, sums: list[ng.Op], per_sample: Scalar) -> tuple[Scalar, Scalar]:
-        """The square roots of the factors from `clip_norm` and from `gradient_clip_norm`."""
-        clip: Scalar = 1.0
+    def _is_due(self, variables: Iterable[ng.Op], state: State, effects: Writes) -> ng.Op | None:
+        if self.accumulate == 1 or not variables:
+            return None
+        stored = state.counter(next(iter(variables)), "calls")
+        calls = stored + 1
+        is_due = ng.greater_equal(calls, self.accumulate, dtype=bool)
+        effects.add(stored, ng.where(is_due, 0, calls))
+        return is_due
+
+    def _with(self, settings: Mapping[str, Any], variable: ng.Op) -> Self:
+        """This optimizer, as a variable's groups change it."""
+        rule = copy.copy(self) if settings else self
+        for key, value in settings.items():
+            setattr(rule, "_rate" if key == "learning_rate" else key, value)
+        if isinstance(rule._rate, ng.Op) and rule._rate.axes - variable.axes:
+            problem = f"the learning rate has the axes {rule._rate.axes}, but {variable!r} has not"
+            raise ValueError(report(problem, remedy="Give that variable a rate through groups=."))
+        return rule
+
+    def _half_factors(
+        self, sums: Mapping[ng.Op, ng.Op], per_sample: Scalar
+    ) -> dict[ng.Op, tuple[Scalar, Scalar]]:
+        """The square roots of the factors from `clip_norm` and from `gradient_clip_norm`.
+
+        Each member of an ensemble has a norm of its own, and what they share has another.
+        """
         if self.clip_norm is None and self.gradient_clip_norm is None:
-            return clip, 1.0
-        root = root_of_norm(sums, per_sample)
-        if self.clip_norm is not None:
-            clip = half_factor(root, self.clip_norm)
-        if self.gradient_clip_norm is None:
-            return clip, 1.0
-        return clip, half_factor(product(clip, root), self.gradient_clip_norm)
+            return dict.fromkeys(sums, (1.0, 1.0))
+        members = self._members | CONTEXT.get().members
+        found: dict[ng.Op, tuple[Scalar, Scalar]] = {}
+        for kept in dict.fromkeys(members & variable.axes for variable in sums):
+            own = [variable for variable in sums if members & variable.axes == kept]
+            root = root_of_norm([sums[variable] for variable in own], per_sample, kept)
+            clip: Scalar = 1.0 if self.clip_norm is None else half_factor(root, self.clip_norm)
+            shrink: Scalar = 1.0
+            if self.gradient_clip_norm is not None:
+                shrink = half_factor(product(clip, root), self.gradient_clip_norm)
+            found |= dict.fromkeys(own, (clip, shrink))
+        return found
 
     def _descend(self, step: Step) -> ng.Op:
         """The new weight, before it is clipped and rounded."""
@@ -184,27 +297,25 @@ def _clip(name: str, limit: float | None) -> float | None:
     return setting(name, limit, least=0, exclude="least")
 
 
-def _as(scalar: Scalar, dtype: np.dtype) -> Scalar:
-    return ng.cast(scalar, dtype) if isinstance(scalar, ng.Op) else scalar
+def _checked_rate(rate: Any) -> Scalar:
+    if isinstance(rate, ng.Op):
+        return scalar_op("learning_rate", rate)
+    return setting("learning_rate", rate)
 
 
-def _choose(cost: ng.Op, variables: Any, subgraph: Any) -> list[ng.Op]:
-    """The storage to update: what was asked for, as far as `cost` depends on it, in graph order."""
-    if not isinstance(cost, ng.Op):
-        raise ValueError(report(f"the cost must be an op, not {cost!r}"))
-    if subgraph is not None:
-        if variables is not None:
-            raise ValueError(report("give either variables or subgraph, not both"))
-        variables = subgraph.variables
-    if variables is None:
-        return [variable for variable in cost.variables() if is_float(variable.dtype)]
+def _gradient_of(variable: ng.Op, given: Any) -> ng.Op:
+    dtype = working(variable.dtype)
+    if not isinstance(given, ng.Op):
+        given = constant_beside("apply", given, dtype, [variable])
+    return broadcast_for("apply", ng.value_of(promoted(given, dtype)), variable.axes)
 
-    if isinstance(variables, Mapping):
-        variables = variables.values()
-    wanted = set()
-    for op in [variables] if isinstance(variables, ng.Op) else variables:
-        if not (isinstance(op, Storage) and op.is_persistent and is_float(op.dtype)):
-            remedy = "Give variables with a float dtype."
-            raise ValueError(report(f"an optimizer cannot update {op!r}", remedy=remedy))
-        wanted.add(op)
-    return [op for op in ng.Op.ordered_ops([cost]) if op in wanted]
+
+def _gathered(
+    variable: ng.Op, role: str, more: ng.Op, state: State, is_due: ng.Op, effects: Writes
+) -> ng.Op:
+    """The sum of `more` over the calls since the last update, this one included."""
+    stored = state.of_variable(variable, role, 0.0, variable.axes & more.axes)
+    with unquantised():
+        total = ng.axes_with_order(stored + more, stored.axes)
+        effects.add(stored, ng.where(is_due, 0, total))
+    return total

@@ -7,10 +7,12 @@ they share.
 
 from __future__ import annotations
 
+import itertools
 import math
 from typing import Any
 
 import axgraph as ng
+from axgraph.graph.roles import is_shadow_axis
 from axgraph.optimizers.base import LearningRateOptimizer, Rate
 from axgraph.optimizers.scalars import Scalar, product, setting
 from axgraph.optimizers.state import Step
@@ -32,6 +34,8 @@ class GradientDescentMomentum(LearningRateOptimizer):
     With `u = −rate·(s·g + wdecay·w)` and `v = μ·v + u`, it adds `v` to `w`, or with `nesterov`
     `μ·v + u`.
     """
+
+    _decays = True
 
     def __init__(
         self,
@@ -68,6 +72,7 @@ class RMSProp(LearningRateOptimizer):
     It subtracts `v = μ·v + rate·(s·g/√(r + ε) + wdecay·w)` from `w`.
     """
 
+    _decays = True
     _squares_gradients = True
 
     def __init__(
@@ -93,9 +98,7 @@ class RMSProp(LearningRateOptimizer):
 
     def _descend(self, step: Step) -> ng.Op:
         root = ng.sqrt(_mean_square(step, self.decay_rate, start=1.0) + self.epsilon)
-        change = step.along(step.gradient) / root
-        if self.wdecay:
-            change = change + product(self.wdecay, step.rate, step.weight)
+        change = _with_decay(step.along(step.gradient) / root, self.wdecay, step)
         if not self.momentum_coef:
             return step.weight - change
         return step.weight - step.advance("velocity", lambda old: self.momentum_coef * old + change)
@@ -149,6 +152,8 @@ def _filled(beta: float, t: ng.Op) -> Scalar:
 class AdamW(Adam):
     """`Adam`, after subtracting `rate·wdecay·w` from `w`."""
 
+    _decays = True
+
     def __init__(
         self,
         learning_rate: Rate = 1e-3,
@@ -166,8 +171,7 @@ class AdamW(Adam):
         self.wdecay = setting("wdecay", wdecay, least=0)
 
     def _change(self, step: Step) -> ng.Op:
-        change = super()._change(step)
-        return change + product(self.wdecay, step.rate, step.weight) if self.wdecay else change
+        return _with_decay(super()._change(step), self.wdecay, step)
 
 
 class Adadelta(LearningRateOptimizer):
@@ -227,3 +231,90 @@ class Adagrad(LearningRateOptimizer):
         total = step.advance("sum_square", lambda old: old + step.gradient.squared_times())
         root = ng.sqrt(total + self.epsilon)
         return step.weight - step.along(step.gradient) / root
+
+
+class Lion(LearningRateOptimizer):
+    """Steps by the sign of a mixture of the gradient and its moving average `m`.
+
+    It subtracts `rate·(s·sign(β₁·m + (1 − β₁)·g) + wdecay·w)`, and then `m = β₂·m + (1 − β₂)·g`.
+    """
+
+    _decays = _squares_gradients = True
+
+    def __init__(
+        self,
+        learning_rate: Rate = 1e-4,
+        beta_1: float = 0.9,
+        beta_2: float = 0.99,
+        wdecay: float = 0.0,
+        **options: Any,
+    ) -> None:
+        super().__init__(learning_rate, **options)
+        self.beta_1, self.beta_2 = _decay("beta_1", beta_1), _decay("beta_2", beta_2)
+        self.wdecay = setting("wdecay", wdecay, least=0)
+
+    def _descend(self, step: Step) -> ng.Op:
+        def toward(beta: float, mean: ng.Op) -> ng.Op:
+            return beta * mean + step.gradient.times(1 - beta)
+
+        change = step.along(ng.sign(toward(self.beta_1, step.previous("mean"))))
+        step.advance("mean", lambda old: toward(self.beta_2, old))
+        return step.weight - _with_decay(change, self.wdecay, step)
+
+
+def _with_decay(change: ng.Op, wdecay: float, step: Step) -> ng.Op:
+    return change + product(wdecay, step.rate, step.weight) if wdecay else change
+
+
+class Muon(AdamW):
+    """Steps along a matrix's momentum after making that nearly orthogonal, as `torch.optim.Muon`.
+
+    A matrix is a variable with two axes, of which the first is the rows; or a layer's weight whose
+    output axes come first. Everything else gets `AdamW`, with `options` such as `beta_1`. The five
+    Newton-Schulz steps are in float32, where PyTorch's are in bfloat16.
+    """
+
+    _COEFFICIENTS, _STEPS, _LEAST_NORM = (3.4445, -4.775, 2.0315), 5, 1e-7
+
+    def __init__(
+        self,
+        learning_rate: Rate = 1e-3,
+        wdecay: float = 0.1,
+        momentum_coef: float = 0.95,
+        nesterov: bool = True,
+        **options: Any,
+    ) -> None:
+        super().__init__(learning_rate, wdecay=wdecay, **options)
+        self.momentum_coef, self.nesterov = _decay("momentum_coef", momentum_coef), nesterov
+
+    def _change(self, step: Step) -> ng.Op:
+        axes = step.variable.axes
+        if (member := getattr(step.variable, "member", None)) is not None:
+            axes = member.axes
+        rows = ng.Axes(list(itertools.takewhile(is_shadow_axis, axes))) or axes[:1]
+        is_matrix = len(axes) == 2 or (len(rows) < len(axes) and is_shadow_axis(rows[0]))
+        if not is_matrix or not axes.size or not axes.is_sub_set(step.weight.axes):
+            return super()._change(step)
+
+        def toward(mean: ng.Op) -> ng.Op:
+            return self.momentum_coef * mean + step.gradient.times(1 - self.momentum_coef)
+
+        mean, columns = step.advance("velocity", toward), axes - rows or axes[1:]
+        rows = axes - columns
+        ratio = math.prod(rows.lengths) / math.prod(columns.lengths)
+        sides = (columns, rows) if ratio > 1 else (rows, columns)
+        direction = self._orthogonal(toward(mean) if self.nesterov else mean, *sides)
+        return _with_decay(step.along(direction, math.sqrt(max(ratio, 1))), self.wdecay, step)
+
+    def _orthogonal(self, x: ng.Op, short: ng.Axes, long: ng.Axes) -> ng.Op:
+        order, (a, b, c) = x.axes, self._COEFFICIENTS
+        norm = ng.sqrt(ng.sum(ng.square(x), over=short + long))
+        x, others = x / ng.maximum(norm, self._LEAST_NORM), {axis: axis.alias() for axis in short}
+        inner, second = {axis: axis.alias() for axis in short}, list(others.values())
+        for _ in range(self._STEPS):
+            twin = ng.rename(x, others)
+            gram = ng.dot(x, twin, over=long)
+            left = ng.rename(gram, dict(zip(second, inner.values(), strict=True)))
+            square = ng.dot(left, ng.rename(gram, inner), over=list(inner.values()))
+            x = ng.axes_with_order(a * x + ng.dot(b * gram + c * square, twin, over=second), order)
+        return x

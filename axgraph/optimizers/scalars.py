@@ -6,9 +6,11 @@ import math
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
+
 import axgraph as ng
 from axgraph.errors import report
-from axgraph.graph.context import CONTEXT
+from axgraph.graph.context import CONTEXT, MEMBER_AXES
 
 Scalar: TypeAlias = "float | ng.Op"
 
@@ -31,9 +33,11 @@ def setting(
 
 
 def scalar_op(name: str, op: ng.Op) -> ng.Op:
-    """One read of `op`, which must have no axes."""
-    if op.axes:
-        raise ValueError(report(f"{name} must be a scalar, but it has the axes {op.axes}"))
+    """One read of `op`, which must have no axes but those of an ensemble's members."""
+    if any(axis.name not in MEMBER_AXES for axis in op.axes):
+        remedy = "Only the axis of an nn.independent block that has begun is allowed."
+        problem = f"{name} must be a scalar, but it has the axes {op.axes}"
+        raise ValueError(report(problem, remedy=remedy))
     return ng.value_of(op)
 
 
@@ -52,6 +56,10 @@ def product(*factors: Scalar) -> Any:
     with unquantised():  # a rate over a batch size may be below the least that fixed point holds
         first = math.prod(terms[1:-1], start=terms[0])
     return first * terms[-1]
+
+
+def in_dtype(scalar: Scalar, dtype: np.dtype) -> Scalar:
+    return ng.cast(scalar, dtype) if isinstance(scalar, ng.Op) else scalar
 
 
 class Gradient(NamedTuple):

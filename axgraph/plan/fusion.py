@@ -83,7 +83,9 @@ def _fit_one_kernel(first: Group, second: Group, target: Target) -> bool:
     computed = [item.node for item in members if item.kind == "compute"]
     products = sum(isinstance(node, nodes.Contract) for node in computed)
     reduced = {node.dims for node in computed if isinstance(node, nodes.Reduce)}
-    landing = [node for node in computed if isinstance(node, nodes.Fold | nodes.Scatter)]
+    landing = [
+        node for node in computed if isinstance(node, nodes.Fold | nodes.Scatter | nodes.Update)
+    ]
     if products > 1 or len(landing) > 1 or (reduced and (products or landing)):
         return False
     if products and landing:

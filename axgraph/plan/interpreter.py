@@ -90,7 +90,7 @@ class _Interpreter:
                 case steps.Store():
                     target[at] = value
                 case steps.Accumulation():
-                    np.add.at(target, at, value)
+                    functions.combine_at(output.function, target, at, value)
                 case steps.Reduction(function=function):
                     dims = [k for k in range(value.ndim) if k not in kernel.kept_by(output)]
                     total = functions.reduce(function, value, tuple(dims))

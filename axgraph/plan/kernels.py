@@ -79,12 +79,14 @@ class _Writer:
             target = home.through(build.IndexMap.of(dims, len(node.shape)))
             self.output(steps.Reduction, target, value, node.function)
             return
-        assert isinstance(node, nodes.Fold | nodes.Scatter)
+        assert isinstance(node, nodes.Fold | nodes.Scatter | nodes.Update)
         index = node.index
         exclusive = tuple(dim is not None and not index.overlaps(dim, space) for dim in index.dims)
-        moved: tuple[int, ...] = ()
-        if isinstance(node, nodes.Scatter):
+        moved: tuple[Any, ...] = ()
+        if not isinstance(node, nodes.Fold):
             moved = (self.value(node.args[1]), home.strides[node.dim], node.shape[node.dim])
+        if isinstance(node, nodes.Update):
+            moved += (node.function,)
         self.output(steps.Accumulation, home.through(index), value, exclusive, *moved)
 
     def _instruction(self, node: nodes.Map | nodes.Gather | nodes.Contract) -> steps.Instruction:

@@ -161,6 +161,12 @@ class _Scope:
                     return nodes.Fold((values,), shape, node.dtype, origin, index)
                 indices = self.arranged(args[1], walked)
                 return build.scatter(values, indices, shape, index, order.index(node.dim), origin)
+            case nodes.Update(index=index):
+                walked = self._space(args[0])
+                values, indices = (self.arranged(x, walked) for x in args[:2])
+                args = values, indices, self.arranged(args[2], order)
+                index = _reordered(index, walked, node.shape, order)
+                return replace(node, shape=shape, args=args, index=index, dim=order.index(node.dim))
         raise NotImplementedError(f"no layout rule for {node}")
 
     def _space(self, node: Node) -> Order:

@@ -17,7 +17,7 @@ _PREFIX_BLOCK = 16
 
 
 def legalize(program: Program, target: Target) -> Program:
-    rules = [without_empty_work, _thin_product_as_sum, half.as_integer_work]
+    rules = [without_empty_work, _thin_product_as_sum, _lone_update, half.as_integer_work]
     for rule in rules if target.prefixes else (*rules, _prefix_as_reductions):
         program = program.rewritten(rule)
     return program
@@ -35,6 +35,8 @@ def without_empty_work(node: Node) -> Node | None:
         return node.with_args([arg for arg in node.args if arg.size])
     if all(arg.size for arg in node.args):
         return None
+    if isinstance(node, nodes.Update):
+        return node.args[2]
     value: int | float = 0
     if isinstance(node, nodes.Reduce):
         value = identity_of(node.function, node.dtype)
@@ -59,6 +61,25 @@ def _thin_product_as_sum(node: Node) -> Node | None:
     if node.dtype.kind == "f" and is_matrix:
         return None
     return build.reduce("add", build.contract(x, y, (), node.origin, node.masked), node.dims)
+
+
+def _lone_update(node: Node) -> Node | None:
+    """Along a dimension of length 1, which plans drop, all values land on one position."""
+    if not isinstance(node, nodes.Update) or node.shape[node.dim] != 1:
+        return None
+    values, _, old = node.args
+    dims = [k for k, dim in enumerate(node.index.dims) if dim is None]
+    kept = [dim for dim in node.index.dims if dim is not None]
+    if node.function == "replace":
+        for dim in dims:
+            values = build.narrow(values, dim, values.shape[dim] - 1, 1)
+        new = build.transpose(values, [k for k in range(len(values.shape)) if k not in dims])
+    else:
+        new = build.reduce(node.function, values, dims, node.origin)
+    new = build.broadcast(
+        new, node.shape, [kept.index(k) if k in kept else None for k in range(len(node.shape))]
+    )
+    return new if node.function == "replace" else build.apply(node.function, old, new)
 
 
 def _prefix_as_reductions(node: Node) -> Node | None:

@@ -90,7 +90,7 @@ def choose_layouts(
 
 def _may_take_long(node: Node) -> bool:
     is_loop = isinstance(node, nodes.Scan) and node.is_open and node.length > 1
-    return is_loop or isinstance(node, nodes.Call)
+    return is_loop or (isinstance(node, nodes.Call) and not node.function.is_pure)
 
 
 def _in_its_own_order(value: Node, target: Access) -> Destination:
@@ -213,8 +213,7 @@ class _Scope:
 def _keeps_its_order(item: Work) -> bool:
     """Whether it meets other ranks, or may raise."""
     return item.kind == "step" and any(
-        isinstance(node, nodes.Collective | nodes.Call)
-        for node in (item.node, *all_nodes(_outputs_of(item.node)))
+        nodes.has_effects(node) for node in (item.node, *all_nodes(_outputs_of(item.node)))
     )
 
 

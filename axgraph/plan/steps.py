@@ -176,9 +176,10 @@ class Reduction:
 
 @dataclass(frozen=True)
 class Accumulation:
-    """Add each element to the operand, which an earlier kernel zeroed; several may land together.
+    """Add each element to the operand, which an earlier kernel filled; several may land together.
 
     The index works as in `Load`. Elements that differ along an `exclusive` dimension never meet.
+    With another `function`, which is one of `nodes.Update`'s, they land in the order of the loops.
     """
 
     operand: int
@@ -187,6 +188,7 @@ class Accumulation:
     index: int | None = None
     stride: int = 0
     limit: int = 0
+    function: str = "add"
 
 
 Output = Store | Reduction | Accumulation
@@ -434,6 +436,9 @@ class CustomCall(Opaque):
     shapes: tuple[Shape, ...]
     origins: tuple[Any, ...] = ()
 
+    def __post_init__(self) -> None:
+        self.keeps_order = not self.function.is_pure
+
     @property
     def read(self) -> tuple[Access, ...]:
         return self.operands[: len(self.function.input_ranks)]
@@ -448,6 +453,8 @@ class CustomCall(Opaque):
 
     @property
     def title(self) -> str:
+        if self.function.is_pure:
+            return f"{self.function.name} {list(self.shapes[0])}"
         return f"custom op {self.function.name!r} {list(self.looped)}"
 
 

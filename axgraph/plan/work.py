@@ -78,6 +78,7 @@ _FREELY_PLACED = (
     nodes.Contract,
     nodes.Fold,
     nodes.Scatter,
+    nodes.Update,
     nodes.Assemble,
 )
 # These are stored only if fusion leaves a user outside their kernel, or lie where an operand does.
@@ -126,7 +127,7 @@ class Breakdown:
         """Nothing may have to wait for such a scatter, since it cannot be put aside if need be."""
         value, _, old = destination
         return (
-            isinstance(value, nodes.Scatter)
+            isinstance(value, nodes.Scatter | nodes.Update)
             and value.args[2:] == (old,)
             and self._uses[value] == 1
             and self._replaced.isdisjoint(build.unview(x)[0] for x in value.args[:2])
@@ -177,6 +178,8 @@ class Breakdown:
                 self._place(part, self.homes[node].through(place))
         elif isinstance(node, nodes.Fold) and len(node.args) > 1:
             self._place(node.args[1], self.homes[node])
+        elif isinstance(node, nodes.Update):
+            self._overwrite(node.args[2], self.homes[node])
         elif isinstance(node, nodes.Prefix):
             self._overwrite(node.args[0], self.homes[node])
         elif isinstance(node, nodes.Collective):
@@ -199,10 +202,14 @@ class Breakdown:
                 work = self._add(Work("compute", node, node.shape), in_memory=args)
             case nodes.Reduce():
                 work = self._add(Work("compute", node, args[0].shape), elementwise=args)
-            case nodes.Scatter() if node in self._in_place:
+            case nodes.Scatter() | nodes.Update() if node in self._in_place:
                 work = self._add(Work("compute", node, args[0].shape, is_alone=True), (), args[:2])
                 self.overwrites.append((work, args[2]))
-            case nodes.Fold(args=(_, start)) | nodes.Scatter(args=(_, _, start)):
+            case (
+                nodes.Fold(args=(_, start))
+                | nodes.Scatter(args=(_, _, start))
+                | nodes.Update(args=(_, _, start))
+            ):
                 started = self._deliver([start], [self.homes[node]])
                 work = self._add(Work("compute", node, args[0].shape, finished=started), args[:-1])
             case nodes.Fold() | nodes.Scatter():

@@ -29,6 +29,7 @@ from axgraph.training.search import (
     Searcher,
     Trial,
 )
+from axgraph.training.weights import load_weights, save_weights
 
 __all__ = [
     "ArrayIterator",
@@ -57,6 +58,7 @@ __all__ = [
     "fit_options",
     "hard_update",
     "load_checkpoint",
+    "load_weights",
     "loop_eval",
     "loop_train",
     "make_bound_computation",
@@ -64,6 +66,7 @@ __all__ = [
     "plot_log",
     "read_log",
     "save_checkpoint",
+    "save_weights",
     "soft_update",
 ]
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from typing import Any
@@ -62,7 +62,7 @@ def fit(
     transformer: Transformer,
     inputs: Mapping[Any, ng.Op],
     loss: ng.Op,
-    optimizer: Callable[[ng.Op], ng.Op] | ng.Op,
+    optimizer: Callable[[ng.Op], ng.Op] | ng.Op | Sequence[ng.Op],
     data: Iterable[Any],
     *,
     epochs: int | None = None,
@@ -85,9 +85,11 @@ def fit(
 
     Args:
         transformer: Holds the weights, also afterwards.
-        inputs: The placeholder for each key of a batch. "iteration" gets the step, from 1.
+        inputs: The placeholder for each key of a batch. "iteration" gets the step, from 1. A batch
+            that is a tuple or a list goes in the order of `inputs`, unless the keys are integers.
         loss: The cost of each sample. If it becomes NaN, `FloatingPointError` is raised.
-        optimizer: An optimizer, or the update op that one has made.
+        optimizer: An optimizer, the update op that one has made, or a list of such ops, which all
+            start from the weights before the step.
         data: Anything that yields batches each time it is iterated, after its `reset()` if any.
         metrics: Ops, with a value for each sample, to average over `eval_data`. Whatever they
             write, and the random numbers that they draw, are undone after each evaluation.
@@ -121,7 +123,7 @@ def fit(
         log_every=whole("log_every", log_every),
         patience=_limit("patience", patience),
     )
-    update = optimizer if isinstance(optimizer, ng.Op) else optimizer(loss)
+    update = _update(optimizer, loss)
     outputs = {"loss": ng.mean(loss, out_axes=()), "update": update}
     train = BoundComputation(transformer, outputs, inputs)
     measure = None
@@ -142,6 +144,14 @@ def fit(
     return run.complete(log)
 
 
+def _update(optimizer: Any, loss: ng.Op) -> ng.Op:
+    if isinstance(optimizer, list | tuple):
+        return ng.doall([_update(each, loss) for each in optimizer])
+    if not isinstance(optimizer, ng.Op) and not callable(optimizer):
+        raise ValueError(report(f"fit: {optimizer!r} is no optimizer and no update op"))
+    return optimizer if isinstance(optimizer, ng.Op) else optimizer(loss)
+
+
 def _limit(name: str, value: int | None, least: int = 1) -> float:
     return math.inf if value is None else whole(name, value, least)
 
@@ -156,6 +166,7 @@ def _evaluation(
     reached = set(ng.Op.ordered_ops(metrics.values()))
     used = {key: op for key, op in inputs.items() if op in reached}
     measure = BoundComputation(transformer, metrics, used)
+    measure._order = list(inputs)
     source = measure.computation._source
     writes = [op for op in source.ordering.final if op.kind != "temporary"]
     masks = [op for op in all_ops(source.ops) if _is_dropout_mask(op)]
@@ -166,7 +177,7 @@ def _evaluation(
             UserWarning,
             "fit: the metrics hold dropout, or write state, as in training",
             *details,
-            remedy="Build them on a call of the model under `with Layer.inference_mode_on():`.",
+            remedy="Build them on a call of the model with training=False.",
         )
     written = {*source.ordering.final, *source.parameters}
 
@@ -310,7 +321,7 @@ class _Run:
     def _step(self, batch: Any) -> float:
         history, schedule = self.history, self.schedule
         if "iteration" in self.train.input_keys:
-            batch = {**batch, "iteration": history.steps + 1}
+            batch = {**self.train._keyed(batch), "iteration": history.steps + 1}
         loss = float(self.train(batch)["loss"])
         history.steps += 1
         if math.isnan(loss):

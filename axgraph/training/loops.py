@@ -6,6 +6,7 @@ import math
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,7 @@ class BoundComputation:
         named_inputs: Mapping[Any, ng.Op],
     ) -> None:
         self.input_keys, self.output_keys = _sorted(named_inputs), _sorted(named_outputs)
+        self._order = list(named_inputs)
         inputs = [named_inputs[key] for key in self.input_keys]
         self.computation = transformer.computation(dict(named_outputs), *inputs)
 
@@ -46,7 +48,19 @@ class BoundComputation:
     def __call__(self, batch: Any) -> dict[Any, Any]:
         return self.computation(*self._values(batch))
 
+    def _keyed(self, batch: Any) -> Any:
+        """A tuple or a list goes in the order of the inputs, unless their keys are integers."""
+        keys = [key for key in self._order if key != "iteration"]
+        if not isinstance(batch, tuple | list):
+            return batch
+        if all(isinstance(key, Integral) for key in keys):
+            return {key: batch[key] for key in keys if -len(batch) <= key < len(batch)}
+        if len(batch) != len(keys):
+            raise ValueError(report(f"a batch has {len(batch)} entries, for the inputs {keys}"))
+        return dict(zip(keys, batch, strict=True))
+
     def _values(self, batch: Any) -> list[Any]:
+        batch = self._keyed(batch)
         try:
             return [batch[key] for key in self.input_keys]
         except (LookupError, TypeError):

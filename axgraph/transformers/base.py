@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -22,9 +23,11 @@ from axgraph.locks import fork_safe_lock
 from axgraph.lowering import Slots, Source
 from axgraph.lowering.lower import initial
 from axgraph.passes import pipeline
+from axgraph.pickling import portable
 from axgraph.transformers import feeds
 from axgraph.transformers.backend import Backend, Executable
 from axgraph.transformers.computation import Computation
+from axgraph.transformers.labelled import LabelledComputation
 from axgraph.transformers.rewriter import Rewriter
 
 R = TypeVar("R", bound=Rewriter)
@@ -44,6 +47,13 @@ class Transformer(ABC):
 
     transformer_name: str
     _computation_type: type[Computation] = Computation
+
+    _arguments: tuple[Any, Any]
+
+    def __new__(cls, *args: Any, **options: Any) -> Self:
+        made = super().__new__(cls)
+        made._arguments = args, options
+        return made
 
     def __init__(
         self,
@@ -71,23 +81,32 @@ class Transformer(ABC):
         self._backend = self._make_backend()
         self._rewriter = Rewriter(self._backend, self._slots)
 
-    def computation(self, results: Any, *parameters: Op | str) -> Computation:
+    def computation(
+        self, results: Any, *parameters: Op | str, labelled: bool = False
+    ) -> Computation:
         """A callable that takes a value for each of `parameters` and returns `results`.
 
         `results` is an op, a list, tuple, dict or set of ops, or None. `parameters` lists every
         placeholder that they use, or is the one word "all". A variable among them is overwritten
         by what is fed, and any other op is replaced by it.
-        """
-        return self.add_computation(ComputationOp(results, *parameters))
 
-    def add_computation(self, computation: ComputationOp) -> Computation:
+        `labelled` results are `xarray.DataArray`s, with the coordinates of those that were fed. An
+        axis along which elements were moved or dropped has none.
+        """
+        definition = ComputationOp(results, *parameters)
+        return self.add_computation(definition, **{"labelled": True} if labelled else {})
+
+    def add_computation(self, computation: ComputationOp, *, labelled: bool = False) -> Computation:
         """As `computation`, from the result of `ng.computation`. Lengths are read now."""
         with self._lock, self._rewriter.checking():
             if not isinstance(computation, ComputationOp):
                 raise ValueError(f"expected the result of ng.computation(...), not {computation!r}")
-            return self._add(computation, Source(computation.args, computation.parameters))
+            source = Source(computation.args, computation.parameters)
+            return self._add(computation, source, LabelledComputation if labelled else None)
 
-    def _add(self, computation: ComputationOp, source: Source) -> Computation:
+    def _add(
+        self, computation: ComputationOp, source: Source, kind: type[Computation] | None = None
+    ) -> Computation:
         with self._rewriter.adding(source):
             stored = [
                 op
@@ -97,7 +116,7 @@ class Transformer(ABC):
             ]
             _check_listed(source, stored)
             self._store(stored, source.lengths.known)
-            made = self._computation_type(self, computation, source)
+            made = (kind or self._computation_type)(self, computation, source)
             self._computations.add(made)
             if not self._in_graphs.issuperset(stored):
                 self._graphs.append(computation)
@@ -138,6 +157,31 @@ class Transformer(ABC):
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def __reduce__(self) -> Any:
+        """A copy has the same options and state, and compiles again."""
+        with self._lock:
+            stored = [
+                (op, slot.shape, None if op.living_holders()[-1] is self else self._read(slot))
+                for op, slot in self._stored.items()
+            ]
+            own = {slot.name: self._read(slot) for op, slot in self._state() if op is None}
+            graphs = [(x._definition, x._source) for x in self._computations]
+            state = self._graphs, stored, own, sorted(graphs, key=lambda pair: pair[0].serial)
+            return _made_again, (type(self), *portable(self._arguments, is_copied=False)), state
+
+    def __setstate__(self, state: Any) -> None:
+        self._graphs, stored, own, graphs = state
+        for op, shape, _ in stored:
+            self._store([op], dict(zip(op.axes, shape, strict=True)).get)
+        self._in_graphs.update(self._stored)
+        for definition, source in graphs:  # which may give the rewriter state of its own
+            self._add(definition, source)
+        slots = [slot for op, slot in self._state() if op is None and slot.name in own]
+        for op, _, value in stored:
+            self._write(self._stored[op], op.initial_value if value is None else value)
+        for slot in slots:
+            self._write(slot, own[slot.name])
 
     def __repr__(self) -> str:
         return f"<{self.transformer_name} transformer>"
@@ -212,10 +256,20 @@ class Transformer(ABC):
         new = [op for op in shapes if op not in self._stored]
         for op in new:
             self._stored[op] = Slot(op.name, shapes[op], op.dtype, initial(op))
+            op.holders = (*(x for x in op.holders if x() is not None), weakref.ref(self))
         if any(op.is_placeholder and not op.is_persistent for op in new):
             for earlier in self._computations:  # they must now keep what is fed for it
                 earlier._forget_executables()
         self._rewriter.note_stored([self._stored[op] for op in new])
+
+
+def _made_again(kind: type[Transformer], args: Any, options: Any) -> Transformer:
+    """It leaves NumPy's global generator as it was, since the seed is about to be replaced."""
+    generator = np.random.get_state()
+    try:
+        return kind(*args, **options)
+    finally:
+        np.random.set_state(generator)
 
 
 def _word(name: str, value: int) -> Slot:

@@ -44,11 +44,18 @@ class Computation:
         self._owner = transformer
         self.results = op.results
         self.parameters = op.parameters
-        self._source = source
+        self._definition, self._source = op, source
         self._lock = transformer._lock
         self._arrange = _arranger(op)
         self._plans = Plans(source)
         self._forget_executables()
+
+    def __reduce__(self) -> Any:
+        """A copy belongs to a copy of the transformer."""
+        return _added_again, (self._definition, self._source, self.transformer, type(self))
+
+    def __copy__(self) -> Computation:
+        return _added_again(*self.__reduce__()[1])
 
     @property
     def plan_count(self) -> int:
@@ -199,6 +206,11 @@ class Computation:
         compiled = self._plans.select(shapes, self._owner)
         self._try_run = _decline if compiled.prints else compiled.executable.try_run
         return compiled
+
+
+def _added_again(op: ComputationOp, source: Source, transformer: Any, kind: type) -> Computation:
+    with transformer._lock:
+        return transformer._add(op, source, kind)
 
 
 def _decline(args: tuple[Any, ...]) -> None:

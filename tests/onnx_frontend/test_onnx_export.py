@@ -11,6 +11,7 @@ from cases import CASES
 from networks import NETWORKS, train
 from onnx_helpers import assert_same, floats, imported, in_runtime
 from random_programs import EFFECTS, RandomProgram
+from science_cases import FOURIER, LINALG
 from scripts import EXAMPLES
 
 import axgraph as ng
@@ -43,8 +44,30 @@ def operators(path):
     return Counter(node.op_type for node in all_nodes(onnx.load(path).graph.node))
 
 
+REFUSED = [
+    *LINALG,
+    *FOURIER,
+    *(
+        case
+        for case in CASES
+        if case.name in ("lgamma", "digamma", "erfc", "erfinv", "log_ndtr", "arctan2")
+        or case.name in ("cumprod", "cummax", "logcumsumexp", "searchsorted")
+    ),
+]
+
+
+@pytest.mark.parametrize("case", REFUSED, ids=lambda case: case.name)
+def test_what_onnx_lacks_is_refused_by_name(case, path):
+    inputs, y = case.graph(np.float32)
+    name = {"inv": "solve", "expm": "while_loop", "logcumsumexp": "cummax", "ifft": "fft"}
+    name["irfft_odd"] = "fft"  # along its first axis
+    with pytest.raises(ValueError, match=f"cannot export {name.get(case.name, case.name[:2])}"):
+        exported(path, inputs, [y])
+    assert not path.exists()
+
+
 @pytest.mark.parametrize("lengths_known", [True, False], ids=["fixed", "fed"])
-@pytest.mark.parametrize("case", CASES, ids=[case.name for case in CASES])
+@pytest.mark.parametrize("case", [c for c in CASES if c not in REFUSED], ids=lambda c: c.name)
 def test_op_and_its_gradient(case, lengths_known, path):
     inputs, y = case.graph(np.float32, lengths_known)
     results = [y]
@@ -244,5 +267,5 @@ def test_every_primitive_has_a_rule():
     kinds = [getattr(graph, name) for name in graph.__all__]
     primitives = {kind for kind in kinds if isinstance(kind, type) and issubclass(kind, ng.Op)}
     never_run = {ng.Op, ng.ComputationOp, graph.Result, graph.Recomputable}
-    refused = {graph.Call, graph.CallResult, graph.Steps}
+    refused = {graph.Call, graph.Steps}
     assert primitives - set(RULES) == never_run | refused | exported_with_others

@@ -5,6 +5,7 @@ import torch
 import torch.nn.functional as F
 from case import Case
 from network_cases import NETWORKS
+from science_cases import SCIENCE
 
 import axgraph as ng
 
@@ -328,4 +329,4 @@ SHAPES = [
     Case("take_along_itself", "K K:index", "K", lambda x, i: ng.take(x, i, "K"), lambda x, i: x[i]),
 ]
 
-CASES = [*ELEMENTWISE, *REDUCTIONS, *LOSSES, *SHAPES, *NETWORKS]
+CASES = [*ELEMENTWISE, *REDUCTIONS, *LOSSES, *SHAPES, *NETWORKS, *SCIENCE]

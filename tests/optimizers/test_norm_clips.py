@@ -8,6 +8,8 @@ import axgraph.transformers as ngt
 from axgraph import optimizers
 from axgraph.optimizers import Adam, GradientDescentMomentum
 
+RULES = sorted({*optimizers.__all__} - {"EMA", "Optimizer", "UpdateStep", "minimize"})
+
 
 def weights_after(optimizer, gradients, dtype="float32"):
     """Two variables, from 0, after one step with each pair of `gradients`."""
@@ -71,7 +73,7 @@ def test_a_batchs_sum_is_divided_before_it_is_squared(transformer_factory, name)
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("name", optimizers.__all__)
+@pytest.mark.parametrize("name", RULES)
 def test_adaptive_rules_warn_of_the_older_clip(name):
     rule = getattr(optimizers, name)
     rule(learning_rate=0.1, clip_norm=2, gradient_clip_norm=np.inf)

@@ -9,6 +9,8 @@ from axgraph import nn, optimizers
 from axgraph.optimizers import Adam, GradientDescentMomentum
 from axgraph.testing import assert_allclose
 
+RULES = sorted({*optimizers.__all__} - {"EMA", "Optimizer", "UpdateStep", "minimize"})
+
 
 def scalars(*values):
     return [ng.variable((), initial_value=value) for value in values]
@@ -110,7 +112,7 @@ def test_a_cost_without_variables_warns():
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
-@pytest.mark.parametrize("name", optimizers.__all__)
+@pytest.mark.parametrize("name", RULES)
 def test_16_bit_weights_have_float32_state_and_one_rounding(name, dtype):
     """Each step equals the float32 step from the same weights, rounded to nearest."""
     narrow = ng.variable({"F": 50}, dtype, np.linspace(-1, 1, 50))
@@ -128,7 +130,7 @@ def test_16_bit_weights_have_float32_state_and_one_rounding(name, dtype):
     assert (rounded != narrow.initial_value).any()
 
 
-@pytest.mark.parametrize("name", optimizers.__all__)
+@pytest.mark.parametrize("name", RULES)
 def test_stochastic_rounding_keeps_steps_that_nearest_loses(transformer_factory, name):
     """With a gradient of −1, each rule's step is far below half of bfloat16's spacing at 1."""
     rate = 0.1 if name == "Adadelta" else 1e-3

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import torch
 from cases import CASES
+from science_cases import FOURIER, LINALG
 
 import axgraph as ng
 from axgraph.training import load_checkpoint, save_checkpoint
@@ -18,6 +19,7 @@ both_ways = pytest.mark.parametrize("passes", [None, ()], ids=["passes", "no_pas
 SEVERAL_OPS = {
     *("operators", "scalars", "mask", "integers_with_floats", "unpool", "sum_to_scalar"),
     *("sum_of_one", "sum_of_products", "scan", "scan_backwards", "scan_nested"),
+    *("lgamma", "digamma", *(case.name for case in (*LINALG, *FOURIER))),
 }
 SINGLE_OPS = [case for case in CASES if not case.dtype and case.name not in SEVERAL_OPS]
 

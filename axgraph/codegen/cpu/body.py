@@ -117,7 +117,9 @@ class Body:
                 moved = f.index(0)
                 if output.index is not None:
                     moved = _clamped(values[output.index], output.limit) * output.stride
-                _accumulate(address, stride, values[output.value].splat(lanes), moved)
+                _accumulate(
+                    output.function, address, stride, values[output.value].splat(lanes), moved
+                )
         return values
 
 
@@ -148,13 +150,16 @@ def _gather(address: Pointer, stride: int, lanes: int, moved: Value) -> Value:
     )
 
 
-def _accumulate(address: Pointer, stride: int, value: Value, moved: Value) -> None:
+def _accumulate(function: str, address: Pointer, stride: int, value: Value, moved: Value) -> None:
+    def combined(target: Pointer, new: Value) -> Value:
+        if function == "replace":
+            return new
+        return scalar_functions.FUNCTIONS[function](target.load(new.lanes, stride), new)
+
     if moved.lanes == 1 and stride != 0:
-        target = address + moved
-        target.store(target.load(value.lanes, stride) + value, stride)
-        return
-    if address.f.live:
-        value = address.f.live.mask.select(value, 0)
+        return (address + moved).store(combined(address + moved, value), stride)
+    live = address.f.live
     for k in range(value.lanes):  # lanes may land on one another
-        target = address.at_lane(k, value.lanes, stride) + moved.lane(k)
-        target.store(target.load() + value.lane(k))
+        with address.f.when(live.last >= k if live and k else True):
+            target = address + k * stride + moved.lane(k)
+            target.store(combined(target, value.lane(k)))

@@ -63,6 +63,10 @@ class PythonCall(Routine):
 def launch_custom_call(step: CustomCall, setting: Setting) -> list[Launch]:
     """Nothing tells what a position costs, so any two are worth sharing."""
     function, positions = step.function, math.prod(step.looped)
+    if function.is_pure:
+        from axgraph.codegen.cpu.library import launch_library_call  # few models need it
+
+        return launch_library_call(step, setting)
     flag = np.array(not function.address, np.int64)
     in_python = PythonObject(partial(_run, step, flag))
     elements = sum(map(typical_product, step.shapes))

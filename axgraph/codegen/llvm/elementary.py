@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from fractions import Fraction
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -66,6 +68,16 @@ _ERF_FAR = (
 _SINE = [(-1) ** k / math.factorial(2 * k + 1) for k in range(7)]  # sin(r) / r in r², |r| ≤ π/2
 _PI_HIGH, _PI_LOW = 3.1415926814079285, -2.7818135228334232e-08  # the first has 25 bits
 _LARGEST_ANGLE = 2.0**24
+_WIDE_SINE = [(-1) ** k / math.factorial(2 * k + 1) for k in range(1, 9)]
+_WIDE_COSINE = [(-1) ** k / math.factorial(2 * k) for k in range(9)]
+_LARGEST_WIDE_ANGLE = 2.0**20
+_HALF_PI = Fraction("1.5707963267948966192313216916397514420985846996875529")
+_HALF_PI_CUTS = [
+    Fraction(0),
+    *(Fraction(round(_HALF_PI * 2**k), 2**k) for k in (32, 64, 96)),
+    _HALF_PI,
+]
+_HALF_PI_PARTS = [float(b - a) for a, b in pairwise(_HALF_PI_CUTS)]  # their multiples are exact
 
 
 def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
@@ -169,7 +181,8 @@ def cos(x: Value) -> Value:
 def _wave(name: str, x: Value, phase: float) -> Value:
     """sin(x + `phase` π). A float32 angle is reduced in float64, unless it is huge."""
     if x.dtype == FLOAT64:
-        return from_library(name, x)
+        is_huge = abs(x) > _LARGEST_WIDE_ANGLE
+        return _unless_any(is_huge, lambda: from_library(name, x), _wide_wave(x, int(2 * phase)))
     wide, rounder = x.convert("fpext", FLOAT64), 1.5 * 2**52
     rounded = wide.fma(1 / math.pi, phase) + rounder
     turns = (rounded - rounder) - phase
@@ -179,6 +192,19 @@ def _wave(name: str, x: Value, phase: float) -> Value:
     return _unless_any(
         abs(x) > _LARGEST_ANGLE, lambda: from_library(name, x), wave.convert("fptrunc", FLOAT32)
     )
+
+
+def _wide_wave(x: Value, quarters: int) -> Value:
+    """sin(x + `quarters` π/2), from the sine and the cosine of an angle within ±π/4."""
+    rounder = 1.5 * 2**52
+    rounded = x.fma(2 / math.pi, rounder)
+    turns, r = rounded - rounder, x
+    for part in _HALF_PI_PARTS:
+        r = turns.fma(-part, r)
+    quadrant, square = rounded.bitcast(INT64) + quarters, r * r
+    sine = r.equals(0.0).select(r, (r * square).fma(_polynomial(square, _WIDE_SINE), r))
+    wave = (quadrant & 1).equals(0).select(sine, _polynomial(square, _WIDE_COSINE))
+    return (wave.bitcast(INT64) ^ (quadrant >> 1 << 63)).bitcast(FLOAT64)
 
 
 def power(x: Value, y: Value) -> Value:

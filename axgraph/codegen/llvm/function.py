@@ -229,6 +229,9 @@ class Function:
     @contextmanager
     def only_first(self, count: Index, lanes: int) -> Iterator[None]:
         """Vectors of `lanes` reach memory with just their first `count`, which is at least 1."""
+        if lanes == 1:
+            yield
+            return
         last = self.index(count).at_most(lanes) - 1
         mask = self.ramp(1, INT32, lanes) <= last.resized(INT32)
         outside, self.live = self.live, Live(last, mask)

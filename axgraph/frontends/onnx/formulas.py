@@ -12,10 +12,13 @@ from typing import Any
 
 from axgraph.frontends.onnx import dims
 from axgraph.frontends.onnx.dims import ENDLESS, Size
+from axgraph.ir import symbolic
 from axgraph.lengths import Length, operands_first
+from axgraph.ops.arranging import resized_length, roll_start, split_start
 from axgraph.ops.convolution import Spread
+from axgraph.ops.ordering import counted
 from axgraph.ops.shape import exact_quotient
-from axgraph.ops.slicing import position_within, slice_length, slice_start
+from axgraph.ops.slicing import continued_length, position_within, slice_length, slice_start
 from axgraph.ops.windows import Sliding
 
 
@@ -42,7 +45,7 @@ def _twin(formula: Any) -> Callable[..., Size]:
         return partial(_TWINS[formula.func], *formula.args)
     if getattr(formula, "__func__", None) in _TWINS:
         return partial(_TWINS[formula.__func__], formula.__self__)
-    return formula
+    return _TWINS.get(formula, formula)
 
 
 def _sliced(entry: slice, length: Size) -> tuple[Size, Size]:
@@ -102,6 +105,12 @@ _TWINS: dict[Any, Callable[..., Size]] = {
     slice_start: lambda entry, length: _sliced(entry, length)[0],
     slice_length: lambda entry, length: _sliced(entry, length)[1],
     exact_quotient: lambda what, above, *n: dims.product(n[:above]) // dims.product(n[above:]),
+    roll_start: lambda shift, n: -shift - -shift // dims.larger(n, 1) * dims.larger(n, 1),
+    split_start: lambda axis, lengths, position, length: position,
+    resized_length: lambda axis, length, wanted: length,
+    continued_length: lambda what, axis, *parts: sum(parts),
+    counted: lambda what, axis, length, wanted: wanted,
+    symbolic.smaller: dims.smaller,
     Sliding.width_before: lambda sliding, length, size: widths(sliding, length, size)[0],
     Sliding.width_after: _width_after,
     Sliding.places: _places,

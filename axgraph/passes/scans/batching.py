@@ -40,8 +40,8 @@ def batched(node: Node, args: Sequence[Node]) -> Node:
             return replace(changed, places=tuple(map(_with_time, places)))
         case nodes.Fold(index=index):
             return replace(changed, index=_with_time(index))
-        case nodes.Gather(index=index, dim=dim) | nodes.Scatter(index=index, dim=dim):
-            return replace(changed, index=_with_time(index), dim=dim + 1)
+        case nodes.Gather() | nodes.Scatter() | nodes.Update():
+            return replace(changed, index=_with_time(changed.index), dim=changed.dim + 1)
     raise NotImplementedError(f"{node} cannot be computed for all steps at once")
 
 

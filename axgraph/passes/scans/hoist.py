@@ -23,7 +23,7 @@ def hoist(program: Program) -> Program:
 
 def _hoisted(draft: Draft) -> Sequence[Node]:
     order, steps = ordered(draft.outputs), draft.scan.length
-    talking = [node for node in order if isinstance(node, nodes.Collective | nodes.Call)]
+    talking = [node for node in order if nodes.has_effects(node)]
     varying = draft.depending_on([*draft.starts, *draft.sequences, *talking])
     unfit = [x for x in order if x in varying and not _fits_a_stack(x, steps)]
     recurrent = draft.depending_on([*draft.starts, *unfit])

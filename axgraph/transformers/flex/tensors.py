@@ -29,6 +29,7 @@ _MAKING_NUMBERS = (
     graph.Reduce,
     graph.Scatter,
     graph.Storage,
+    graph.Update,
 )
 
 _INDEX_ARITHMETIC = frozenset(

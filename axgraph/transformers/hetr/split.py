@@ -141,8 +141,8 @@ class _Scope(Holdings):
                 return Held(build.barrier(x, after, node.origin), self.split_of(node.args[0]))
             case nodes.Call():  # on all ranks whole, so that all meet any error
                 return Held(node.with_args([self.take(x, None) for x in node.args]))
-            case nodes.CallResult():
-                return Held(node.with_args([self.take(node.args[0], None)]))
+            case nodes.CallResult() | nodes.Update():
+                return Held(node.with_args([self.take(x, None) for x in node.args]))
             case nodes.ScanResult(position=position):
                 held = self._scans[node.args[0]][position]
                 return held._replace(node=replace(held.node, origin=node.origin))

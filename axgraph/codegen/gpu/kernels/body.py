@@ -34,8 +34,8 @@ def scattering(dim: Dim, operands: list[int]) -> float:
     return sum(min(abs(typical(dim.strides[k])), SECTOR) or 0.25 for k in operands)
 
 
-def has_atomic_add(dtype: np.dtype) -> bool:
-    return dtype.itemsize >= 4
+def is_atomic(output: steps.Accumulation, dtype: np.dtype) -> bool:
+    return output.function == "add" and dtype.itemsize >= 4
 
 
 def fetch(s: Source, job: Job, operand: int, dtype: np.dtype, at: Index, live: Mask) -> str:
@@ -82,15 +82,16 @@ class Body:
                 s.store(pointer, dtype, at, value, live)
                 continue
             at = s.total((at, 1), (self._clamped(output), output.stride))
-            if has_atomic_add(dtype):
+            if is_atomic(output, dtype):
                 # Each lane must add, even if they all have one value and one address.
                 for index in filter(None, (index for index, _ in self._place.groups)):
                     live = s.both(live, s.let(f"greater_equal({index}, 0)"))
                 s.line(f"atomic_add({pointer}, {s.named(at)}, {value}, {live or True})")
-            else:
-                s.store(
-                    pointer, dtype, at, f"add({s.load(pointer, dtype, at, live)}, {value})", live
-                )
+                continue
+            if output.function != "replace":
+                old = s.load(pointer, dtype, at, live)
+                value = functions.expression(s, output.function, dtype, old, value)
+            s.store(pointer, dtype, at, value, live)
 
     def _evaluate(self, instruction: steps.Instruction, product: str) -> str:
         s, kernel = self._s, self._job.kernel

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from axgraph.codegen.gpu.code import MOST_THREADS, WARP
 from axgraph.codegen.gpu.commands import Job, power_above, power_below
-from axgraph.codegen.gpu.kernels.body import SECTOR, Body, has_atomic_add
+from axgraph.codegen.gpu.kernels.body import SECTOR, Body, is_atomic
 from axgraph.codegen.gpu.kernels.source import Index, Place, Source
 from axgraph.ir.symbolic import (
     surely,
@@ -66,12 +66,12 @@ class AccumulationStage:
         self.threads = min(max(power_above(self._share * each), WARP), MOST_THREADS)
         self.blocks = ceil_div(size_of(self._exclusive), self._share)
         self._rounds = ceil_div(self._share * size_of(self._spread), self.threads)
-        is_atomic = has_atomic_add(job.kernel.code[output.value].dtype)
+        may_meet = is_atomic(output, job.kernel.code[output.value].dtype)
         # A thread's own additions keep their order, so alone it can take several turns at once.
         turns = typical(size_of(self._turns))
-        self._lanes = min(power_below(turns), most_lanes(job.kernel)) if is_atomic else 1
+        self._lanes = min(power_below(turns), most_lanes(job.kernel)) if may_meet else 1
         self._lanes = 1 if self._spread else self._lanes
-        self.is_needed = not is_atomic or 1 < turns <= MOST_TURNS // typical(self._rounds)
+        self.is_needed = not may_meet or 1 < turns <= MOST_TURNS // typical(self._rounds)
 
     def emit(self, s: Source, place: Place, block: Index) -> None:
         turns, items = size_of(self._turns), self._share * size_of(self._spread)

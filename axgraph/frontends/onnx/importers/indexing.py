@@ -23,9 +23,9 @@ from axgraph.frontends.onnx.reading.positional import (
     size_of,
 )
 from axgraph.frontends.onnx.reading.registry import chosen, importer
-from axgraph.graph.dtypes import BOOL, INT64, is_float
-from axgraph.ir.functions import identity_of
+from axgraph.graph.dtypes import INT64, is_float
 from axgraph.ops.indexing import checked_indices
+from axgraph.ops.scattering import updated
 
 
 def _from_front(indices: Op, axis: Axis) -> Op:
@@ -76,28 +76,19 @@ def gather_nd(x: Op, indices: Op, *, batch_dims: int = 0) -> Op:
     return ng.take(x, on(index, x.axes[:batch_dims] + index.axes[batch_dims:]), x.axes[batch_dims])
 
 
-def _added(x: Op, index: Op, values: Op) -> Op:
-    """Zeros like `x`, with the rows of `values` added at the rows `index`."""
-    return graph.Scatter(values, index, 0, x.axes)
+_COMBINING = {"none": "replace", "mul": "multiply", "max": "maximum", "min": "minimum"}
 
 
 def _scattered(x: Op, index: Op, updates: Op, reduction: str) -> Op:
     """`x` with `updates` combined into the rows `index`."""
     updates = on(updates, index.axes + x.axes[1:])
-    count: Op = graph.Scatter(ng.constant(1, index.axes, INT64), index, 0, x.axes[:1])
+    if reduction not in ("add", "mean"):
+        return updated(chosen("reduction", reduction, _COMBINING), x, index, x.axes[0], updates)
+    total = x + graph.Scatter(updates, index, 0, x.axes)
     if reduction == "add":
-        return x + _added(x, index, updates)
-    if reduction in ("none", "mean"):
-        numbers = ng.cast(updates, INT64) if x.dtype == BOOL else updates
-        total = _added(x, index, numbers)
-        if reduction == "mean":
-            total, count = total + x, count + 1
-        each = total / count if is_float(x.dtype) else total // count
-        return ng.where(count, ng.cast(each, x.dtype), x)
-    ways = {"mul": ("multiply", ng.prod), "max": ("maximum", ng.max), "min": ("minimum", ng.min)}
-    name, reduce = chosen("reduction", reduction, ways)
-    spread = ng.where(ng.equal(index, positions(x.axes[0])), updates, identity_of(name, x.dtype))
-    return ng.cast(getattr(ng, name)(reduce(spread, out_axes=x.axes), x), x.dtype)
+        return total
+    count = graph.Scatter(ng.constant(1, index.axes, INT64), index, 0, x.axes[:1]) + 1
+    return ng.cast(total / count if is_float(x.dtype) else total // count, x.dtype)
 
 
 @importer("ScatterND")
@@ -159,8 +150,7 @@ def tensor_scatter(
 ) -> Op:
     time, written = axis_at(cache, axis), axis_at(update, axis).alias()
     update = on(update, [written if own == time else own for own in cache.axes])
-    source = positions(time) if starts is None else positions(time) - on(starts, cache.axes[:1])
+    places = positions(written) + (0 if starts is None else on(starts, cache.axes[:1]))
     if chosen("mode", mode, {"linear": False, "circular": True}):
-        source = source % scalar(size_of(time))
-    inside = ng.clip(source, 0, scalar(size_of(written) - 1))
-    return ng.where(ng.equal(inside, source), ng.take(update, inside, written), cache)
+        places = places % scalar(size_of(time))
+    return ng.put(cache, places, time, update)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import math
 import re
 from collections import Counter
 
 import axgraph as ng
 from axgraph import Axes, Axis, Op
+from axgraph.frontends.onnx import dims
 from axgraph.frontends.onnx.dims import Size
 from axgraph.frontends.onnx.reading import known
 from axgraph.frontends.onnx.reading.positional import (
@@ -21,12 +21,12 @@ from axgraph.frontends.onnx.reading.positional import (
     new_axis,
     on,
     positions,
-    scalar,
     shape_of,
     size_of,
     transposed,
 )
 from axgraph.frontends.onnx.reading.registry import importer
+from axgraph.ops.fourier import fitted as resized_to
 
 
 @importer("MatMul")
@@ -107,34 +107,30 @@ def einsum(*operands: Op, equation: str) -> Op:
     return ng.cast(ng.sum(y, out_axes=result), operands[0].dtype)
 
 
-def _fourier(x: Op, along: Axis, length: Size, count: Size, inverse: bool) -> Op:
-    """The first `count` frequencies of `x`, whose last dimension holds one or two parts."""
-    waves, dtype, x = new_axis(count), x.dtype, ng.cast(x, "float64")
-    turns = positions(along) * positions(waves) % scalar(length)
-    angle = ng.cast(turns, x.dtype) * (2 * math.pi if inverse else -2 * math.pi)
-    angle = angle / scalar(length, x.dtype)
-    cosine, sine = ng.cos(angle), ng.sin(angle)
-    real, imaginary = (ng.dot(x[..., 0], wave, along) for wave in (cosine, sine))
-    if known.fixed(size_of(x.axes[-1])) == 2:
-        real = real - ng.dot(x[..., 1], sine, along)
-        imaginary = imaginary + ng.dot(x[..., 1], cosine, along)
-    order = [waves if axis == along else axis for axis in x.axes[:-1]]
-    parts = [ng.axes_with_order(part, order) for part in (real, imaginary)]
-    return ng.cast(ng.stack(parts, Axis(2), -1), dtype)
+def _parts(x: Op) -> tuple[Op, Op | int]:
+    """The last dimension holds the real part, and perhaps the imaginary one."""
+    return x[..., 0], x[..., 1] if known.fixed(size_of(x.axes[-1])) == 2 else 0
+
+
+def _fourier(x: Op, along: Axis, inverse: int, onesided: int) -> Op:
+    real, imaginary = _parts(x)
+    if onesided and not isinstance(imaginary, Op):
+        pair = ng.fft.rfft(real, along)
+    else:
+        pair = (ng.fft.ifft if inverse else ng.fft.fft)((real, imaginary), along)
+    y = ng.stack([ng.axes_with_order(part, real.axes.names) for part in pair], Axis(2), -1)
+    return cut(y, y.axes.index(along), 0, size_of(along) // 2 + 1) if onesided else y
 
 
 def _dft(x: Op, length: Op | None, axis: int, inverse: int, onesided: int) -> Op:
-    if inverse and not onesided:
-        raise ValueError("inverse=1 is supported only with onesided=1")
-    given = size_of(axis_at(x, axis))
-    (n,) = [2 * (given - 1) if inverse else given] if length is None else known.sizes(length)
-    x = cut(x, axis, 0, min(known.fixed(given), known.fixed(n // 2 + 1 if inverse else n)))
     along = axis_at(x, axis)
-    if inverse:  # each frequency, except 0 and n/2, stands for its mirror image too
-        is_own_image = ng.equal(2 * positions(along) % scalar(n), 0)
-        x = ng.where(is_own_image, x, 2 * x)
-    y = _fourier(x, along, n, n // 2 + 1 if onesided and not inverse else n, bool(inverse))
-    return y[..., :1] / scalar(n, x.dtype) if inverse else y
+    usual = 2 * (size_of(along) - 1) if inverse and onesided else size_of(along)
+    (n,) = [usual] if length is None else known.sizes(length)
+    points = along.with_extent(dims.extent(n))
+    if inverse and onesided:
+        signal = ng.fft.irfft(_parts(x), along, points)
+        return ng.broadcast(signal, signal.axes + Axis(1))
+    return _fourier(x if n == usual else resized_to(x, points), points, inverse, onesided)
 
 
 @importer("DFT", wide=True)
@@ -164,4 +160,4 @@ def stft(
     frames, within = new_axis((size_of(time) - n) // hop + 1), new_axis(n)
     framed = ng.take(x, positions(frames) * hop + positions(within), time)
     framed = framed if window is None else framed * on(window, [within])
-    return _fourier(framed, within, n, n // 2 + 1 if onesided else n, False)
+    return _fourier(framed, within, 0, onesided)

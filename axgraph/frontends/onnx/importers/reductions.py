@@ -6,19 +6,17 @@ from collections.abc import Callable, Sequence
 
 import axgraph as ng
 from axgraph import Axes, Axis, Op, graph
+from axgraph.frontends.onnx import dims
 from axgraph.frontends.onnx.reading import known
 from axgraph.frontends.onnx.reading.positional import (
     axis_at,
-    moved,
-    new_axis,
-    positions,
     scalar,
     size_of,
 )
 from axgraph.frontends.onnx.reading.registry import importer
-from axgraph.graph.dtypes import BOOL, INT64, is_float
-from axgraph.ir.functions import identity_of
-from axgraph.ops.reductions import hits
+from axgraph.graph.dtypes import INT64, is_float
+from axgraph.ops.ordering import ranking
+from axgraph.ops.running import shifted
 
 Reduction = Callable[[Op, Axes], Op]
 
@@ -78,47 +76,25 @@ _register_position("ArgMax", ng.argmax)
 _register_position("ArgMin", ng.argmin)
 
 
-@importer("CumSum")
-def cumulative_sum(x: Op, axis: Op, *, exclusive: int = 0, reverse: int = 0) -> Op:
-    along = axis_at(x, known.integer(axis))
-    if exclusive:
-        shifted = ng.pad(x, {along: (0, 1) if reverse else (1, 0)})
-        x = shifted[{along: slice(1, None) if reverse else slice(-1)}]
-    return graph.Cumsum(x, x.axes[x.axes.index(along)], bool(reverse))
+def _register_running(name: str, function: str, start: int) -> None:
+    @importer(name, wide=True)
+    def running(x: Op, axis: Op, *, exclusive: int = 0, reverse: int = 0) -> Op:
+        along = axis_at(x, known.integer(axis))
+        x = shifted(x, along, start, bool(reverse)) if exclusive else x
+        return graph.Cumsum(x, along, bool(reverse), function)
 
 
-@importer("CumProd", wide=True)
-def cumulative_product(x: Op, axis: Op, *, exclusive: int = 0, reverse: int = 0) -> Op:
-    along = axis_at(x, known.integer(axis))
-
-    def step(before: Op, element: Op) -> tuple[Op, Op]:
-        after = before * element
-        return after, before if exclusive else after
-
-    ones = ng.constant(1, x.axes - along, x.dtype)
-    return ng.axes_with_order(ng.scan(step, ones, x, along, bool(reverse))[1], x.axes)
+_register_running("CumSum", "add", 0)
+_register_running("CumProd", "multiply", 1)
 
 
-@importer("TopK", wide=True)
+@importer("TopK")
 def top_k(
     x: Op, k: Op | int, *, axis: int = -1, largest: int = 1, sorted: int = 1
 ) -> tuple[Op, Op]:
-    """Takes the best of the remaining elements `k` times, so the result is always sorted."""
     along = axis_at(x, axis)
     (count,) = known.sizes(k if isinstance(k, Op) else [k])
     if isinstance(count, int) and along.length is not None and count > along.length:
         raise ValueError(f"{count} elements are asked for, out of {along.length}")
-    best, position = ng.max if largest else ng.min, positions(along)
-    worst = identity_of("maximum" if largest else "minimum", x.dtype)
-    scores = ng.stop_gradient(x)
-
-    def step(taken: Op, _: None) -> tuple[Op, Op]:
-        extreme = best(ng.where(taken, worst, scores), along)
-        index = ng.argmax(
-            ng.where(taken, False, hits(scores, extreme)), INT64, reduction_axes=along
-        )
-        return ng.maximum(taken, ng.equal(position, index, dtype=BOOL)), index
-
-    _, indices = ng.scan(step, ng.constant(False, x.axes, BOOL), None, new_axis(count))
-    indices = moved(indices, 0, axis)
-    return ng.take(x, indices, along), indices
+    indices = ranking("TopK", x, along, bool(largest), dims.extent(count))
+    return ng.take(x, indices, along), ng.cast(indices, INT64)

@@ -25,6 +25,8 @@ _NODES = {
     "negative": "Neg",
     "absolute": "Abs",
     "rint": "Round",
+    **{name: name.title() for name in ("tan", "sinh", "cosh")},
+    **{f"arc{name}": f"A{name}" for name in ("sin", "cos", "tan", "tanh")},
     "isnan": "IsNaN",
     "subtract": "Sub",
     "multiply": "Mul",

@@ -8,7 +8,7 @@ import numpy as np
 
 from axgraph import Axes, Op, graph
 from axgraph.frontends.onnx.writing.builder import Data, integers, number
-from axgraph.frontends.onnx.writing.writer import Groups, Tensor, Writer, each, rule
+from axgraph.frontends.onnx.writing.writer import Groups, Tensor, Writer, each, refusal, rule
 from axgraph.graph.dtypes import BOOL, INT32, is_float
 
 _REDUCTIONS = {"add": "Sum", "multiply": "Prod", "maximum": "Max", "minimum": "Min"}
@@ -27,6 +27,8 @@ def _reduce(w: Writer, op: graph.Reduce) -> Tensor:
 
 @rule(graph.Cumsum)
 def _cumsum(w: Writer, op: graph.Cumsum) -> Tensor:
+    if op.function != "add":
+        raise refusal(op, "ONNX has no such function")
     value, axes = w.whole(op.args[0])
     dim = number(axes.index(op.axis), INT32)
     return Tensor(w.emit("CumSum", value, dim, reverse=int(op.reverse)), axes)

@@ -6,12 +6,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
+import axgraph as ng
 from axgraph import Axes, Axis, Op, graph
 from axgraph.frontends.onnx import dims
 from axgraph.frontends.onnx.dims import Size
 from axgraph.frontends.onnx.writing.builder import Data, Value, held, integers, number
 from axgraph.frontends.onnx.writing.writer import Tensor, Writer, each, refusal, rule
 from axgraph.graph.dtypes import INT32, INT64
+from axgraph.ops.conversion import filled
+from axgraph.ops.shape import permuted
 
 
 @rule(graph.Read, graph.Broadcast, graph.StopGradient, graph.Print, graph.CheckIndex)
@@ -167,12 +170,49 @@ def scattered(
     w: Writer, values: Tensor, indices: Tensor, rest: Axes, onto: Axis, dtype: np.dtype
 ) -> Tensor:
     """Zeros on `rest` and `onto`, with `values` added at the positions `indices` along `onto`."""
+    shape = w.lengths.vector([*map(w.size, rest), w.size(onto)])
+    zeros = Tensor(w.emit("Expand", number(0, dtype), shape), rest + onto)
+    return _combined(w, zeros, values, indices, "add")
+
+
+def _combined(w: Writer, x: Tensor, values: Tensor, indices: Tensor, reduction: str) -> Tensor:
+    """The indices are along the last axis of `x`."""
+    rest = x.axes[:-1]
     groups = [*each(rest), values.axes - rest]
     positions = w.arranged(w.spread(indices, rest + (values.axes - rest)), groups)
-    shape = w.lengths.vector([*map(w.size, rest), w.size(onto)])
-    zeros = w.emit("Expand", number(0, dtype), shape)
-    operands = zeros, positions, w.arranged(values, groups)
-    return Tensor(w.emit("ScatterElements", *operands, axis=-1, reduction="add"), rest + onto)
+    operands = x.value, positions, w.arranged(values, groups)
+    return Tensor(w.emit("ScatterElements", *operands, axis=-1, reduction=reduction), x.axes)
+
+
+@rule(graph.Update)
+def _update(w: Writer, op: graph.Update) -> Tensor:
+    (x, values, indices), onto = op.args, op.axes[op.dim]
+    rest = op.axes - onto
+    if op.function != "replace":
+        start = Tensor(w.in_order(x, rest + onto), rest + onto)
+        return _combined(w, start, w.whole(values), w.tensors[indices], op.function[:3])
+    # ONNX does not say which of several values wins, so each position looks its own up.
+    own, axes = indices.axes - rest, op.axes & (indices.axes | onto)
+    nobody, dim = filled(-1, INT32, axes), axes.index(onto)
+    turns = graph.Arange(own[0]) if own else filled(0, INT32)
+    turns = permuted(turns, graph.Gather(nobody, indices, dim).axes)
+    winners = graph.Update("maximum", nobody, turns, indices, dim)
+    if own:
+        values = graph.Gather(values, ng.maximum(winners, 0), values.axes.index(own[0]))
+    return w.instead(ng.where(winners >= 0, values, x))
+
+
+@rule(graph.CallResult)
+def _call(w: Writer, op: graph.CallResult) -> Tensor:
+    call = op.call
+    if not call.function.is_pure or call.kind != "argsort":
+        raise refusal(op, "custom ops, searchsorted, linalg and fft are not exported")
+    (along,), (first,) = call.cores[0], call.output_cores[0]
+    operands = w.in_order(call.args[0], call.looped + along), w.lengths.vector([w.size(first)])
+    values, indices = w.builder.fresh("TopK"), w.builder.fresh("TopK")
+    names = [w.builder.name(x) for x in operands]
+    w.builder.node("TopK", names, [values, indices], largest=int(call.function.flag))
+    return Tensor(w.builder.cast(indices, INT32), call.looped + first)
 
 
 @rule(graph.Scatter)

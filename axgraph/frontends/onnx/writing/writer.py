@@ -73,9 +73,9 @@ class Writer:
         order = graph.ordered(roots, lambda op: () if op in own else op.running_args)
         self.pending = [op for op in order if op not in own]
         for op in self.pending:
-            if isinstance(op, graph.Call) or (isinstance(op, graph.Scan) and op.is_open):
-                raise refusal(op, "custom ops, while_loop and cond are not exported")
-            if op in own or isinstance(op, graph.Scan):
+            if isinstance(op, graph.Scan) and op.is_open:
+                raise refusal(op, "while_loop and cond are not exported")
+            if op in own or isinstance(op, graph.Scan | graph.Call):
                 continue
             try:
                 own[op] = self._tensor(op)

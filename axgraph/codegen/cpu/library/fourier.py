@@ -1,0 +1,130 @@
+"""Fourier transforms by pocketfft, through the inner loops of NumPy's own ufuncs."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+from numpy.fft import _pocketfft_umath  # type: ignore[attr-defined]
+
+from axgraph.codegen.cpu.launch import Argument, Launch, Setting, even_share
+from axgraph.codegen.cpu.library.positions import Positions, Task, cores_of
+from axgraph.codegen.llvm.compiler import Routine
+from axgraph.codegen.llvm.function import Function, Stepping
+from axgraph.codegen.llvm.scalar_functions import cast
+from axgraph.codegen.llvm.values import Pointer, Value, from_lanes
+from axgraph.ir.symbolic import typical
+from axgraph.plan.dims import ceil_div
+from axgraph.plan.steps import CustomCall
+
+_ROWS_A_VECTOR = 4  # that pocketfft transforms together
+
+
+class _UFunc(ctypes.Structure):
+    """The start of `PyUFuncObject`, from NumPy's C API."""
+
+    _fields_ = (
+        ("head", ctypes.c_byte * object.__basicsize__),
+        ("counts", ctypes.c_int * 4),
+        ("functions", ctypes.POINTER(ctypes.c_int64)),
+        ("data", ctypes.POINTER(ctypes.c_int64)),
+    )
+
+
+@cache
+def _loop(name: str, dtype: np.dtype) -> tuple[int, int]:
+    """A ufunc's loop for this precision, and the data that goes with it."""
+    ufunc = getattr(_pocketfft_umath, name)
+    position = [types[1] for types in ufunc.types].index(dtype.char)
+    fields = _UFunc.from_address(id(ufunc))
+    return fields.functions[position], fields.data[position] if fields.data else 0
+
+
+@dataclass(frozen=True)
+class Transform(Routine):
+    """A task's rows pass through scratch memory, where their parts are interleaved.
+
+    The input and the output have so many `parts` and `lengths`. After the operands come the loops
+    for an even and for an odd number of points.
+    """
+
+    positions: Positions
+    parts: tuple[int, int]
+    lengths: tuple[int, int]
+    points: int
+    is_inverse: bool
+
+    def emit(self, f: Function) -> None:
+        with self.positions.each_task(f) as task:
+            dtype, (given, _) = task.operands[0].dtype, self.parts
+            sizes = [parts * n for parts, n in zip(self.parts, self.lengths, strict=True)]
+            source = task.scratch.to(dtype)
+            target = source + self.positions.width * sizes[0]
+            self._move(task, range(given), source, self.lengths[0], inwards=True)
+
+            scale = f.stack_array(1, dtype)
+            scale.store(1.0 / cast(f.index(self.points if self.is_inverse else 1), dtype))
+            steps = [n * dtype.itemsize for n in (sizes[0], 0, sizes[1], *self.parts)]
+            words = [x.address() for x in (source, scale, target)] + [task.size]
+            words += map(f.index, (*self.lengths, *steps))
+            table = f.stack_array(len(words))
+            for k, word in enumerate(words):
+                (table + k).store(word)
+            loop = task.arguments.words(4) + (f.index(self.points) & 1) * 2
+            f.call(loop.load(), table, table + 3, table + 6, (loop + 1).load())
+            self._move(task, range(given, sum(self.parts)), target, self.lengths[1], inwards=False)
+
+    def _move(
+        self, task: Task, operands: Sequence[int], rows: Pointer, length: int, inwards: bool
+    ) -> None:
+        f, count = rows.f, len(operands)
+        with f.loop(0, task.size) as row:
+            parts = [task.operands[k] + row * task.strides[k] for k in operands]
+
+            def visit(k: Value, lanes: int) -> None:
+                joined = rows + (row * length + k) * count
+                if inwards:
+                    joined.store(_interleaved([(part + k).load(lanes) for part in parts]))
+                    return
+                both = joined.load(count * lanes)
+                for first, part in enumerate(parts):
+                    (part + k).store(both.shuffle(range(first, both.lanes, count)))
+
+            f.over_vectors(0, length, Stepping(f.machine.lanes(rows.dtype), 1, False), visit)
+
+
+def _interleaved(parts: Sequence[Value]) -> Value:
+    lanes = parts[0].lanes
+    if lanes == 1:
+        return from_lanes(parts)
+    picks = [k + part * lanes for k in range(lanes) for part in range(len(parts))]
+    return parts[0].shuffle(picks, parts[-1])
+
+
+def launch(step: CustomCall, setting: Setting) -> Launch:
+    function, ((before,), *_, (after,)) = step.function, cores_of(step)
+    name = "ifft" if function.flag else function.name
+    positions, dtype = Positions.of(step), function.input_dtypes[0]
+    parts = len(function.input_dtypes), len(function.output_dtypes)
+    points, row_bytes = after if name == "irfft" else before, 2 * (before + after) * dtype.itemsize
+
+    rows = typical(positions.dims[-1].length)
+    fitting = setting.machine.cache_bytes // 4 // typical(row_bytes)
+    width = min(
+        even_share(rows, min(fitting, ceil_div(rows, setting.threads)), _ROWS_A_VECTOR), rows
+    )
+    positions = positions._replace(width=width)
+    routine = Transform(positions, parts, (before, after), points, name.startswith("i"))
+    names = ("rfft_n_even", "rfft_n_odd") if name == "rfft" else (name, name)
+    arguments: tuple[Argument, ...] = (
+        *step.operands,
+        *(word for name in names for word in _loop(name, dtype)),
+    )
+    cycles = 2 * positions.typical_count * typical(points) * typical(points).bit_length() + 2000
+    scratch = width * row_bytes
+    return Launch(
+        routine, arguments, positions.tasks, cycles, step, None, scratch, method="pocketfft"
+    )

@@ -1,0 +1,201 @@
+"""The functions of `ng.random`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from axgraph.axes import Axes, AxesLike, Axis, AxisLike
+from axgraph.errors import called_from, report
+from axgraph.graph import CustomGradient, Op, Random, StopGradient
+from axgraph.graph.dtypes import FLOAT64, INT32, INT64, floating, is_float, largest_whole, working
+from axgraph.graph.matching import joint_axes, own_axis
+from axgraph.graph.op import operand
+from axgraph.graph.roles import check_flags
+from axgraph.ops.conversion import (
+    Operand,
+    common_dtype,
+    constant_beside,
+    converted,
+    filled,
+    numeric_array,
+    promoted,
+    widened,
+)
+from axgraph.ops.elementwise import (
+    absolute,
+    apply,
+    clip,
+    exp,
+    floor,
+    log,
+    masked_multiply,
+    maximum,
+    minimum,
+    sigmoid,
+    sqrt,
+    where,
+)
+from axgraph.ops.indexing import one_axis
+from axgraph.ops.loops import while_loop
+from axgraph.ops.ordering import argsort
+from axgraph.ops.reductions import argmax, reduced
+from axgraph.ops.shape import permuted
+from axgraph.ops.special import digamma
+
+_NEARLY_NORMAL = 1000  # a concentration beyond which an expansion gives the derivative to 1e-7
+_MOST_TERMS = 700  # of the series, below that
+
+
+def _parameters(
+    what: str, axes: AxesLike | Op, given: Sequence[Operand], dtype: np.dtype | None = None
+) -> tuple[Axes, list[Op], np.dtype]:
+    """The draw's axes, the parameters in the dtype to compute in, and the draw's dtype."""
+    like = filled(0, INT32, axes.axes if isinstance(axes, Op) else Axes(axes))
+    ops = [x for x in given if isinstance(x, Op)]
+    result = dtype or floating(common_dtype(given))
+    wide = dtype or working(result)
+    parameters = [
+        operand(promoted(x, wide))
+        if isinstance(x, Op)
+        else constant_beside(what, x, wide, [like, *ops])
+        for x in given
+    ]
+    if at := called_from(__name__):
+        check_flags(what, parameters, at, like.axes)
+    joint = joint_axes(what, [like, *parameters])[0]
+    order = like.axes | joint
+    return Axes([joint[joint.index(axis)] for axis in order]), parameters, result
+
+
+def _require(what: str, holds: bool | np.bool_, rule: str) -> None:
+    if not holds:
+        raise ValueError(report(f"{what}: {rule}"))
+
+
+def _known(x: Operand, default: float) -> np.ndarray:
+    """An op's values are not known yet."""
+    return np.array(default) if isinstance(x, Op) else numeric_array(x)
+
+
+def normal(axes: AxesLike, loc: Operand = 0.0, scale: Operand = 1.0) -> Op:
+    """Gaussian draws with mean `loc` and standard deviation `scale`."""
+    _require("normal", (_known(scale, 1) >= 0).all(), "scale must not be negative")
+    axes, (loc, scale), dtype = _parameters("normal", axes, (loc, scale))
+    return converted(permuted(Random("normal", axes, loc.dtype) * scale + loc, axes), dtype)
+
+
+def uniform(axes: AxesLike, low: Operand = 0.0, high: Operand = 1.0) -> Op:
+    """Draws spread evenly from `low` to `high`."""
+    axes, (low, high), dtype = _parameters("uniform", axes, (low, high))
+    return converted(permuted(Random("uniform", axes, low.dtype) * (high - low) + low, axes), dtype)
+
+
+def bernoulli(axes: AxesLike, p: Operand) -> Op:
+    """1 with the chance `p`, and otherwise 0, as floats."""
+    _require("bernoulli", (abs(_known(p, 0) - 0.5) <= 0.5).all(), "p must be from 0 to 1")
+    axes, (p,), dtype = _parameters("bernoulli", axes, [p])
+    return converted(permuted(apply("less", Random("uniform", axes, p.dtype), p), axes), dtype)
+
+
+def randint(axes: AxesLike, low: Operand, high: Operand | None = None) -> Op:
+    """Whole numbers from `low` up to but without `high`: int32, unless the bounds need int64.
+
+    Given one bound, it counts from 0 to that. Each has its chance to within 2⁻⁵³.
+    """
+    bounds = (0, low) if high is None else (low, high)
+    kinds = [x.dtype if isinstance(x, Op) else numeric_array(x).dtype for x in bounds]
+    _require("randint", not any(map(is_float, kinds)), "the bounds must be whole numbers")
+    least, most = _known(bounds[0], -math.inf), _known(bounds[1], math.inf)
+    _require("randint", (least < most).all(), "low must be below high")
+    dtype = common_dtype([filled(0, INT32), *bounds], widen=True)
+    axes, (low, high), _ = _parameters("randint", axes, bounds, INT64)
+    count = converted(high, FLOAT64) - converted(low, FLOAT64)
+    steps = converted(floor(Random("uniform", axes, FLOAT64) * count), INT64)
+    return converted(permuted(maximum(minimum(low + steps, high - 1), low), axes), dtype)
+
+
+def categorical(logits: Operand, axis: AxisLike) -> Op:
+    """An int32 position along `axis`, drawn with the chances `softmax(logits, over=axis)`."""
+    logits = widened(logits)
+    axis = own_axis("categorical", logits, axis)
+    draws = maximum(Random("uniform", logits.axes, logits.dtype), np.finfo(logits.dtype).tiny)
+    peak = reduced("maximum", logits, logits.axes - axis)  # or large logits would round the noise
+    scores = where(apply("equal", logits, peak), 0, logits - peak) - log(-log(draws))
+    return argmax(permuted(scores, logits.axes), over=axis)
+
+
+def permutation(axis: Axis) -> Op:
+    """The positions of `axis`, in int32, in a random order."""
+    axis = one_axis("permutation", axis)
+    return argsort(Random("uniform", Axes(axis), FLOAT64), axis)
+
+
+def gamma(axes: AxesLike, concentration: Operand) -> Op:
+    """Draws from the gamma distribution of scale 1, with a pathwise derivative."""
+    _require("gamma", (_known(concentration, 1) > 0).all(), "concentration must be positive")
+    axes, (concentration,), dtype = _parameters("gamma", axes, [concentration])
+    return converted(maximum(exp(_log_gamma(axes, concentration)), _tiny(dtype)), dtype)
+
+
+def beta(axes: AxesLike, a: Operand, b: Operand) -> Op:
+    """Draws from the beta distribution, with pathwise derivatives."""
+    _require(
+        "beta", (_known(a, 1) > 0).all() and (_known(b, 1) > 0).all(), "a and b must be positive"
+    )
+    axes, (a, b), dtype = _parameters("beta", axes, (a, b))
+    draws = sigmoid(_log_gamma(axes, a) - _log_gamma(axes, b))
+    return converted(clip(draws, _tiny(dtype), 1 - 1 / largest_whole(dtype)), dtype)
+
+
+def _tiny(dtype: np.dtype) -> float:
+    return float(np.finfo(np.float32 if dtype.name == "bfloat16" else dtype).tiny)
+
+
+def _any(truth: Op) -> Op:
+    return reduced("maximum", truth, Axes())
+
+
+def _log_gamma(axes: Axes, concentration: Op) -> Op:
+    """In float64, by Marsaglia and Tsang's method for one more, which a uniform draw takes back."""
+    a = promoted(concentration, FLOAT64)
+    fixed = StopGradient(a)
+    is_valid = apply("greater", fixed, 0) & apply("less", fixed, math.inf)
+    d = where(is_valid, fixed, 1) + 2 / 3
+
+    def attempt(cube: Op) -> Op:
+        x, u = Random("normal", axes, FLOAT64), Random("uniform", axes, FLOAT64)
+        root = 1 + x / sqrt(9 * d)
+        new = root * root * root
+        is_accepted = log(u) < 0.5 * x * x + d * (1 - new + log(new))
+        return where(cube, cube, where(is_accepted, new, 0))
+
+    cube = while_loop(lambda x: _any(apply("equal", x, 0)), attempt, filled(0, FLOAT64, axes))
+    value = log(d * cube) + log(1 - Random("uniform", axes, FLOAT64)) / fixed
+    value = permuted(where(is_valid, value, math.nan), axes)
+    return CustomGradient(value, [a], lambda op, g: [masked_multiply(g, _slope(a, op))], "gamma")
+
+
+def _slope(a: Op, log_z: Op) -> Op:
+    """How log z moves with the concentration while its quantile stays."""
+    is_large = apply("greater", a, _NEARLY_NORMAL)
+    root = sqrt(a)
+    w = 3 * root * (exp((log_z - log(a)) / 3) - 1) + 1 / (3 * root)  # as a normal draw
+    far = (1 + w / (2 * root) - w * (w * w - 7) / (72 * a * root)) / exp(log_z)
+
+    a, log_z = where(is_large, 1, a), permuted(where(is_large, 0, log_z), log_z.axes)
+
+    def next_term(state: Sequence[Op]) -> list[Op]:
+        shifted, term, gap, total = state
+        total = total + term * gap
+        return [shifted + 1, term * exp(log_z) / (shifted + 1), gap + 1 / (shifted + 1), total]
+
+    def is_unfinished(state: Sequence[Op]) -> Op:
+        _, term, _, total = state
+        return _any(apply("greater", term, 1e-17 * absolute(total)))
+
+    starts = a, 1 / a, digamma(a + 1) - log_z, filled(0, FLOAT64)
+    state = [permuted(x, log_z.axes) for x in starts]
+    return where(is_large, far, while_loop(is_unfinished, next_term, state, _MOST_TERMS)[-1])

@@ -1,0 +1,272 @@
+"""The custom calls behind `ng.linalg`, each with its form in NumPy and its derivative.
+
+The last output of one that can fail is a status, and where that is not 0 the others are NaN.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import reduce
+from operator import add
+from typing import Any
+
+import numpy as np
+
+from axgraph.axes import Axes, Axis
+from axgraph.graph import Arange, Call, CallResult, Contract, Op, Pad, Size, Span
+from axgraph.graph.dtypes import INT32
+from axgraph.ops.arranging import eye, part_of
+from axgraph.ops.conversion import converted, filled
+from axgraph.ops.elementwise import apply, masked_multiply, where
+from axgraph.ops.library import Library
+from axgraph.ops.matrices import Matrix
+from axgraph.ops.shape import renamed
+
+Arrays = Sequence[np.ndarray]
+Errors = Mapping[int, Op]
+
+
+def _each_matrix(
+    function: Callable[..., Sequence[np.ndarray]],
+    inputs: Arrays,
+    outputs: Arrays,
+    is_bad: Any,
+) -> None:
+    """NumPy refuses all matrices for one, so if it does they are tried one at a time."""
+    *results, status = outputs
+
+    def attempt(at: tuple[int, ...]) -> bool:
+        try:
+            for result, value in zip(results, function(*(x[at] for x in inputs)), strict=True):
+                result[at] = value
+        except np.linalg.LinAlgError:
+            return False
+        return True
+
+    status[...] = is_bad
+    if is_bad.any() or not attempt(()):
+        for at in np.ndindex(status.shape):
+            status[at] = status[at] or not attempt(at)
+    for result in results:
+        result[status != 0] = np.nan
+
+
+def _is_not_finite(a: np.ndarray) -> Any:
+    return ~np.isfinite(a).all((-2, -1))
+
+
+def _matrix_of(call: Call) -> Matrix:
+    return Matrix(call.args[0], *call.cores[0])
+
+
+def _factor(call: Call, position: int, op: Op | None = None) -> Matrix:
+    """An output of the call, or `op`, which is its error."""
+    return Matrix(CallResult(call, position) if op is None else op, *call.output_cores[position])
+
+
+def _total(terms: Sequence[Matrix], like: Matrix) -> Op:
+    return reduce(add, (term.on(like.rows, like.columns).op for term in terms))
+
+
+class _Cholesky(Library):
+    name = "cholesky"
+
+    def evaluate(self, inputs: Arrays, outputs: Arrays) -> None:
+        is_bad = np.isnan(np.tril(inputs[0])).any((-2, -1))
+        _each_matrix(lambda a: [np.linalg.cholesky(a)], inputs, outputs, is_bad)
+
+    def gradients(self, call: Call, errors: Errors) -> list[Op]:
+        lower, error = _factor(call, 0), _factor(call, 0, errors[0])
+        inner = (lower.T @ error.where("greater_equal")).where("greater_equal")
+        inner = (inner + inner.where("greater").T) * 0.5
+        once = _divided(lower.T, inner, lower=False)
+        return [_total([_divided(lower.T, once.T, lower=False)], lower)]
+
+
+def cholesky(a: Matrix, check: bool) -> Matrix:
+    core, failure = (a.rows, a.columns), "the matrix is not positive definite" * check
+    return a.like(*_Cholesky.applied([(a.op, core)], [core], failure=failure))
+
+
+class _Solve(Library):
+    """The right-hand side's core is the equations, and then all the axes that the matrix lacks."""
+
+    name = "solve"
+
+    def evaluate(self, inputs: Arrays, outputs: Arrays) -> None:
+        (a, b), (x, status) = inputs, outputs
+        shape = (*a.shape[:-1], x.size // max(a[..., 0].size, 1) if a.size else 0)
+        flat = [self._read(a), b.reshape(shape)]
+        is_bad = (np.diagonal(a, 0, -2, -1) == 0).any(-1) & (self.name != "solve")
+        _each_matrix(lambda a, b: [self._solved(a, b)], flat, [x.reshape(shape), status], is_bad)
+
+    def _read(self, a: np.ndarray) -> np.ndarray:
+        return a
+
+    def _solved(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        return np.linalg.solve(a, b)
+
+    def _transposed(self, a: Matrix, error: Op) -> Op:
+        return solve(a.T, error, False)
+
+    def _reached(self, gradient: Matrix) -> Matrix:
+        return gradient
+
+    def gradients(self, call: Call, errors: Errors) -> list[Op]:
+        a, x = _matrix_of(call), CallResult(call, 0)
+        back = self._transposed(a, errors[0])
+        outer = Contract(-back, x, a.op.axes)
+        return [self._reached(a.like(outer)).op, back]
+
+
+class _SolveTriangular(_Solve):
+    """`flag` is "lower"."""
+
+    name = "solve_triangular"
+
+    def _read(self, a: np.ndarray) -> np.ndarray:
+        return np.tril(a) if self.flag else np.triu(a)
+
+    def _solved(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        """An upper triangle needs no pivoting, so NumPy just substitutes."""
+        order = slice(None, None, -1 if self.flag else 1)
+        return np.linalg.solve(a[..., order, order], b[..., order, :])[..., order, :]
+
+    def _transposed(self, a: Matrix, error: Op) -> Op:
+        return solve_triangular(a.T, error, not self.flag, False)
+
+    def _reached(self, gradient: Matrix) -> Matrix:
+        return gradient.where("greater_equal" if self.flag else "less_equal")
+
+
+def _solution(kind: type[Library], a: Matrix, b: Op, check: bool, flag: bool = False) -> Op:
+    own = b.axes - a.op.axes
+    operands = [(a.op, (a.rows, a.columns)), (b, (a.rows, *own))]
+    failure = "the matrix is singular" * check
+    return kind.applied(operands, [(a.columns, *own)], flag=flag, failure=failure)[0]
+
+
+def solve(a: Matrix, b: Op, check: bool) -> Op:
+    return _solution(_Solve, a, b, check)
+
+
+def solve_triangular(a: Matrix, b: Op, lower: bool, check: bool) -> Op:
+    return _solution(_SolveTriangular, a, b, check, lower)
+
+
+def _divided(a: Matrix, b: Matrix, lower: bool) -> Matrix:
+    """a⁻¹ b, for a triangular `a`."""
+    columns = b.columns.alias()
+    return Matrix(solve_triangular(a, b.on(a.rows, columns).op, lower, False), a.columns, columns)
+
+
+def inverse(a: Matrix, check: bool) -> Matrix:
+    other = a.rows.alias()
+    x = solve(a, converted(eye(a.rows, other), a.op.dtype), check)
+    return Matrix(x, a.columns, other).on(a.columns, a.rows)
+
+
+class _Determinant(Library):
+    name = "slogdet"
+
+    def evaluate(self, inputs: Arrays, outputs: Arrays) -> None:
+        sign, size = np.linalg.slogdet(inputs[0])
+        outputs[0][...], outputs[1][...] = np.where(np.isnan(size), np.nan, sign), size
+
+    def gradients(self, call: Call, errors: Errors) -> list[Op | None]:
+        return [
+            masked_multiply(errors[1], inverse(_matrix_of(call), False).op) if 1 in errors else None
+        ]
+
+
+def slogdet(a: Matrix) -> list[Op]:
+    return _Determinant.applied([(a.op, (a.rows, a.columns))], [(), ()])
+
+
+def _over_gaps(x: Matrix, values: Op, axis: Axis) -> Matrix:
+    """x[i, j] / (values[j] − values[i]) off the diagonal, and 0 on it and wherever `x` is 0."""
+    down, across = (
+        renamed(values, {axis: own} if own != axis else {}) for own in (x.rows, x.columns)
+    )
+    return x.like(masked_multiply(x.where("not_equal").op, 1 / (across - down)))
+
+
+class _Eigh(Library):
+    name = "eigh"
+
+    def evaluate(self, inputs: Arrays, outputs: Arrays) -> None:
+        _each_matrix(np.linalg.eigh, inputs, outputs, _is_not_finite(np.tril(inputs[0])))
+
+    def gradients(self, call: Call, errors: Errors) -> list[Op]:
+        vectors, terms = _factor(call, 1), []
+        if 0 in errors:
+            terms.append(vectors * errors[0])
+        if 1 in errors:
+            inner = vectors.T @ _factor(call, 1, errors[1])
+            inner = (inner - inner.T) * 0.5
+            terms.append(vectors @ _over_gaps(inner, CallResult(call, 0), vectors.columns))
+        return [_total([vectors.like(_total(terms, vectors)) @ vectors.T], _matrix_of(call))]
+
+
+def eigh(a: Matrix, new: Axis, check: bool) -> list[Op]:
+    failure = "the matrix is not finite, or its eigenvalues were not found" * check
+    return _Eigh.applied([(a.op, (a.rows, a.columns))], [[new], (a.rows, new)], failure=failure)
+
+
+class _QR(Library):
+    name = "qr"
+
+    def evaluate(self, inputs: Arrays, outputs: Arrays) -> None:
+        outputs[0][...], outputs[1][...] = np.linalg.qr(inputs[0])
+
+    def gradients(self, call: Call, errors: Errors) -> list[Op]:
+        """The first columns, as many as `q` has, make `q`. Any others only make more of `r`."""
+        a, q, r = _matrix_of(call), _factor(call, 0), _factor(call, 1)
+        q_error, r_error = (
+            x.like(errors[k] if k in errors else filled(0, x.op.dtype, x.op.axes))
+            for k, x in enumerate((q, r))
+        )
+        first = a.columns.with_extent(q.columns.extent)
+        is_later = apply("greater_equal", Arange(a.columns), Size(Axes(first), INT32))
+        later = r.like(where(is_later, r_error.op, 0))
+        q_error += a @ later.T
+        square, square_error = (Matrix(part_of(x.op, first), r.rows, first) for x in (r, r_error))
+        inner = (square @ square_error.where("less_equal").T - q_error.T @ q).where("greater_equal")
+        found = _divided(square, (q_error + q @ (inner + inner.where("greater").T)).T, lower=False)
+        found = found.T.on(a.rows, first)
+        spans = [Span(axis) for axis in found.op.axes]
+        whole = Pad(found.op, spans, Axes([a.columns if x == first else x for x in found.op.axes]))
+        return [whole + _total([q @ later], a)]
+
+
+def qr(a: Matrix, new: Axis) -> list[Op]:
+    return _QR.applied([(a.op, (a.rows, a.columns))], [(a.rows, new), (new, a.columns)])
+
+
+class _SVD(Library):
+    name = "svd"
+
+    def evaluate(self, inputs: Arrays, outputs: Arrays) -> None:
+        _each_matrix(lambda a: np.linalg.svd(a, False), inputs, outputs, _is_not_finite(inputs[0]))
+
+    def gradients(self, call: Call, errors: Errors) -> list[Op]:
+        u, values, v = _factor(call, 0), CallResult(call, 1), _factor(call, 2).T
+        terms = [(u * errors[1]) @ v.T] if 1 in errors else []
+        for position, own, other in ((0, u, v), (2, v, u)):
+            if position not in errors:
+                continue
+            error = own.like(errors[position])
+            inner = own.T @ error
+            turning = _over_gaps(inner - inner.T, values * values, own.columns)
+            within = (own @ turning).on(own.rows, own.columns) * values
+            is_tall = apply("greater", *(Size(Axes(x), INT32) for x in (own.rows, own.columns)))
+            beyond = masked_multiply(where(is_tall, (error - own @ inner).op, 0), 1 / values)
+            term = (within + own.like(beyond)) @ other.T
+            terms.append(term.T if position else term)
+        return [_total(terms, _matrix_of(call))]
+
+
+def svd(a: Matrix, new: Axis, check: bool) -> list[Op]:
+    outputs = [(a.rows, new), [new], (new, a.columns)]
+    failure = "the matrix is not finite, or its singular values were not found" * check
+    return _SVD.applied([(a.op, (a.rows, a.columns))], outputs, failure=failure)

@@ -1,0 +1,208 @@
+"""The functions of `ng.linalg`: their axes and dtypes, and the matrix exponential."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+
+from axgraph.axes import Axes, AxesLike, Axis
+from axgraph.errors import called_from
+from axgraph.graph import Op, Rename, StopGradient
+from axgraph.graph.dtypes import INT32, floating
+from axgraph.graph.matching import axes_error, own_axis
+from axgraph.graph.op import operand
+from axgraph.graph.roles import check_flags
+from axgraph.ops import factorizations
+from axgraph.ops.arranging import eye, matrix_axes, shorter
+from axgraph.ops.conversion import (
+    Operand,
+    as_op,
+    common_dtype,
+    constant_beside,
+    converted,
+    filled,
+    promoted,
+    widened,
+)
+from axgraph.ops.elementwise import absolute, apply, ceil, log, maximum, where
+from axgraph.ops.indexing import one_axis
+from axgraph.ops.loops import while_loop
+from axgraph.ops.matrices import Matrix
+from axgraph.ops.reductions import reduced
+from axgraph.ops.shape import permuted, relabelled
+
+_TAYLOR_BLOCK, _TAYLOR_TERMS = 4, 20  # exact in float64 for a norm up to 1
+_MOST_SQUARINGS = 64
+
+
+def _matrix(what: str, a: Operand, axes: AxesLike, is_square: bool = True) -> tuple[Op, Matrix]:
+    """`a`, and its matrix in the dtype to compute in."""
+    a = operand(as_op(a))
+    i, j = matrix_axes(what, a, axes)
+    wide = widened(a)
+    if is_square and i.extent is not j.extent:
+        if None not in (i.length, j.length) and i.length != j.length:
+            raise axes_error(what, f"the matrix on ({i}, {j}) is not square", [a], "")
+        j = j.with_extent(i.extent)
+        wide = Rename(wide, Axes([j if axis == j else axis for axis in a.axes]), what)
+    return a, Matrix(wide, i, j)
+
+
+def _like(a: Op, x: Op, axes: Sequence[Axis]) -> Op:
+    """`x` in the order of `axes`, and in `a`'s dtype."""
+    return converted(permuted(x, Axes([x.axes[x.axes.index(k)] for k in axes])), floating(a.dtype))
+
+
+def _replaced(axes: Axes, new: Mapping[Axis, Axis | None]) -> list[Axis]:
+    return [axis for own in axes if (axis := new.get(own, own)) is not None]
+
+
+def cholesky(a: Operand, axes: AxesLike, *, check: bool = True) -> Op:
+    """The lower triangular L with L·Lᵀ = `a`, on `a`'s axes, where `axes` is `(i, j)`.
+
+    Only the lower triangle is read, and the gradient is symmetric, as in PyTorch.
+    """
+    a, matrix = _matrix("cholesky", a, axes)
+    return _like(a, factorizations.cholesky(matrix, check).op, a.axes)
+
+
+def _solved(
+    what: str, a: Operand, b: Operand, axes: AxesLike, solver: Callable[[Matrix, Op], Op]
+) -> Op:
+    a = operand(as_op(a))
+    i, j = matrix_axes(what, a, axes)
+    if not isinstance(b, Op):
+        b = constant_beside(
+            what, b, floating(a.dtype), [filled(0, INT32, own) for own in (Axes(i), a.axes - j)]
+        )
+    own_axis(what, b, i)
+    if j in b.axes:
+        problem = (
+            f"b has the axis {j.label!r}, which the solution is to have in place of {i.label!r}"
+        )
+        raise axes_error(what, problem, [a, b], "Rename that axis of b.")
+    if at := called_from(__name__):
+        check_flags(what, [a, b], at)
+    dtype = floating(common_dtype((a, b)))
+    a, b = promoted(a, dtype), promoted(b, dtype)
+    x = solver(_matrix(what, a, axes)[1], widened(b))
+    return _like(a, x, (a.axes - b.axes - j) + _replaced(b.axes, {i: j}))
+
+
+def solve(a: Operand, b: Operand, axes: AxesLike, *, check: bool = True) -> Op:
+    """The x with Σⱼ a[i, j]·x[j] = b[i], where `axes` is `(i, j)`. It has `j` where `b` has `i`."""
+    return _solved("solve", a, b, axes, lambda m, b: factorizations.solve(m, b, check))
+
+
+def solve_triangular(
+    a: Operand, b: Operand, axes: AxesLike, lower: bool = True, *, check: bool = True
+) -> Op:
+    """As `solve`, for the `lower` or else the upper triangle of `a`. The other is ignored."""
+
+    def solver(matrix: Matrix, b: Op) -> Op:
+        return factorizations.solve_triangular(matrix, b, bool(lower), check)
+
+    return _solved("solve_triangular", a, b, axes, solver)
+
+
+def inv(a: Operand, axes: AxesLike, *, check: bool = True) -> Op:
+    """The inverse of the matrix on `(i, j)`, as a matrix on `(j, i)`."""
+    a, matrix = _matrix("inv", a, axes)
+    i, j = matrix.rows, matrix.columns
+    return _like(a, factorizations.inverse(matrix, check).op, _replaced(a.axes, {i: j, j: i}))
+
+
+def slogdet(a: Operand, axes: AxesLike, *, check: bool = True) -> tuple[Op, Op]:
+    """The determinant's sign, and the logarithm of its size: 0 and −inf if `a` is singular."""
+    a, matrix = _matrix("slogdet", a, axes)
+    others = a.axes - [matrix.rows, matrix.columns]
+    sign, size = (_like(a, x, others) for x in factorizations.slogdet(matrix))
+    return StopGradient(sign), size
+
+
+def _new_axis(what: str, a: Op, matrix: Matrix, new: Axis) -> Axis:
+    new = one_axis(what, Axis(name=new) if isinstance(new, str) else new)
+    if new in a.axes:
+        raise axes_error(what, f"the axis {new.label!r} is not new", [a], "Give another name.")
+    return new
+
+
+def _factors(
+    what: str, a: Op, matrix: Matrix, new: Axis, factor: Callable[..., Sequence[Op]]
+) -> list[Op]:
+    """They keep the order of `a`'s axes, with `new` in place of the one that each lacks."""
+    new, (i, j) = _new_axis(what, a, matrix, new), (matrix.rows, matrix.columns)
+    own, results = new.with_extent(shorter(i, j)), []
+    for x in factor(matrix, own):
+        lacking = (
+            {i: None, j: own}
+            if i not in x.axes and j not in x.axes
+            else {j if i in x.axes else i: own}
+        )
+        x = _like(a, x, _replaced(a.axes, lacking))
+        results.append(relabelled(what, x, _replaced(x.axes, {own: new})))
+    return results
+
+
+def eigh(a: Operand, axes: AxesLike, new: Axis, *, check: bool = True) -> tuple[Op, Op]:
+    """A symmetric matrix's eigenvalues, ascending on `new`, and its eigenvectors on `(i, new)`.
+
+    Only the lower triangle is read, and the gradient is symmetric. A vector's sign is arbitrary.
+    """
+    a, matrix = _matrix("eigh", a, axes)
+    values, vectors = _factors(
+        "eigh", a, matrix, new, lambda m, k: factorizations.eigh(m, k, check)
+    )
+    return values, vectors
+
+
+def qr(a: Operand, axes: AxesLike, new: Axis, *, check: bool = True) -> tuple[Op, Op]:
+    """Q on `(i, new)`, with orthonormal columns, and the upper triangular R on `(new, j)`.
+
+    `new` is as long as the shorter of `i` and `j`.
+    """
+    a, matrix = _matrix("qr", a, axes, is_square=False)
+    q, r = _factors("qr", a, matrix, new, factorizations.qr)
+    return q, r
+
+
+def svd(a: Operand, axes: AxesLike, new: Axis, *, check: bool = True) -> tuple[Op, Op, Op]:
+    """U on `(i, new)`, the singular values, descending on `new`, and Vᵀ on `(new, j)`.
+
+    `new` is as long as the shorter of `i` and `j`. A pair of vectors' sign is arbitrary.
+    """
+    a, matrix = _matrix("svd", a, axes, is_square=False)
+    u, s, v = _factors("svd", a, matrix, new, lambda m, k: factorizations.svd(m, k, check))
+    return u, s, v
+
+
+def expm(a: Operand, axes: AxesLike, *, check: bool = True) -> Op:
+    """The matrix exponential, by a Taylor series with scaling and squaring.
+
+    A matrix whose norm is not below 2⁶⁴ gives NaN.
+    """
+    a, matrix = _matrix("expm", a, axes)
+    x, i, j = matrix.op, matrix.rows, matrix.columns
+    others = x.axes - [i, j]
+    norm = reduced("maximum", reduced("add", absolute(StopGradient(x)), x.axes - i), others)
+    is_bounded = apply("less", norm, 2.0**_MOST_SQUARINGS)
+    squarings = where(is_bounded, ceil(log(maximum(norm, 1)) / math.log(2)), 0)
+    small = matrix * where(is_bounded, 0.5**squarings, math.nan)
+
+    powers = [matrix.like(converted(eye(i, j), x.dtype)), small]
+    while len(powers) <= _TAYLOR_BLOCK:
+        powers.append(powers[-1] @ small)
+    total = None
+    for first in reversed(range(0, _TAYLOR_TERMS, _TAYLOR_BLOCK)):
+        terms = [x * (1 / math.factorial(first + k)) for k, x in enumerate(powers[:-1])]
+        total = sum(terms[1:], terms[0] if total is None else total @ powers[-1] + terms[0])
+    assert total is not None
+
+    def square(state: tuple[Op, Op]) -> tuple[Op, Op]:
+        done, power = state[0], matrix.like(state[1])
+        return done + 1, where(done < squarings, (power @ power).op, power.op)
+
+    most = reduced("maximum", squarings, Axes())
+    start = filled(0, x.dtype), permuted(total.op, x.axes)
+    _, result = while_loop(lambda state: state[0] < most, square, start, _MOST_SQUARINGS)
+    return _like(a, result, a.axes)

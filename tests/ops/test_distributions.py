@@ -1,0 +1,107 @@
+"""`ng.random` against SciPy's distributions."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import axgraph as ng
+from axgraph.transformers import allocate_transformer
+
+S = ng.make_axis(20_000, "S")
+
+
+def drawn(results):
+    return allocate_transformer("cpu", rng_seed=1).computation(results)()
+
+
+def test_continuous_draws():
+    shapes = [0.1, 1, 7.5, 3000]
+    a = ng.constant(shapes, {"A": 4}, np.float64)
+    random = ng.random
+    normal, uniform, gamma, beta = drawn(
+        [
+            random.normal(S, a, 2),
+            random.uniform(S, -1, a),
+            random.gamma(S, a),
+            random.beta(S, a, 2.5),
+        ]
+    )
+    assert {x.dtype for x in (normal, uniform, gamma, beta)} == {np.dtype(np.float64)}
+    for k, shape in enumerate(shapes):
+        laws = (
+            stats.norm(shape, 2),
+            stats.uniform(-1, shape + 1),
+            stats.gamma(shape),
+            stats.beta(shape, 2.5),
+        )
+        for draws, law in zip((normal, uniform, gamma, beta), laws, strict=True):
+            assert stats.kstest(draws[:, k], law.cdf).pvalue > 1e-3
+
+
+def test_discrete_draws():
+    chances = np.array([0.1, 0, 0.6, 0.3])
+    with np.errstate(divide="ignore"):
+        logits = ng.broadcast(
+            ng.constant(np.log(chances) + 500, {"K": 4}), [S, ng.make_axis(4, "K")]
+        )
+    order = ng.random.permutation(S)
+    coins, dice, classes, order = drawn(
+        [
+            ng.random.bernoulli(S, 0.3),
+            ng.random.randint(S, -2, 4),
+            ng.random.categorical(logits, "K"),
+            order,
+        ]
+    )
+    assert stats.binomtest(int(coins.sum()), S.length, 0.3).pvalue > 1e-3
+    assert (dice.min(), dice.max()) == (-2, 3) and stats.chisquare(
+        np.bincount(dice + 2)
+    ).pvalue > 1e-3
+    counts = np.bincount(classes)
+    assert (
+        counts[1] == 0
+        and stats.chisquare(counts[chances > 0], chances[chances > 0] * S.length).pvalue > 1e-3
+    )
+    assert (np.sort(order) == np.arange(S.length)).all() and stats.spearmanr(
+        order, np.sort(order)
+    ).pvalue > 1e-3
+
+
+def test_a_gamma_draw_moves_with_its_quantile():
+    shapes = np.tile([0.2, 1, 30, 5000], 5)
+    a = ng.constant(shapes, {"A": 20}, np.float64)
+    draw = ng.random.gamma((), a)
+    z, slope = drawn([draw, ng.deriv(draw, a, ng.ones_like(a))])
+    share, step = stats.gamma.cdf(z, shapes), 1e-5 * shapes
+    expected = (stats.gamma.ppf(share, shapes + step) - stats.gamma.ppf(share, shapes - step)) / (
+        2 * step
+    )
+    np.testing.assert_allclose(slope, expected, 1e-5)
+
+
+def test_the_mean_of_a_beta_draws_derivative():
+    a = ng.constant(2, dtype=np.float64)
+    assert drawn(ng.deriv(ng.mean(ng.random.beta(S, a, 3)), a)) == pytest.approx(3 / 25, rel=0.02)
+
+
+def test_draws_follow_the_transformers_counter(exact_factory):
+    transformer = exact_factory(rng_seed=3)
+    run = transformer.computation(ng.random.gamma({"F": 5}, 2))
+    first, second = run(), run()
+    transformer.rng_reset()
+    assert (first != second).all() and (run() == first).all()
+
+
+@pytest.mark.parametrize(
+    ("name", "args"),
+    [
+        ("normal", (0, -1)),
+        ("bernoulli", (1.5,)),
+        ("randint", (3, 3)),
+        ("gamma", (0,)),
+        ("beta", (1, -1)),
+    ],
+)
+def test_impossible_parameters_are_refused(name, args):
+    with pytest.raises(ValueError, match=name):
+        getattr(ng.random, name)(S, *args)
