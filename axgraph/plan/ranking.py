@@ -59,6 +59,8 @@ class Ranking:
         self._uses: list[tuple[int, _Tier]] = []
         self._births: list[tuple[int, tuple[int, ...]]] = []
         self._splits: list[tuple[int, int, tuple[int, int]]] = []  # child, parent, place in it
+        self._beside: list[tuple[list[int], int, list[int]]] = []  # children, parent, longer dims
+        self._spread: list[Link] = []  # from what a map broadcasts, to its base
         self._weights: set[Node] = set()  # what no feed affects
         self._pins: list[tuple[int, int]] = []
         self._looked_up: list[int] = []
@@ -70,6 +72,7 @@ class Ranking:
             if isinstance(node, nodes.State) and node.slot in program.writes:
                 self._follow(alike(node, program.writes[node.slot]))
         self._ranks = self._rank_classes()
+        self._ties = self._break_ties()
         self._pinned = {self._twins.find(dim): place for dim, place in self._pins}
 
     def order(self, node: Node) -> tuple[int, ...]:
@@ -78,9 +81,18 @@ class Ranking:
         twins = {k: self._twins.find(ids[k]) for k in dims}
         if all(twin in self._pinned for twin in twins.values()):
             return tuple(sorted(dims, key=lambda k: self._pinned[twins[k]]))
-        return tuple(
-            sorted(dims, key=lambda k: (self._ranks[self._classes.find(ids[k])], twins[k]))
-        )
+        ties = {k: self._ties.get(twin, twin) for k, twin in twins.items()}
+        return tuple(sorted(dims, key=lambda k: (self._ranks[self._classes.find(ids[k])], ties[k])))
+
+    def _break_ties(self) -> dict[int, int]:
+        """Two dimensions of one class, as a mask has, lie as in what they are broadcast to."""
+        ties: dict[int, int] = {}
+        for domain, base, index, _ in reversed(self._spread):
+            for k, dim in enumerate(index.dims):
+                if dim is not None:
+                    twin = self._twins.find(self._dims[domain][k])
+                    ties.setdefault(self._twins.find(self._dims[base][dim]), ties.get(twin, twin))
+        return ties
 
     def _visit(self, order: Iterable[Node]) -> None:
         for node in order:
@@ -108,6 +120,9 @@ class Ranking:
         match node:
             case nodes.State(slot=slot) if slot in self._layouts:
                 self._pins += [(ids[dim], k) for k, dim in enumerate(self._layouts[slot])]
+            case nodes.Map():
+                views = (x for x in node.args if isinstance(x, nodes.View))
+                self._spread += [y for x in views for y in links(x) if _spreads_a_matrix(y)]
             case nodes.Contract():
                 self._note_product(node)
             case nodes.Call(looped=looped):
@@ -139,6 +154,10 @@ class Ranking:
             ]
             if index.overlaps(dim, shape):
                 self._uses.append((parent, _Tier.SLIDING))
+            elif movers:
+                whole = typical(link.base.shape[dim])
+                longer = [ids[k] for k, n in enumerate(shape) if typical(n) > whole]
+                self._beside.append(([ids[k] for k in movers], parent, longer))
 
     def _note_product(self, node: nodes.Contract) -> None:
         space = self._dims[node.args[0]]
@@ -169,9 +188,20 @@ class Ranking:
             uses[find(dim)] = uses[find(dim)] or {_Tier.BATCH}
         for dim, birth in self._births:
             births[find(dim)] = min(births[find(dim)], birth)
+        # Heads that are split into groups lie outside, where the features of a head can be inside.
+        for children, parent, longer in self._beside:
+            is_batch = any(_Tier.BATCH in uses[find(child)] for child in children)
+            if is_batch and any(uses[find(dim)] == {_Tier.FEATURE} for dim in longer):
+                is_mixed = any(uses[find(child)] == {_Tier.FEATURE} for child in children)
+                uses[find(parent)].update([_Tier.BATCH] * (not is_mixed))
         # The items of a dimension stay where it was, the one with the largest step outermost.
         for child, parent, place in self._splits:
             child, parent = find(child), find(parent)
             uses[child] |= uses[parent]
             births[child] = min(births[child], (*births[parent][:3], *place))
         return {root: (min(uses[root], default=_Tier.DATA), births[root]) for root in roots}
+
+
+def _spreads_a_matrix(link: Link) -> bool:
+    is_matrix = sum(n != 1 for n in link.base.shape) > 1
+    return is_matrix and not link.twins and isinstance(link.base, nodes.Map | nodes.Constant)

@@ -21,5 +21,8 @@ class Target:
     prefixes: bool = True
     """An associative scan may be a step of its own."""
 
+    cache_bytes: int = 0
+    """A tensor of this size does not stay in cache. With 0, no product is cut into strips."""
+
     largest_kernel: int = 160
     """The most operations that are fused; it bounds compile time and register pressure."""

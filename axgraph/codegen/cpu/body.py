@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from operator import add
 from typing import Any
@@ -63,6 +63,21 @@ class Body:
         floats = [i.dtype for i in self.code if i.dtype.kind == "f"]
         dtypes = [np.dtype(np.float32), *(floats or (i.dtype for i in self.code))]
         return max(dtypes, key=lambda dtype: dtype.itemsize)
+
+    @property
+    def indexed(self) -> list[Any]:
+        """The gathers from memory, and the scatter."""
+        found: list[Any] = [*self.code, *self.outputs]
+        return [
+            x for x in found if getattr(x, "index", None) is not None and self.operands[x.operand] is not None
+        ]
+
+    def positions(
+        self, f: Function, addresses: Sequence[Any], scalars: Sequence[Value]
+    ) -> list[Value]:
+        """For each of those, its index at one element."""
+        values = replace(self, outputs=()).emit(f, addresses, [0] * len(addresses), 1, scalars)
+        return [_clamped(values[x.index], x.limit) for x in self.indexed]
 
     def read_addresses(self, arguments: Arguments) -> list[Address]:
         return [arguments.integer() if d is None else arguments.pointer(d) for d in self.operands]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 import contextlib
 import operator
 import weakref
@@ -54,9 +55,9 @@ class CPUBackend(Backend):
     takes_symbols = True
 
     def __init__(self, threads: int, target: Target = TARGET, winograd: bool = True) -> None:
-        self._target, self._winograd = target, winograd
-        self._state = StateMemory()
-        self._workspace = Workspace(machine.current(), threads)
+        self._state, self._winograd = StateMemory(), winograd
+        self._workspace = Workspace(host := machine.current(), threads)
+        self._target = replace(target, cache_bytes=target.cache_bytes or 2 * host.cache_bytes)
         self._executables: weakref.WeakSet[CPUExecutable] = weakref.WeakSet()
 
     def compile(self, program: Program) -> Executable:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from axgraph.codegen.cpu.body import Address, Body
 from axgraph.codegen.cpu.launch import Signature
@@ -12,11 +12,15 @@ from axgraph.codegen.llvm.compiler import Routine
 from axgraph.codegen.llvm.function import Function, Index, Stepping, Variable
 from axgraph.codegen.llvm.scalar_functions import FUNCTIONS, across_lanes
 from axgraph.codegen.llvm.transposing import LINES, transpose
-from axgraph.codegen.llvm.values import Value
+from axgraph.codegen.llvm.values import UINT8, Value
 from axgraph.ir.functions import identity_of
 from axgraph.ir.symbolic import surely
 from axgraph.plan.dims import Dim, ceil_div, round_up
 from axgraph.plan.steps import Reduction
+from axgraph.schedule.machine import LINE_BYTES
+
+_ROWS_AHEAD = 8
+_OWNED_BITS = 5  # owners take turns in runs of rows, which evens out indices that crowd together
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,18 @@ class Level:
     dim: Dim
     chunk: int
     chunk_strides: tuple[int, ...]
+
+
+class Rows(NamedTuple):
+    """How a nest gathers or scatters whole rows, one for each position of loop `level`.
+
+    So many `lines` of each row are fetched ahead. With several `owners`, each has its own tasks,
+    and skips the rows that land on the others' places. Those then add up in the serial order.
+    """
+
+    level: int
+    lines: int
+    owners: int
 
 
 @dataclass(frozen=True)
@@ -51,6 +67,7 @@ class Nest(Routine):
     tail: int
     transposed: tuple[int, ...]
     stepping: Stepping | None = None
+    rows: Rows | None = None
 
     def emit(self, f: Function) -> None:
         f.spills_vectors = True
@@ -84,6 +101,8 @@ class _Emitter:
         self.scalars = nest.body.read_scalars(arguments)
 
         with f.loop(first_task, end_task) as task:
+            if nest.rows:
+                task, self.owner = divmod(task, nest.rows.owners)
             for k, level in reversed(list(enumerate(nest.levels))):
                 if level.dim.length != 0 and surely(level.chunk >= level.dim.length):
                     self.ranges.insert(0, (0, level.dim.length))
@@ -120,7 +139,14 @@ class _Emitter:
         strides, (first, end) = nest.levels[k].dim.strides, self.ranges[k]
 
         def inside(i: Value, lanes: int) -> None:
-            self.level(k + 1, _moved(addresses, i, strides), [*positions, i], lanes)
+            here = _moved(addresses, i, strides)
+            is_ours: Value | bool = True
+            if nest.rows and nest.rows.level == k:
+                ahead = (i + _ROWS_AHEAD * nest.rows.owners).at_most(f.index(end) - 1)
+                self.fetch_rows(nest.rows, _moved(addresses, ahead, strides))
+                is_ours = self.owns(nest.rows, nest.body.positions(f, here, self.scalars)[-1])
+            with f.when(is_ours):
+                self.level(k + 1, here, [*positions, i], lanes)
 
         if k == nest.vector and nest.stepping:
             return f.over_vectors(first, end, nest.stepping, inside)
@@ -130,6 +156,21 @@ class _Emitter:
             i = f.index(self.lengths[k])
             with f.when(not isinstance(end, Value) or end.equals(i)):
                 inside(i, nest.tail)
+
+    def owns(self, rows: Rows, position: Value) -> Value | bool:
+        if rows.owners == 1:
+            return True
+        return divmod(position >> _OWNED_BITS, rows.owners)[1].equals(self.owner)
+
+    def fetch_rows(self, rows: Rows, addresses: list[Any]) -> None:
+        body, first = self.nest.body, self.ranges[self.nest.vector][0]
+        positions = body.positions(self.f, addresses, self.scalars)
+        is_ours = self.owns(rows, positions[-1])
+        for x, position in zip(body.indexed, positions, strict=True):
+            wanted = is_ours.select(position, 0) if isinstance(is_ours, Value) else position
+            start = addresses[x.operand] + wanted * x.stride + first
+            for line in range(rows.lines):
+                (start.to(UINT8) + line * LINE_BYTES).prefetch()
 
     def transposing(self, addresses: list[Any], lanes: int) -> None:
         """The last loop, of a nest that has transposed operands and no reductions."""

@@ -16,7 +16,7 @@ from axgraph.codegen.cpu.launch import (
     Launch,
     even_share,
 )
-from axgraph.codegen.cpu.loops.nest import Level, Nest
+from axgraph.codegen.cpu.loops.nest import Level, Nest, Rows
 from axgraph.codegen.llvm.function import Stepping
 from axgraph.codegen.llvm.transposing import LINES
 from axgraph.ir.indexing import row_major
@@ -33,6 +33,7 @@ _SHORTEST_PARTIAL = (
     32  # values behind a partial result, below which cutting costs more than it gains
 )
 _SMALL_WINDOW = 64
+_MOST_LINES_AHEAD = 6  # of a row; the processor goes on from there by itself
 
 
 def dims_of(kernel: Kernel, accesses: tuple[Access, ...]) -> list[Dim]:
@@ -78,12 +79,12 @@ def launch_loops(kernel: Kernel, source: Kernel, costs: Costs) -> Iterator[Launc
         arguments = [first.dim.length, first.chunk, *arguments]
         levels[0] = Level(first.dim._replace(length=0), 0, first.chunk_strides)
     vectors = shape.vector, shape.width, shape.tail, shape.transposed, shape.stepping
-    nest = Nest(shape.body, tuple(levels), *vectors)
+    nest = Nest(shape.body, tuple(levels), *vectors, rows := shape.rows(math.prod(counts)))
     pairs = zip(kernel.operands, walked.operands, strict=True)
     operands = (old if old.buffer is new.buffer else new for old, new in pairs)
     done, tasks = (
         replace(kernel, operands=tuple(operands)) if combiners else kernel,
-        math.prod(counts),
+        math.prod(counts) * (rows.owners if rows else 1),
     )
     yield Launch(
         nest, tuple(arguments), tasks, shape.cycles, source, done, slowed_by=shape.hindrance
@@ -97,6 +98,17 @@ def along(kernel: Kernel, dims: list[Dim]) -> Kernel:
     strides = zip(*(dim.strides for dim in dims), strict=True)
     operands = (replace(x, strides=s) for x, s in zip(kernel.operands, strides, strict=True))
     return replace(kernel, shape=tuple(dim.length for dim in dims), operands=tuple(operands))
+
+
+def _sources_of_indices(kernel: Kernel) -> list[set[int]]:
+    """For each gather and scatter, the operands that its index is computed from."""
+    sources: list[set[int]] = []
+    for x in kernel.code:
+        args = x.args if isinstance(x, steps.Apply) else [getattr(x, "index", None)]
+        own = {x.operand} if isinstance(x, steps.Load | steps.Position) else set()
+        sources.append(own.union(*(sources[k] for k in args if k is not None)))
+    indices = (getattr(x, "index", None) for x in (*kernel.code, *kernel.outputs))
+    return [sources[k] for k in indices if k is not None]
 
 
 class _Shape:
@@ -113,6 +125,7 @@ class _Shape:
             if not self.reductions
             and sum(getattr(i, "operand", None) == k for i in kernel.code) == 1
         ]
+        self._indices = _sources_of_indices(kernel)
         # A kernel with no dimensions has no reductions either.
         dims = merged(dims_of(kernel, kernel.operands)) or [Dim(1, (0,) * len(kernel.operands))]
         vector = min(reversed(range(len(dims))), key=lambda k: self._cost_of(dims[k]))
@@ -145,10 +158,26 @@ class _Shape:
             return "its tensors lie in different orders, or are sliced with a step"
         return ""
 
+    def rows(self, tasks: int) -> Rows | None:
+        indexed, vector, threads = self.body.indexed, self.whole_dims[self.vector], self._costs.threads
+        moving = [
+            k for k, dim in enumerate(self.dims) if any(dim.strides[j] for own in self._indices for j in own)
+        ]
+        if not indexed or not moving or moving[-1] >= self.vector:
+            return None
+        row = typical(vector.length) * self.body.widest.itemsize
+        is_far = any(typical(x.limit) * row > self._costs.machine.cache_bytes // 2 for x in indexed)
+        lines = min(ceil_div(row, LINE_BYTES), _MOST_LINES_AHEAD) * is_far
+        is_alone = self.body.outputs == (indexed[-1],) and typical(tasks) < threads
+        is_long = self.cycles > 4 * self._costs.worth_sharing
+        owners = threads if is_alone and is_long and row >= LINE_BYTES else 1
+        return Rows(moving[-1], lines, owners) if lines or owners > 1 else None
+
     def _cost_of(self, vector: Dim) -> float:
         """Instructions for each element, if this were the vector loop."""
         crossed = [k for k, stride in enumerate(vector.strides) if crosses(stride)]
         scattered = sum(0.4 if k in self._transposable else 1 for k in crossed)
+        scattered += 2 * sum(any(vector.strides[k] for k in own) for own in self._indices)
         length = typical(vector.length)
         vectors = ceil_div(length, self._lanes)
         across = 6 * sum(not vector.strides[out.operand] for out in self.reductions)

@@ -1,0 +1,129 @@
+"""Rebuild the nodes of a phase for one block: a strip of rows, and a range of columns."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from axgraph.ir import build, nodes
+from axgraph.ir.indexing import Shape
+from axgraph.ir.nodes import Node
+from axgraph.ir.program import ordered
+from axgraph.ir.symbolic import typical
+from axgraph.passes.matching import operands_of
+from axgraph.plan.strips.regions import Phase, Piece, followed, operands
+
+
+class Span(NamedTuple):
+    start: int
+    length: int
+
+
+Fetch = Callable[[Node, int | None], Node]
+"""Gives a strip of a value from outside, along the dimension that is its rows, if it has one."""
+
+
+class Recipe:
+    """`pieces` lists what a phase computes itself, each with its operands' pieces, or None."""
+
+    def __init__(self, phase: Phase, levels: Mapping[Node, int]) -> None:
+        self._phase, self._levels = phase, levels
+        self.exits = [phase.region.piece(x) for x in phase.exits]
+        order: list[Any] = ordered(self.exits, lambda x: filter(None, self._makers(x)))  # type: ignore[arg-type]
+        self.pieces: dict[Piece, list[Piece | None]] = {x: self._makers(x) for x in order}
+        self._uses = Counter(x for makers in self.pieces.values() for x in makers)
+
+    def _makers(self, piece: Piece) -> list[Piece | None]:
+        return [self._maker(piece, x) for x in operands(piece.node)]
+
+    def _maker(self, user: Piece, x: Node) -> Piece | None:
+        region, (base, index) = self._phase.region, build.unview(x)
+        if base in region.wide or (base in region.exits and self._is_late(base)):
+            return region.piece(base)
+        row, column = (followed(index, x.shape, base, dim) for dim in user[1:])
+        if self._is_late(base):
+            return Piece(base, row, None)
+        # A mask, for one, is made anew for each block.
+        matrix = region.shape[region.row] * region.shape[region.column]
+        if not isinstance(user.node, nodes.Map) or typical(base.size) < typical(matrix):
+            return None
+        if row is None or (column is None and user.column in build.varying_dims(x)):
+            return None
+        if isinstance(base, nodes.Map):
+            return Piece(base, row, column)
+        if isinstance(base, nodes.Scatter) and base.index.dims.count(row) == 1 and row != base.dim:
+            walked = base.index.dims.index(row)
+            if followed(base.index, base.args[0].shape, base, walked) is not None:
+                return Piece(base, walked, None)
+        return None
+
+    def _is_late(self, node: Node) -> bool:
+        return self._levels[node] > self._phase.level
+
+    def block(self, rows: int, columns: Span | None, fetch: Fetch, wanted: Any = None) -> list[Node]:
+        """The exits, or other `wanted` pieces, for so many `rows`."""
+        made: dict[Piece, Node] = {}
+        wanted = wanted or self.exits
+        needed: list[Any] = ordered(wanted, lambda x: filter(None, self.pieces[x]))  # type: ignore[index]
+        for piece in needed:
+            node, args = piece.node, []
+            for x, maker in zip(operands(node), self.pieces[piece], strict=True):
+                shape = _cut(x.shape, piece, rows, columns)
+                if maker is not None:
+                    args.append(build.view(made[maker], shape, build.unview(x)[1], x.origin))
+                    continue
+                if columns is not None and piece.column is not None:
+                    x = build.narrow(x, piece.column, *columns)
+                args.append(_fetched(x, piece.row, shape, fetch))
+            made[piece] = self._rebuilt(piece, args, rows)
+        return [made[piece] for piece in wanted]
+
+    def _rebuilt(self, piece: Piece, args: Sequence[Node], rows: int) -> Node:
+        node = piece.node
+        if isinstance(node, nodes.Reduce):
+            return build.reduce(node.function, args[0], node.dims, node.origin)
+        if isinstance(node, nodes.Contract):
+            is_last_use = [x is not None and self._uses[x] == 1 for x in self.pieces[piece]]
+            return _product(node, args, is_last_use)
+        if isinstance(node, nodes.Gather):
+            return replace(node, args=(build.unview(args[0])[0], args[1]), shape=args[1].shape)
+        shape = args[0].shape
+        if isinstance(node, nodes.Scatter):
+            assert piece.row is not None
+            shape = _cut(node.shape, Piece(node, node.index.dims[piece.row], None), rows, None)
+        return replace(node, args=tuple(args), shape=shape)
+
+
+def _product(like: nodes.Contract, args: Sequence[Node], is_last_use: Sequence[bool]) -> Node:
+    """A factor that is the same for all terms, as a softmax's total is, scales the small result."""
+    kept = range(len(like.shape))
+    for k, x in enumerate(args):
+        factors = operands_of(x, "multiply") if is_last_use[k] and not like.masked else None
+        for wide, scale in (factors, factors[::-1]) if factors else ():
+            is_uniform = set(build.varying_dims(scale)).issubset(kept)
+            if is_uniform and build.varying_dims(wide) == build.varying_dims(x):
+                total = build.contract(wide, args[1 - k], like.dims, like.origin)
+                return build.apply("multiply", total, build.transpose(scale, kept))
+    return build.contract(args[0], args[1], like.dims, like.origin, like.masked)
+
+
+def _cut(shape: Shape, piece: Piece, rows: int, columns: Span | None) -> Shape:
+    lengths = {piece.row: rows} | ({piece.column: columns.length} if columns else {})
+    return tuple(lengths.get(k, n) for k, n in enumerate(shape))
+
+
+def _fetched(x: Node, row: int | None, shape: Shape, fetch: Fetch) -> Node:
+    """What is broadcast stays so within the loop."""
+    if (number := build.uniform_value(x)) is not None:
+        return build.full(number, shape, x.dtype, x.origin)
+    dims = build.varying_dims(x)
+    strip = fetch(build.transpose(x, dims), dims.index(row) if row in dims else None)
+    return build.broadcast(
+        strip, shape, [dims.index(k) if k in dims else None for k in range(len(shape))]
+    )
+
+
+def fetch_at(rows: Span) -> Fetch:
+    return lambda x, row: x if row is None else build.narrow(x, row, *rows)

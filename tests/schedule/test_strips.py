@@ -1,0 +1,152 @@
+"""Wide products are computed in strips of rows, hidden columns are left out, and values hold."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from plans import outcome, outcome_of_program, program_of
+
+import axgraph as ng
+from axgraph import nn
+from axgraph.codegen.cpu.schedule import TARGET
+from axgraph.codegen.gpu.schedule import TARGET as GPU_TARGET
+from axgraph.plan.planner import make_plan
+from axgraph.plan.steps import Kernel, Loop, buffers_of
+from axgraph.transformers import allocate_transformer
+from axgraph.transformers.cpu.transformer import CPUBackend
+
+SMALL = replace(TARGET, cache_bytes=1 << 13)
+
+
+def arrays(*ops):
+    rng = np.random.default_rng(0)
+    return [rng.standard_normal(op.axes.lengths).astype(op.dtype) for op in ops]
+
+
+def terms(steps):
+    return sum(
+        step.count * terms(step.steps) if isinstance(step, Loop) else step.flops
+        for step in steps
+        if isinstance(step, Loop) or (isinstance(step, Kernel) and step.product)
+    )
+
+
+def largest(plan):
+    return max(x.nbytes for x in buffers_of(plan.steps) if x.kind not in ("input", "constant"))
+
+
+def checked_plan(program, feeds, target=SMALL):
+    plan, expected = make_plan(program, target, {}), outcome_of_program(program, feeds)
+    found = [outcome(plan, {}, feeds), CPUBackend(2, target).compile(program).run(feeds)]
+    for results in found:
+        for ours, theirs in zip(results, expected, strict=False):
+            np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-4)
+    return plan
+
+
+MASKS = {  # with the share of the products' work that may remain
+    "none": (lambda x, t, s: x, 1.17),
+    "causal": (lambda x, t, s: ng.where(s <= t, x, -np.inf), 0.8),
+    "future": (lambda x, t, s: ng.where(s > t, -np.inf, x * 0.5), 0.8),
+    "window": (lambda x, t, s: ng.where(abs(s - t) < 20, x, -np.inf), 0.6),
+    "added": (lambda x, t, s: x + ng.where(s >= t, 0.0, -np.inf), 0.95),
+    "finite": (lambda x, t, s: ng.where(s <= t, x, -3.0), 1.17),
+    "alibi": (lambda x, t, s: x - 0.1 * ng.cast(abs(s - t), np.float32), 1.17),
+    "empty rows": (lambda x, t, s: ng.where(s < t - 200, x, -np.inf), 0.4),
+}
+
+
+def attention(mask, rows, columns=300, order="A T K"):
+    lengths = {"A": 2, "T": rows, "K": 8}
+    q = ng.placeholder({name: lengths[name] for name in order.split()})
+    k, v = (ng.placeholder({"S": columns, "A": 2, "K": 8}) for _ in range(2))
+    t, s = ng.outer(ng.arange(q.axes[order.split().index("T")]), ng.arange(k.axes[0]))
+    y = ng.dot(ng.softmax(mask(ng.dot(q, k, over="K"), t, s), "S"), v, over="S")
+    loss = ng.sum(ng.sin(ng.dot(y, ng.constant(np.eye(8) + 0.1, {"K": 8, "G": 8}, "f4"))), out_axes=())
+    return [y, *ng.deriv(loss, [q, k, v])], (q, k, v)
+
+
+@pytest.mark.parametrize("name", MASKS)
+@pytest.mark.parametrize(("rows", "order"), [(321, "A T K"), (300, "K T A")])
+def test_attention_with_any_mask(name, rows, order):
+    mask, share = MASKS[name]
+    results, inputs = attention(mask, rows, order=order)
+    program = program_of(results, *inputs)
+    plan, whole = checked_plan(program, arrays(*inputs)), make_plan(program, TARGET, {})
+    assert 3 * largest(plan) < largest(whole)
+    assert terms(plan.steps) <= share * terms(whole.steps)
+
+
+def test_a_mask_that_is_an_array_hides_tiles_too():
+    seen = ng.constant(np.tri(320, dtype=bool), {"T": 320, "S": 320})
+    results, inputs = attention(lambda x, t, s: ng.where(seen, x, -np.inf), 320, 320)
+    program = program_of(results, *inputs)
+    plan = checked_plan(program, arrays(*inputs))
+    assert terms(plan.steps) < 0.8 * terms(make_plan(program, TARGET, {}).steps)
+
+
+@pytest.mark.parametrize("axes", [{"S": 300}, {"T": 320, "S": 300}, {"A": 2, "T": 320, "S": 300}])
+def test_a_fed_bias_and_its_gradient(axes):
+    bias = ng.placeholder(axes)
+    results, inputs = attention(lambda x, t, s: ng.where(s <= t, x + bias, -np.inf), 320)
+    results.append(ng.deriv(ng.sum(ng.square(results[0]), out_axes=()), bias))
+    checked_plan(program_of(results, *inputs, bias), arrays(*inputs, bias))
+
+
+def test_probabilities_that_are_asked_for_are_stored():
+    q, k = ng.placeholder({"T": 320, "K": 8}), ng.placeholder({"S": 300, "K": 8})
+    plan = checked_plan(program_of([ng.softmax(ng.dot(q, k), "S")], q, k), arrays(q, k))
+    assert not any(isinstance(step, Loop) for step in plan.steps)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: ng.softmax(ng.softmax(x, "S"), "T"),
+        lambda x: x / ng.sum(x * x, "S") / ng.sum(x * x, "T"),
+        lambda x: ng.tanh(x + ng.rename(x, {"S": "T", "T": "S"})),
+        lambda x: ng.exp(x - ng.max(x, out_axes=())),
+        lambda x: ng.relu(x) / ng.rename(ng.sum(ng.exp(x / 9), "S"), {"T": "S"}),
+    ],
+)
+def test_rows_that_meet(function):
+    x = ng.placeholder({"T": 260, "K": 4})
+    keys = ng.rename(x, {"T": "S"})
+    loss = ng.mean(ng.sin(ng.dot(function(ng.dot(x, keys)), keys)), out_axes=())
+    checked_plan(program_of([loss, ng.deriv(loss, x)], x), arrays(x))
+
+
+def test_logits_and_their_gradient_are_one_loop():
+    h, labels = ng.placeholder({"N": 3, "T": 520, "D": 260}), ng.placeholder({"N": 3, "T": 520}, "i4")
+    w = ng.placeholder({"V": 1100, "D": 260})
+    loss = ng.mean(ng.cross_entropy(ng.dot(h, w) * 0.1, labels, "V"), out_axes=())
+    program = program_of([loss, ng.deriv(loss, h)], h, w, labels)
+    feeds = [*arrays(h, w), np.random.default_rng(1).integers(0, 1100, (3, 520), np.int32)]
+    target = replace(TARGET, cache_bytes=1 << 16)
+    plan, whole = checked_plan(program, feeds, target), make_plan(program, TARGET, {})
+    assert 2 * largest(plan) < largest(whole)
+    assert terms(plan.steps) == terms(whole.steps)
+
+
+def test_the_layer_with_groups_recompute_and_fed_lengths():
+    x = ng.placeholder({"N": None, "REC": None, "F": 32})
+    layer = nn.Attention(4, causal=True, kv_heads=2, rope=100)
+    loss = ng.mean(ng.sin(layer(ng.recompute(layer)(x))), out_axes=())
+    results = [loss, *ng.deriv(loss, [x, layer.W["key"]])]
+    ours, theirs = (allocate_transformer(name, rng_seed=1) for name in ("cpu", "numpy"))
+    ours._backend._target = SMALL
+    ours, theirs = (each.computation(results, x) for each in (ours, theirs))
+    for length in (300, 257, 321):
+        feed = np.random.default_rng(length).standard_normal((2, length, 32), np.float32)
+        for found, expected in zip(ours(feed), theirs(feed), strict=True):
+            np.testing.assert_allclose(found, expected, rtol=1e-3, atol=1e-6)
+    assert "loop" in ours.explain()
+
+
+def test_the_gpu_gets_strips_too():
+    results, inputs = attention(MASKS["causal"][0], 321)
+    program, feeds = program_of(results, *inputs), arrays(*inputs)
+    plan = make_plan(program, replace(GPU_TARGET, cache_bytes=1 << 13), {})
+    assert any(isinstance(step, Loop) for step in plan.steps)
+    for ours, theirs in zip(outcome(plan, {}, feeds), outcome_of_program(program, feeds), strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-4)
