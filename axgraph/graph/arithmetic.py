@@ -58,6 +58,8 @@ class Contract(Op):
     others, in any order. Duals were renamed to a common axis beforehand, which records the pairing.
     """
 
+    OF_MATRICES = "matrix_product"  # the kind within linear algebra, which no precision rounds
+
     def __init__(self, x: Op, y: Op, axes: Axes, kind: str = "dot") -> None:
         joint, ties = joint_axes(kind, (x, y))
         super().__init__((x, y), Axes([joint[joint.index(a)] for a in axes]), x.dtype, ties)

@@ -5,6 +5,7 @@ A new node takes its first operand's origin unless it is given one.
 
 from __future__ import annotations
 
+from dataclasses import replace
 import math
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -229,13 +230,42 @@ def prefix(function: str, x: Node, dim: int, reverse: bool = False, origin: Any 
 
 
 def contract(
-    x: Node, y: Node, dims: Iterable[int], origin: Any = None, masked: bool = False
+    x: Node,
+    y: Node,
+    dims: Iterable[int],
+    origin: Any = None,
+    masked: bool = False,
+    factors: np.dtype | None = None,
 ) -> Node:
     dims = tuple(sorted(dims))
     if not dims:
+        x, y = (z if factors is None else rounded(z, factors) for z in (x, y))
         return apply("masked_multiply" if masked else "multiply", x, y, origin=origin)
     shape = _without(x.shape, dims)
-    return nodes.Contract((x, y), shape, x.dtype, _origin(origin, x), dims, masked)
+    return nodes.Contract((x, y), shape, x.dtype, _origin(origin, x), dims, masked, factors)
+
+
+def contract_like(old: nodes.Contract, x: Node, y: Node, dims: Iterable[int]) -> Node:
+    """As `contract`, with the arithmetic of `old`."""
+    if not (dims := tuple(sorted(dims))):
+        x, y = (cast_below(z, old.dtype) for z in (x, y))
+        return contract(x, y, (), old.origin, old.masked, old.factors)
+    return replace(old, args=(x, y), shape=_without(x.shape, dims), dims=dims)
+
+
+def cast_below(x: Node, dtype: np.dtype) -> Node:
+    """A cast below any view, so that what is broadcast is converted once."""
+    base, index = unview(x)
+    return view(cast(base, dtype), x.shape, index, x.origin)
+
+
+def rounded(x: Node, dtype: np.dtype) -> Node:
+    """`x`, with the nearest values that `dtype` has."""
+    base = unview(x)[0]
+    source = base.args[0] if isinstance(base, nodes.Map) and base.function == "cast" else base
+    if source.dtype == dtype or source.dtype.itemsize == 1:
+        return x
+    return cast_below(cast_below(x, dtype), x.dtype)
 
 
 def parameter(shape: Shape, dtype: DTypeLike, origin: Any = None) -> nodes.Parameter:

@@ -127,6 +127,8 @@ def _contract(node: nodes.Contract, x: np.ndarray, y: np.ndarray) -> np.ndarray:
 
     left = matrices(x, [batch, rows, summed], columns)
     right = matrices(y, [batch, summed, columns], rows)
+    if node.factors is not None:
+        left, right = (z.astype(node.factors).astype(node.dtype) for z in (left, right))
     if node.dtype.kind == "f" and left.shape[2] > _LONGEST_NARROW_SUM:
         left, right = left.astype(np.float64), right.astype(np.float64)
     order = [*batch, *rows, *columns]

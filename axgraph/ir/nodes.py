@@ -186,10 +186,14 @@ class Contract(Node):
 
     The operands are views that broadcast, so the product is never stored. One that also slides a
     window makes this a convolution. If it is `masked`, its products are "masked_multiply".
+
+    If it has a dtype for its `factors`, the operands are first rounded to that. In the planner they
+    may then have any dtype whose values it holds.
     """
 
     dims: tuple[int, ...]
     masked: bool
+    factors: np.dtype | None = None
 
 
 @dataclass(eq=False)

@@ -21,7 +21,7 @@ from axgraph.ir.program import Program
 from axgraph.lowering import random
 from axgraph.lowering.checks import Checks, Explanation, Verdict, first_failure
 from axgraph.lowering.printing import printed_at_once
-from axgraph.lowering.rules import RULES, aligned, known
+from axgraph.lowering.rules import RULES, aligned, contract, known
 from axgraph.lowering.source import Source
 
 _ARITHMETIC = (*graph.ARITHMETIC, graph.CallResult)
@@ -66,11 +66,12 @@ def lower(
     check_nans: bool = False,
     number_format: NumberFormat | None = None,
     is_silent: bool = False,
+    factors: np.dtype | None = None,
 ) -> Lowered:
     """The pure program for `source` at `lengths`.
 
     `number_format` sees each op, and every `Version` of storage, earlier writes first. A program
-    that `is_silent` prints nothing by itself.
+    that `is_silent` prints nothing by itself. Float32 products round their operands to `factors`.
     """
     writes: dict[Slot, Node] = {}
     key = None
@@ -78,7 +79,7 @@ def lower(
         counter = _state(slots.counter)
         key = random.derive(random.derive(_state(slots.seed), 0), counter)
         writes[slots.counter] = build.apply("add", counter, 1)
-    scope = _Scope(_Call(source, lengths, Checks(), check_nans, number_format, is_silent), key)
+    scope = _Scope(_Call(source, lengths, Checks(), check_nans, number_format, is_silent, factors), key)
 
     inputs = tuple(
         nodes.Input((), lengths.shape(op.axes), op.dtype, op, position)
@@ -136,6 +137,7 @@ class _Call(NamedTuple):
     check_nans: bool
     number_format: NumberFormat | None
     is_silent: bool
+    factors: np.dtype | None
 
 
 class _Scope:
@@ -210,6 +212,8 @@ class _Scope:
             if after := args[len(op.steps) :]:
                 key = build.barrier(key, after)
             return random.DISTRIBUTIONS[op.kind](key, shape, op.dtype)
+        if isinstance(op, graph.Contract):
+            return contract(op, lengths, *args, factors=self.call.factors)
         return RULES[type(op)](op, lengths, *args)
 
     def _check_floats(self, op: Op, is_computed: bool) -> None:

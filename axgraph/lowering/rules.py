@@ -142,10 +142,14 @@ def _reduce(op: graph.Reduce, lengths: Binding, x: Node) -> Node:
 
 
 @rule(graph.Contract)
-def _contract(op: graph.Contract, lengths: Binding, *operands: Node) -> Node:
+def contract(
+    op: graph.Contract, lengths: Binding, *operands: Node, factors: np.dtype | None = None
+) -> Node:
     joint, pairs = op.axes + op.over, zip(operands, op.args, strict=True)
     x, y = (aligned(widened(x, op), arg.axes, joint, lengths) for x, arg in pairs)
-    return build.cast(build.contract(x, y, range(len(op.axes), len(joint)), op), op.dtype)
+    factors = factors if op.dtype == FLOAT32 and op.kind != graph.Contract.OF_MATRICES else None
+    total = build.contract(x, y, range(len(op.axes), len(joint)), op, factors=factors)
+    return build.cast(total, op.dtype)
 
 
 @rule(graph.Cumsum)

@@ -115,7 +115,7 @@ class _Solve(Library):
     def gradients(self, call: Call, errors: Errors) -> list[Op]:
         a, x = _matrix_of(call), CallResult(call, 0)
         back = self._transposed(a, errors[0])
-        outer = Contract(-back, x, a.op.axes)
+        outer = Contract(-back, x, a.op.axes, Contract.OF_MATRICES)
         return [self._reached(a.like(outer)).op, back]
 
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from numpy.typing import DTypeLike
 from axgraph.axes import Axes, AxesLike, Axis
-from axgraph.errors import AxisWarning, Location, called_from, warn
+from axgraph.errors import AxisWarning, Location, called_from, report, warn
 from axgraph.graph import Contract, Op
 from axgraph.graph.context import CONTEXT
-from axgraph.graph.dtypes import BOOL, INT32
+from axgraph.graph.dtypes import BOOL, INT32, as_dtype, is_float
 from axgraph.graph.lookalikes import check_outer
 from axgraph.graph.matching import operand_rows, own_axes, tied
 from axgraph.graph.roles import check_flags
@@ -14,15 +16,17 @@ from axgraph.ops.conversion import Operand, common_dtype, operands_in
 from axgraph.ops.shape import renamed
 
 
-def dot(x: Operand, y: Operand, over: AxesLike = None) -> Op:
+def dot(x: Operand, y: Operand, over: AxesLike = None, dtype: DTypeLike | None = None) -> Op:
     """Multiply, and sum along the axes that `x` and `y` share.
 
     With `over`, only those are summed and the other shared axes are kept, as in a batched product.
     An axis `a` of `x` pairs with the dual `a + 1` of `y` sooner than with `a` itself. The result
     has `x`'s remaining axes, then `y`'s.
+
+    `dtype` is that of the sum and of the result: int8 by int8 into int32 is exact, and fast. Sums
+    in a 16-bit float are made in float32, and rounded once.
     """
-    dtype = common_dtype((x, y))
-    x, y = operands_in("dot", INT32 if dtype == BOOL else dtype, (x, y))
+    x, y = _factors(x, y, dtype)
     candidates = x.axes - CONTEXT.get().members if over is None else own_axes("dot", x, over)
     duals = {axis: y.axes[y.axes.index(axis + 1)] for axis in candidates if axis + 1 in y.axes}
     tied("dot", duals.items(), [x, y])
@@ -37,6 +41,17 @@ def dot(x: Operand, y: Operand, over: AxesLike = None) -> Op:
         if over is None:
             _check_default_sum(x, y, [*equal, *duals], at)
     return result
+
+
+def _factors(x: Operand, y: Operand, wanted: DTypeLike | None) -> Sequence[Op]:
+    if wanted is None:
+        dtype = common_dtype((x, y))
+        return operands_in("dot", INT32 if dtype == BOOL else dtype, (x, y))
+    dtype = as_dtype(wanted)
+    if dtype == BOOL or (not is_float(dtype) and is_float(common_dtype((x, y)))):
+        problem = f"dot: these products cannot be added up in {dtype}"
+        raise ValueError(report(problem, remedy="Ask for a float, or cast the operands first."))
+    return operands_in("dot", dtype, (x, y))
 
 
 def _check_default_sum(x: Op, y: Op, summed: list[Axis], at: Location) -> None:

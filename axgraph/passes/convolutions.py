@@ -71,7 +71,7 @@ def _as_convolution(
     operands = [build.broadcast(x, space, order) for x in product.args]
     if any(dim is None and n > 1 for dim, n in zip(fold.index.dims, space, strict=False)):
         return None
-    options = [_gathered(fold, region, *pair) for pair in (operands, operands[::-1])]
+    options = [_gathered(fold, product, region, *pair) for pair in (operands, operands[::-1])]
     work = {x: typical(x.args[0].size) for x in options if x is not None}
     best = min(work, key=work.__getitem__, default=None)
     if best is None or work[best] > most_waste * typical(math.prod(space)):
@@ -80,7 +80,7 @@ def _as_convolution(
 
 
 def _gathered(
-    fold: nodes.Fold, region: Sequence[tuple[int, int]], error: Node, filters: Node
+    fold: nodes.Fold, product: nodes.Contract, region: Sequence[tuple[int, int]], error: Node, filters: Node
 ) -> Node | None:
     """`out[h] = Σ error[h − r · dilation] · filters[r]`, with zeros where the error has ended."""
     index, space = fold.index, error.shape
@@ -126,5 +126,5 @@ def _gathered(
     along = IndexMap.of((k for _, _, k in moves), len(space))
     along = along._replace(offsets=tuple(starts[k] * (k in in_filters) for k in range(len(space))))
     x, y = build.view(padded, shape, windows), build.view(filters, shape, along)
-    result = build.contract(x, y, range(len(region), len(shape)), fold.origin)
+    result = build.contract(x, y, range(len(region), len(shape)), fold.origin, False, product.factors)
     return result if isinstance(result, nodes.Contract) else None

@@ -30,7 +30,7 @@ def _merged(roots: Sequence[Node]) -> list[Node]:
         adjacent = {later - earlier for earlier, later in pairwise(starts)} == {length}
         if adjacent and replacements.keys().isdisjoint(by_start.values()):
             x, y = (build.view(base, shape, index) for base, index in map(build.unview, first.args))
-            whole = build.contract(x, y, first.dims, first.origin, first.masked)
+            whole = build.contract_like(first, x, y, first.dims)
             kept = dim - sum(summed < dim for summed in first.dims)
             for k, start in enumerate(starts):
                 replacements[by_start[start]] = build.narrow(whole, kept, k * length, length)
@@ -47,6 +47,6 @@ def _as_slices(product: nodes.Contract) -> Iterator[tuple[tuple[int, int, Hashab
                 offsets = tuple(0 if k == moved else start for k, start in enumerate(index.offsets))
                 rest = (base, index._replace(offsets=offsets), ours.shape, product.dims)
                 yield (
-                    (side, dim, (*rest, product.masked, build.unview(theirs))),
+                    (side, dim, (*rest, product.masked, product.factors, build.unview(theirs))),
                     index.offsets[moved],
                 )

@@ -32,7 +32,8 @@ def title(step: Kernel | Opaque, with_names: bool = False) -> str:
         return step.title
     stages = []
     if step.product is not None:
-        stages.append(f"product over {math.prod(step.product.depth)}")
+        factors = "" if step.product.factors is None else f"{step.product.factors} "
+        stages.append(f"{factors}product over {math.prod(step.product.depth)}")
     if any(isinstance(i, Load) and i.index is not None for i in step.code):
         stages.append("gather")
     if applied := sum(isinstance(i, Apply) for i in step.code):

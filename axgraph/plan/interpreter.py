@@ -99,6 +99,8 @@ class _Interpreter:
     def _product(self, kernel: Kernel, passes: Passes) -> np.ndarray:
         assert kernel.product is not None
         left, right = (self._whole(x, kernel.space, passes) for x in kernel.product[:2])
+        if (factors := kernel.product.factors) is not None:
+            left, right = (x.astype(factors).astype(kernel.product_dtype) for x in (left, right))
         function = "masked_multiply" if kernel.product.masked else "multiply"
         terms = functions.evaluate(function, kernel.product_dtype, left, right)
         return functions.reduce("add", terms, tuple(range(len(kernel.shape), terms.ndim)))

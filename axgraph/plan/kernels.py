@@ -95,7 +95,7 @@ class _Writer:
         if isinstance(node, nodes.Contract):
             left, right = (access_to(arg, self._homes) for arg in node.args)
             depth = node.args[0].shape[len(node.shape) :]
-            self.product = steps.Product(left, right, depth, node.masked)
+            self.product = steps.Product(left, right, depth, node.masked, node.factors)
             return steps.ProductValue(node.dtype)
         table, indices = node.args
         whole = access_to(table, self._homes)

@@ -136,11 +136,11 @@ class _Scope:
             case nodes.Prefix(dim=dim):
                 x = self.arranged(args[0], order)
                 return replace(node, shape=shape, args=(x,), dim=order.index(dim))
-            case nodes.Contract(dims=dims, masked=masked):
+            case nodes.Contract(dims=dims):
                 kept = [k for k in range(len(args[0].shape)) if k not in dims]
                 space = [kept[k] for k in order] + [k for k in dims if args[0].shape[k] != 1]
                 x, y = (self.arranged(arg, space) for arg in args)
-                return build.contract(x, y, range(len(order), len(space)), origin, masked)
+                return build.contract_like(node, x, y, range(len(order), len(space)))
             case nodes.Assemble(places=places, fill=fill):
                 spaces = [self._space(part) for part in args]
                 parts = [self.arranged(x, space) for x, space in zip(args, spaces, strict=True)]

@@ -8,7 +8,7 @@ from axgraph.ir.indexing import IndexMap
 from axgraph.ir.nodes import Node
 from axgraph.ir.program import Program
 from axgraph.ir.symbolic import Symbolic, larger, surely, typical_product
-from axgraph.plan import half
+from axgraph.plan import half, narrow
 from axgraph.plan.dims import ceil_div
 from axgraph.plan.target import Target
 
@@ -17,7 +17,8 @@ _PREFIX_BLOCK = 16
 
 
 def legalize(program: Program, target: Target) -> Program:
-    rules = [without_empty_work, _thin_product_as_sum, _lone_update, half.as_integer_work]
+    factors = narrow.with_narrow_operands if target.narrow_products else narrow.with_rounded_operands
+    rules = [without_empty_work, factors, _thin_product_as_sum, _lone_update, half.as_integer_work]
     for rule in rules if target.prefixes else (*rules, _prefix_as_reductions):
         program = program.rewritten(rule)
     return program
@@ -58,9 +59,9 @@ def _thin_product_as_sum(node: Node) -> Node | None:
         typical_product(x.shape[k] for k in dims) for dims in (in_x - in_y, in_y - in_x, node.dims)
     )
     is_matrix = min(rows, columns, depth) > 1 and rows * columns >= _SMALLEST_MATRIX
-    if node.dtype.kind == "f" and is_matrix:
+    if is_matrix and (node.dtype.kind == "f" or node.factors is not None):
         return None
-    return build.reduce("add", build.contract(x, y, (), node.origin, node.masked), node.dims)
+    return build.reduce("add", build.contract_like(node, x, y, ()), node.dims)
 
 
 def _lone_update(node: Node) -> Node | None:

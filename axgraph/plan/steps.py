@@ -203,13 +203,15 @@ def cost_of(operands: Sequence[Any], code: Sequence[Any], outputs: Sequence[Outp
 class Product(NamedTuple):
     """A contraction. Its operands' strides run over the kernel's shape and then over `depth`.
 
-    If it is `masked`, a term whose left factor is 0 is 0, whatever the right one.
+    If it is `masked`, a term whose left factor is 0 is 0, whatever the right one. `factors` is as in
+    `nodes.Contract`.
     """
 
     left: Access
     right: Access
     depth: Shape
     masked: bool = False
+    factors: np.dtype | None = None
 
 
 @dataclass(eq=False, repr=False)

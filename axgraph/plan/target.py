@@ -21,6 +21,9 @@ class Target:
     prefixes: bool = True
     """An associative scan may be a step of its own."""
 
+    narrow_products: bool = False
+    """A product's kernel converts its operands, and may multiply integers."""
+
     cache_bytes: int = 0
     """A tensor of this size does not stay in cache. With 0, no product is cut into strips."""
 

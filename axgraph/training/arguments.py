@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from axgraph.transformers.backend import PRECISIONS
+from axgraph.transformers.factory import TransformerFactory
 import argparse
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -63,6 +65,23 @@ class NgraphArgparser(argparse.ArgumentParser):
         for name, meaning in _FLEX_SWITCHES.items():
             add(f"--{name}", action="store_true", help=meaning)
         self.set_defaults(**(default_overrides or {}))
+        self._has_our_precision = False
+
+    def _offer_precision(self) -> None:
+        """As late as can be, since a script's own option of that name takes its place."""
+        dests = {action.dest for action in self._actions}
+        if "precision" not in dests and "--precision" not in self._option_string_actions:
+            meaning = "of the factors of products, with -b cpu, gpu or hetr"
+            self.add_argument("--precision", choices=PRECISIONS, help=meaning)
+            self._has_our_precision = True
+
+    def format_help(self) -> str:
+        self._offer_precision()
+        return super().format_help()
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        self._offer_precision()
+        return super().parse_known_args(args, namespace)
 
     def parse_args(self, args: Any = None, namespace: Any = None, gen_be: bool = True) -> Any:
         """The options, with `progress_bar` added. `gen_be`, from older programs, is ignored."""
@@ -75,6 +94,12 @@ class NgraphArgparser(argparse.ArgumentParser):
 
             job.current().share_seeds()
         self.make_and_set_transformer_factory(options)
+        factory = ngt.get_transformer_factory()
+        if self._has_our_precision and options.precision not in (None, "float32"):
+            if options.backend not in ("cpu", "gpu", "hetr"):
+                self.error(f"--precision {options.precision} needs -b cpu, gpu or hetr")
+            if isinstance(factory, TransformerFactory):
+                factory.options.setdefault("precision", options.precision)
         return options
 
     @staticmethod

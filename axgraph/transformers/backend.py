@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from axgraph.graph.dtypes import as_dtype
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -65,6 +66,9 @@ class Backend(ABC):
     """
 
     ranks: Ranks | None = None
+    factors: np.dtype | None = None
+    """What float32 products are to round their operands to, if anything."""
+
     takes_symbols = False
 
     @abstractmethod
@@ -89,3 +93,12 @@ class Backend(ABC):
     @abstractmethod
     def close(self) -> None:
         """Free threads and scratch memory. The state stays."""
+
+
+PRECISIONS = ("float32", "bfloat16")
+
+
+def factors_for(precision: Any) -> np.dtype | None:
+    if not isinstance(precision, str) or precision not in PRECISIONS:
+        raise ValueError(f'precision must be "float32" or "bfloat16", not {precision!r}')
+    return None if precision == "float32" else as_dtype(precision)

@@ -45,7 +45,7 @@ class Rewriter:
         return nullcontext()
 
     def lower(self, source: Source, lengths: Binding, check_nans: bool) -> Lowered:
-        return lower(source, lengths, self.slots, check_nans)
+        return lower(source, lengths, self.slots, check_nans, factors=self.backend.factors)
 
     def compile(self, program: Program, passes: Sequence[pipeline.Pass]) -> Executable:
         """Turn a program from `lower` into something to run."""

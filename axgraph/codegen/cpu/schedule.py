@@ -37,7 +37,7 @@ from axgraph.schedule.footprint import invariance
 from axgraph.schedule.machine import LINE_BYTES
 from axgraph.schedule.tiling import tile
 
-TARGET = Target(epilogues=True, folding_products=True, mixed_reductions=True)
+TARGET = Target(epilogues=True, folding_products=True, mixed_reductions=True, narrow_products=True)
 
 TRANSFORMATIONS: tuple[Callable[[Plan, Costs], Plan], ...] = (tile,)
 

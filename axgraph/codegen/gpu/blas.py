@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 OP_N, OP_T = 0, 1  # cublasOperation_t
+R_32F, COMPUTE_32F_FAST_16BF, ANY_ALGORITHM = 0, 75, -1  # of cublasGemmStridedBatchedEx
 _ALLOC_FAILED = 3  # cublasStatus_t
 
 
@@ -26,6 +27,7 @@ class GemmShape(NamedTuple):
     stride_a: int
     stride_b: int
     stride_c: int
+    holds_bfloat16: bool = False  # then tensor cores lose nothing
 
 
 class Blas:
@@ -39,7 +41,11 @@ class Blas:
         alpha, beta = ctypes.pointer(real(1)), ctypes.pointer(real(0))
         s = shape
         head = (self.handle, s.transa, s.transb, s.m, s.n, s.k, alpha)
-        if s.batch == 1:
+        if s.holds_bfloat16:
+            given = (a, R_32F, s.lda, s.stride_a, b, R_32F, s.ldb, s.stride_b, beta)
+            rest = (c, R_32F, s.ldc, s.stride_c, s.batch, COMPUTE_32F_FAST_16BF, ANY_ALGORITHM)
+            self.call("cublasGemmStridedBatchedEx", *head, *given, *rest)
+        elif s.batch == 1:
             self.call(f"cublas{letter}gemm_v2", *head, a, s.lda, b, s.ldb, beta, c, s.ldc)
         else:
             factors = (a, s.lda, s.stride_a, b, s.ldb, s.stride_b)

@@ -97,7 +97,8 @@ def _gemm(job: Job, result: Access) -> Gemm | None:
         (transa, lda), (transb, ldb), (_, ldc) = forms  # type: ignore[misc]
         sizes = (m.length, n.length, k.length, lda, ldb, ldc, count)
         if max(map(highest_value, sizes)) <= _LARGEST_INT:
-            shape = GemmShape(transa, transb, *sizes, apart[a], apart[b], apart[0])
+            is_narrow = kernel.product is not None and kernel.product.factors is not None
+            shape = GemmShape(transa, transb, *sizes, apart[a], apart[b], apart[0], is_narrow)
             matrices = (kernel.accesses[a], kernel.accesses[b], result)
             return Gemm(shape, kernel.product_dtype, matrices, (job.source,))
     return None

@@ -33,6 +33,7 @@ TARGET = Target(
     folding_products=False,
     mixed_reductions=False,
     prefixes=False,
+    cache_bytes=32 << 20,
     largest_kernel=120,
 )
 

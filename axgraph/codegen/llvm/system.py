@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import ctypes
+import sys
+from functools import cache
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -52,3 +55,9 @@ def nanoseconds(f: Function) -> Value:
     now = f.stack_array(2)
     f.assign(f.external("clock_gettime", "i32", [f.constant(time.CLOCK_MONOTONIC, INT32), now]))
     return now.load() * 10**9 + (now + 1).load()
+
+
+@cache
+def may_use_tiles() -> bool:
+    """Linux lets a process use AMX only once it has asked, with `arch_prctl`."""
+    return sys.platform == "linux" and ctypes.CDLL(None).syscall(158, 0x1023, 18) == 0

@@ -34,14 +34,14 @@ def transpose(
         return x.shuffle([g + k % 4 + k // 4 * lanes for g in groups for k in picks], y)
 
     for first in range(0, columns, lanes):
-        a, b, c, d = (_joined([four_of(first + g + i) for g in groups]) for i in range(LINES))
+        a, b, c, d = (joined([four_of(first + g + i) for g in groups]) for i in range(LINES))
         for half, picks in enumerate([(0, 4, 1, 5), (2, 6, 3, 7)]):
             front, back = in_fours(picks, a, b), in_fours(picks, c, d)
             for k, pairs in enumerate([(0, 1, 4, 5), (2, 3, 6, 7)]):
                 (target + (2 * half + k) * line_stride + first).store(in_fours(pairs, front, back))
 
 
-def _joined(pieces: list[Value]) -> Value:
+def joined(pieces: list[Value]) -> Value:
     while len(pieces) > 1:
         pairs = zip(pieces[::2], pieces[1::2], strict=True)
         pieces = [x.shuffle(range(2 * x.lanes), y) for x, y in pairs]

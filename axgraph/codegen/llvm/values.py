@@ -190,6 +190,11 @@ class Value:
     def bitcast(self, dtype: np.dtype) -> Value:
         return self.convert("bitcast", dtype)
 
+    def regrouped(self, dtype: np.dtype) -> Value:
+        """The same bits, as lanes of another width."""
+        lanes = self.lanes * self.dtype.itemsize // dtype.itemsize
+        return self.made(f"bitcast {self} to {type_name(dtype, lanes)}", dtype, lanes)
+
     def resized(self, dtype: np.dtype) -> Value:
         """This integer or bool as an integer of another width."""
         widen = "sext" if self.dtype.kind == "i" else "zext"

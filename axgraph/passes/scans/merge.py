@@ -6,6 +6,7 @@ them end to end. Hoisting then takes the joining out of the loop.
 
 from __future__ import annotations
 
+import numpy as np
 from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
@@ -33,9 +34,11 @@ class _Product(NamedTuple):
     data: Node
     weights: Node
     rank: int
+    factors: np.dtype | None
 
     def contracted(self) -> Node:
-        return build.contract(self.data, self.weights, range(self.rank, len(self.data.shape)))
+        depth = range(self.rank, len(self.data.shape))
+        return build.contract(self.data, self.weights, depth, factors=self.factors)
 
 
 def _as_product(term: Node, varying: set[Node]) -> _Product | None:
@@ -49,7 +52,7 @@ def _as_product(term: Node, varying: set[Node]) -> _Product | None:
     order = [None if dim is None else kept[dim] for dim in dims] + list(base.dims)
     shape = [1 if dim is None else data.shape[dim] for dim in order]
     data, weights = (build.broadcast(x, shape, order) for x in (data, weights))
-    return _Product(data, weights, len(dims))
+    return _Product(data, weights, len(dims), base.factors)
 
 
 def _joined(operands: Sequence[Node], dim: int) -> Node:
@@ -65,7 +68,7 @@ def _pattern(product: _Product, dim: int) -> Hashable:
     """Equal for products that differ only along `dim`."""
     shape = product.data.shape
     varying = tuple(map(build.varying_dims, product[:2]))
-    return varying, dim, shape[:dim], shape[dim + 1 :], product.data.dtype
+    return varying, dim, shape[:dim], shape[dim + 1 :], product.data.dtype, product.factors
 
 
 def _alike(keyed: Iterable[tuple[Hashable, Node, _Product]]) -> list[dict[Node, _Product]]:
@@ -88,8 +91,8 @@ def _merged_sums(draft: Draft) -> dict[Node, Node]:
             if all(product.rank in build.varying_dims(x) for x in product[:2])
         )
         for group in groups:
-            data, weights, (rank, *_) = zip(*group.values(), strict=True)
-            joined = _Product(_joined(data, rank), _joined(weights, rank), rank)
+            data, weights, (rank, *_), (factors, *_) = zip(*group.values(), strict=True)
+            joined = _Product(_joined(data, rank), _joined(weights, rank), rank, factors)
             terms = [joined.contracted(), *(term for term in terms if term not in group)]
             replacements[node] = total_of(terms)
     return replacements
@@ -109,7 +112,7 @@ def _merged_siblings(draft: Draft) -> dict[Node, Node]:
         assert dim is not None
         weights = _joined([product.weights for product in group.values()], dim)
         base, index = build.unview(first.data)
-        joined = _Product(build.view(base, weights.shape, index), weights, first.rank).contracted()
+        joined = first._replace(data=build.view(base, weights.shape, index), weights=weights).contracted()
         start = 0
         for node in group:
             replacements[node] = build.narrow(joined, dim, start, node.shape[dim])

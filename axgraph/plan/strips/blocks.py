@@ -98,15 +98,15 @@ class Recipe:
 
 def _product(like: nodes.Contract, args: Sequence[Node], is_last_use: Sequence[bool]) -> Node:
     """A factor that is the same for all terms, as a softmax's total is, scales the small result."""
-    kept = range(len(like.shape))
+    kept, is_plain = range(len(like.shape)), not like.masked and like.factors is None
     for k, x in enumerate(args):
-        factors = operands_of(x, "multiply") if is_last_use[k] and not like.masked else None
+        factors = operands_of(x, "multiply") if is_last_use[k] and is_plain else None
         for wide, scale in (factors, factors[::-1]) if factors else ():
             is_uniform = set(build.varying_dims(scale)).issubset(kept)
             if is_uniform and build.varying_dims(wide) == build.varying_dims(x):
                 total = build.contract(wide, args[1 - k], like.dims, like.origin)
                 return build.apply("multiply", total, build.transpose(scale, kept))
-    return build.contract(args[0], args[1], like.dims, like.origin, like.masked)
+    return build.contract_like(like, args[0], args[1], like.dims)
 
 
 def _cut(shape: Shape, piece: Piece, rows: int, columns: Span | None) -> Shape:

@@ -20,7 +20,7 @@ from axgraph.plan.planner import choose_layouts
 from axgraph.plan.target import Target
 from axgraph.runtime.cpu.cores import MOST_THREADS, default_threads
 from axgraph.runtime.cpu.storage import StateMemory, Workspace
-from axgraph.transformers.backend import Backend, Executable
+from axgraph.transformers.backend import Backend, Executable, factors_for
 from axgraph.transformers.base import Transformer
 from axgraph.transformers.cpu.computation import CPUComputation
 from axgraph.transformers.cpu.executable import CPUExecutable
@@ -35,20 +35,26 @@ class CPUTransformer(Transformer):
     `winograd` lets large convolutions use Winograd's method, which takes a fraction of the
     multiplications. Its rounding errors are a few times larger. Patches where it would lose more,
     or spread a NaN or an infinity, are summed directly.
+
+    With `precision="bfloat16"`, every float32 `dot` and `conv`, and their derivatives, round their
+    factors to bfloat16 and add in float32. That is faster on processors with instructions for it.
     """
 
     transformer_name = "cpu"
     _computation_type = CPUComputation
 
     def __init__(
-        self, *, threads: int | None = None, winograd: bool = True, **options: Any
+        self, *, threads: int | None = None, winograd: bool = True, precision: str = "float32", **options: Any
     ) -> None:
+        self.precision, self._factors = precision, factors_for(precision)
         self.winograd = bool(winograd)
         self.threads = default_threads() if threads is None else _checked(threads)
         super().__init__(**options)
 
     def _make_backend(self) -> Backend:
-        return CPUBackend(self.threads, winograd=self.winograd)
+        backend = CPUBackend(self.threads, winograd=self.winograd)
+        backend.factors = self._factors
+        return backend
 
 
 class CPUBackend(Backend):

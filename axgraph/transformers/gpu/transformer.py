@@ -18,7 +18,7 @@ from axgraph.plan.planner import choose_layouts
 from axgraph.runtime.gpu.device import Device
 from axgraph.runtime.gpu.storage import DeviceState, Workspace
 from axgraph.runtime.gpu.transfers import DeviceArray, Uploader
-from axgraph.transformers.backend import Backend, Executable
+from axgraph.transformers.backend import Backend, Executable, factors_for
 from axgraph.transformers.base import Transformer
 from axgraph.transformers.gpu.executable import GPUExecutable, Resources
 
@@ -30,6 +30,8 @@ class GPUTransformer(Transformer):
         device_id: Which GPU to use, counted from 0.
         simulate: Run the same kernels on the CPU instead, slowly, checking every memory access.
         tf32: Let cuBLAS round the factors of float32 products to 10 bits of fraction, for speed.
+        precision: With "bfloat16", every float32 `dot` and `conv`, and their derivatives, round
+            their factors to that and add in float32. Large ones then run on tensor cores.
     """
 
     transformer_name = "gpu"
@@ -40,11 +42,13 @@ class GPUTransformer(Transformer):
         device_id: int | None = None,
         simulate: bool = False,
         tf32: bool = False,
+        precision: str = "float32",
         **options: Any,
     ) -> None:
         if device_id is not None and (not isinstance(device_id, Integral) or device_id < 0):
             raise ValueError(f"device_id must be a whole number from 0 up, not {device_id!r}")
         self.device_id, self.simulate, self.tf32 = int(device_id or 0), bool(simulate), bool(tf32)
+        self.precision, self._factors = precision, factors_for(precision)
         super().__init__(**options)
 
     @classmethod
@@ -63,7 +67,9 @@ class GPUTransformer(Transformer):
             from axgraph.runtime.gpu.cuda.device import CudaDevice
 
             self._device = CudaDevice(self.device_id, self.tf32)
-        return GPUBackend(self._device)
+        backend = GPUBackend(self._device)
+        backend.factors = self._factors
+        return backend
 
 
 class GPUBackend(Backend):

@@ -6,6 +6,7 @@ is then called right. The other's own dimensions are the *rows*, and the rest ar
 
 from __future__ import annotations
 
+from axgraph.codegen.cpu.products.units import TILE_SIDE, Unit, unit_for
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -44,6 +45,7 @@ class Problem(NamedTuple):
     dtype: np.dtype
     mask: Mask
     is_ragged: bool  # the columns' length is fed, so that only a mask can read the last ones
+    unit: Unit | None
 
 
 @dataclass(frozen=True)
@@ -110,13 +112,15 @@ def choose(kernel: Kernel, costs: Costs, packed_ahead: set[Access]) -> tuple[Blo
     (machine, threads), dtype = costs, kernel.product_dtype
     if typical(kernel.flops) / (4 * machine.lanes(dtype)) < costs.worth_sharing:
         threads = 1
-    chooser = _Chooser(machine, dtype, kernel.cost, packed_ahead)
+    assert kernel.product is not None
+    unit = None if kernel.product.factors is None else unit_for(kernel.product.factors, machine)
+    chooser = _Chooser(machine, dtype, kernel.cost, packed_ahead, unit)
     folds = any(isinstance(output, Accumulation) for output in kernel.outputs)
     options = (
         (chooser.blocking(usual, microtile, split), problem, microtile, split)
-        for problem in _problems(kernel)
+        for problem in _problems(kernel, unit)
         for usual in [problem if kernel.typical is kernel else _typical(problem)]
-        for microtile in microtile_shapes(machine)
+        for microtile in (unit.shapes(machine) if unit else microtile_shapes(machine))
         for split in _splits(threads)
         if split[2] == 1 or not folds
     )
@@ -138,9 +142,9 @@ def _typical(problem: Problem) -> Problem:
     return problem._replace(batch=batch, rows=rows, columns=columns, depth=depth)
 
 
-def _problems(kernel: Kernel) -> Iterator[Problem]:
+def _problems(kernel: Kernel, unit: Unit | None) -> Iterator[Problem]:
     assert kernel.product is not None
-    first, second, depth_shape, masked = kernel.product
+    first, second, depth_shape, masked, _ = kernel.product
     roles: list[tuple[Access, Access, Mask]] = [(first, second, "left"), (second, first, "right")]
     for left, right, side in roles:
         mask = side if masked else None
@@ -165,6 +169,7 @@ def _problems(kernel: Kernel) -> Iterator[Problem]:
                 kernel.product_dtype,
                 mask,
                 isinstance(columns.length, Symbolic),
+                unit,
             )
 
 
@@ -183,8 +188,9 @@ def _splits(threads: int) -> Iterator[tuple[int, int, int]]:
 
 class _Chooser:
     def __init__(
-        self, machine: Machine, dtype: np.dtype, epilogue: int, ahead: set[Access]
+        self, machine: Machine, dtype: np.dtype, epilogue: int, ahead: set[Access], unit: Unit | None
     ) -> None:
+        self._unit, self._step_cycles = unit, unit.step_cycles if unit else step_cycles
         self._machine = machine
         self._lanes = machine.lanes(dtype)
         self._itemsize = dtype.itemsize
@@ -197,16 +203,17 @@ class _Chooser:
     ) -> Blocking:
         """The right operand's block stays in the second-level cache while strips pass over it."""
         microtile_rows, panel = microtile[0], microtile[1] * self._lanes
-        room = self._cached * 3 // 8
+        group = self._unit.group if self._unit else 1
+        room = self._cached * 3 // 8 * group
         rows, columns, depth = size_of(problem.rows), problem.columns.length, size_of(problem.depth)
         width = round_up(ceil_div(columns, split[1]), panel)
 
         # Rows that are fetched ahead, at a stride of a power of two, compete for few cache sets.
         streams = problem.columns.strides[RIGHT] == 1 and problem.right not in self._packed_ahead
-        shallowest = _SHALLOWEST_BLOCK // (2 if streams else 1)
+        shallowest = _SHALLOWEST_BLOCK // (2 if streams else 1) * group
         deepest = min(max(room // typical(width), shallowest), _DEEPEST_BLOCK)
         if problem.depth[-1].strides[LEFT] != 1:  # every step then takes a cache line of its own
-            deepest = min(deepest, _SHALLOWEST_BLOCK)
+            deepest = min(deepest, _SHALLOWEST_BLOCK * group)
         cut = len(problem.depth) - 1
         deepest = smaller(deepest, ceil_div(depth, split[2]))
         while cut and typical(size_of(problem.depth[cut:])) <= typical(deepest):
@@ -214,6 +221,8 @@ class _Chooser:
         inner, length = size_of(problem.depth[cut + 1 :]), problem.depth[cut].length
         pieces = ceil_div(length, larger(deepest // inner, 1))
         depth_block = ceil_div(length, round_up(pieces, split[2]) if not cut else pieces)
+        if self._unit and cut == len(problem.depth) - 1:
+            depth_block = round_up(depth_block, TILE_SIDE * group)
         blocks = size_of(problem.depth[:cut]) * ceil_div(length, depth_block)
         splits = ceil_div(blocks, ceil_div(blocks, split[2]))
 
@@ -237,7 +246,7 @@ class _Chooser:
             typical(row_block) <= microtile_rows and right_row < 2048
         )
         packs = problem.columns.strides[RIGHT] != 1 or problem.is_ragged or not (compact or small)
-        packs |= problem.right in self._packed_ahead and not compact
+        packs |= self._unit is not None or (problem.right in self._packed_ahead and not compact)
         return Blocking(
             problem, microtile_rows, panel, row_block, column_block, cut, depth_block, splits, packs
         )
@@ -253,7 +262,7 @@ class _Chooser:
         for strips, height in _pieces(rows, blocking.microtile_rows):
             item += strips * blocking.blocks_per_split * 20
             for panels, width in _pieces(vectors, blocking.panel // lanes):
-                each = depth * step_cycles(height, width)
+                each = depth * self._step_cycles(height, width)
                 item += strips * panels * (each + blocking.blocks_per_split * (height * width + 12))
         item += self._left_traffic(problem, rows, depth) + self._right_traffic(
             blocking, vectors, depth
@@ -274,6 +283,8 @@ class _Chooser:
         lines = rows * depth * self._itemsize / 64
         if problem.depth[-1].strides[LEFT] == 1:
             return 2 * lines
+        if self._unit:  # it is packed
+            return lines * (4 if problem.rows[-1].strides[LEFT] == 1 else 24)
         beyond_cache = size_of(problem.rows) * size_of(problem.depth) > self._cached
         adjacent_rows = any(dim.strides[LEFT] == 1 for dim in problem.rows[-1:])
         return lines * (3 if adjacent_rows else 16) * (4 if beyond_cache else 1)

@@ -10,6 +10,7 @@ for each item: (split of the depth, batch position, block of rows, block of colu
 
 from __future__ import annotations
 
+from axgraph.codegen.cpu.products.units import Unit, configure_tiles, tile_instruction
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -53,6 +54,7 @@ class Extents(NamedTuple):
     totals_row_stride: Any  # 0 where each strip is finished before the next begins
     split_stride: Any  # between the partial results of the splits of the depth
     ahead_pace: Any  # see `Settings`
+    stage_offset: Any  # in the scratch
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,8 @@ class Blocks(Routine):
     packing: Packing
     streamed: tuple[int, ...]  # the epilogue's operands that are worth fetching ahead
     looks_ahead: bool
+    operands: tuple[np.dtype, np.dtype]
+    unit: Unit | None  # for narrow factors
 
     def emit(self, f: Function) -> None:
         _Emitter(self, f).emit()
@@ -101,7 +105,7 @@ class _Emitter:
         self.blocks, self.f = blocks, f
         arguments, self.first_task, self.end_task, scratch = Signature.declare(f)
         self.extents = Extents(*(arguments.integer() for _ in Extents._fields))
-        self.left, self.right, self.packed = (arguments.pointer(blocks.dtype) for _ in range(3))
+        self.left, self.right, self.packed = map(arguments.pointer, (*blocks.operands, blocks.dtype))
         self.ahead_lines = arguments.integer()
         self.packs, self.lanes = arguments.words(2), f.machine.lanes(blocks.dtype)
         self.kinds = 1 + blocks.panel // self.lanes
@@ -115,9 +119,15 @@ class _Emitter:
         self.row_table = f.stack_array(MOST_ROWS + blocks.microtile_rows * len(blocks.streamed))
 
     def emit(self) -> None:
-        items = self.extents.items_per_task
+        items, unit = self.extents.items_per_task, self.blocks.unit
+        if unit:
+            self.set(stage=(self.scratch + self.extents.stage_offset).address())
+        if unit and unit.has_tiles:
+            configure_tiles(self.f)
         with self.f.loop(self.first_task * items, self.end_task * items) as number:
             self.item(number)
+        if unit and unit.has_tiles:
+            tile_instruction(self.f, "tilerelease")
 
     def set(self, **settings: Index) -> None:
         for name, value in settings.items():
@@ -226,9 +236,18 @@ class _Emitter:
     ) -> None:
         """Fill in the table of rows. A short strip repeats its last, for a taller microkernel."""
         blocks, streams = self.blocks, len(self.blocks.streamed)
-        for i in range(blocks.microtile_rows):
-            offset = offset_of(row + (height - 1).at_most(i) if i else row, blocks.rows, LEFT)
+
+        def enter(i: Index) -> None:
+            offset = offset_of(row + (height - 1).at_most(i), blocks.rows, LEFT)
             (self.row_table + i).store((left + offset).address())
+
+        if blocks.unit:
+            self.set(is_staged=0)
+            with self.f.loop(0, blocks.microtile_rows) as k:
+                enter(k)
+        else:
+            for i in range(blocks.microtile_rows):
+                enter(i)
         self.set(streams=finishing.select(height * streams, 0))
         if streams:
             with self.f.loop(0, height) as r:

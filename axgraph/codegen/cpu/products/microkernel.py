@@ -19,7 +19,7 @@ from axgraph.plan.dims import Dim
 from axgraph.schedule.machine import LINE_BYTES, Machine
 
 AHEAD_FRACTION = 10  # bits
-MOST_ROWS = 8
+MOST_ROWS = 32
 _LONGEST_UNROLLED = 8
 
 Mask = Literal["left", "right"] | None
@@ -39,6 +39,8 @@ class Settings(NamedTuple):
     ahead_lines: Any  # that of a table of its lines' offsets,
     ahead_position: Any  # and the place in that table, in fixed point, which the microkernel moves
     ahead_pace: Any  # by this much for each step of the depth
+    stage: Any  # room for a packed copy of the left rows,
+    is_staged: Any  # and whether it holds those of this strip
 
 
 @dataclass(frozen=True)
@@ -86,10 +88,7 @@ class Microkernel(Routine):
                 over_depth(f, self.inner, k * settings.left_step, k * settings.right_step, visit)
 
         with f.loop(0, panels) as panel:
-            with f.loop_if_any(0, settings.streams) as k:
-                row = (row_table + MOST_ROWS + k).load().as_pointer(self.dtype)
-                for j in range(0, self.columns, LINE_BYTES // self.dtype.itemsize):
-                    (row + panel * self.columns + j).prefetch()
+            fetch_streams(f, row_table, settings, self.dtype, panel * self.columns, self.columns)
             right = right_start + panel * settings.panel_stride
             sums = Sums(f, left_rows, self.columns)
             all_steps(step)
@@ -101,6 +100,15 @@ class Microkernel(Routine):
             sums.store(totals, settings.totals_stride, settings.resumed)
         if self.looks_ahead:
             (words + Settings._fields.index("ahead_position")).store(position.get())
+
+
+def fetch_streams(
+    f: Function, row_table: Pointer, settings: Settings, dtype: np.dtype, first: Value, columns: int
+) -> None:
+    with f.loop_if_any(0, settings.streams) as k:
+        row = (row_table + MOST_ROWS + k).load().as_pointer(dtype)
+        for j in range(0, columns, LINE_BYTES // dtype.itemsize):
+            (row + first + j).prefetch()
 
 
 class Sums:

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from axgraph.codegen.cpu.products.narrow import NarrowMicrokernel
+from axgraph.codegen.cpu.products.units import TILE_SIDE
+from axgraph.codegen.cpu.products.words import PackWords, room_for, words_in
+from axgraph.codegen.llvm.compiler import Routine
 from dataclasses import replace
 from functools import cached_property, partial
 
@@ -34,6 +38,13 @@ from axgraph.schedule.splitting import epilogue_alone, split_product
 _NARROWEST_STREAMED = 64
 _MOST_STREAMED = 3
 _MANY_STRIPS = 16
+_METHODS = {
+    "tiles": "AMX tiles",
+    "dpbf16ps": "AVX-512 BF16",
+    "dpbusd": "AVX-512 VNNI",
+    "pmaddwd": "pairs of int16",
+    "plain": "32-bit arithmetic",
+}
 
 
 def launch_product(
@@ -47,7 +58,9 @@ def launch_product(
     why_direct = ""
     if any(touch.slides for touch in touches(kernel)):
         why_direct = "Winograd's method takes no stride, dilation or groups, nor windows above 7"
-    if any(convolutions(kernel)):
+    if blocking.problem.unit:
+        why_direct = ""
+    elif any(convolutions(kernel)):
         from axgraph.codegen.cpu.winograd.schedule import launch_winograd  # few models need it
 
         if setting.winograd and (faster := launch_winograd(kernel, setting, unchanging, cycles)):
@@ -63,7 +76,8 @@ def launch_product(
     if blocking.packs:
         packing = "ahead" if blocking.problem.right in unchanging else "here"
     launcher = _Launcher(done, kernel, blocking, setting.machine, packing)
-    launch = replace(launcher.launch(cycles), slowed_by=why_direct)
+    method = f"by {_METHODS[unit.instruction]}" if (unit := blocking.problem.unit) else ""
+    launch = replace(launcher.launch(cycles), slowed_by=why_direct, method=method)
     return [launcher.packing_alone()] if packing == "ahead" else [], [launch, *after]
 
 
@@ -96,6 +110,11 @@ class _Launcher:
         self._width = blocking.column_block
         # One spare line between panels keeps them out of each other's cache sets.
         self._panel_stride = blocking.depth_block * self._packed_step + 64 // problem.dtype.itemsize
+        self._stage = 0
+        if problem.unit:
+            room = room_for(words_in(problem.unit, blocking.depth_block, blocking.inner_depth))
+            self._panel_stride = room * blocking.panel + TILE_SIDE
+            self._stage = 2 * room * round_up(blocking.microtile_rows, self._lanes)
         self._packed_block = self._width // blocking.panel * self._panel_stride
         blocks = size_of(problem.batch) * blocking.column_blocks * blocking.blocks
         self._packed = Access(Buffer("scratch", (blocks, self._packed_block), problem.dtype), 0, ())
@@ -103,6 +122,7 @@ class _Launcher:
         is_large = typical(right_size) * problem.dtype.itemsize > machine.cache_bytes // 4
         is_known = are_numbers(dim.strides[RIGHT] for dim in (*problem.depth, problem.columns))
         self._looks_ahead = packing == "here" and is_large and is_known and typical(blocks) > 1
+        self._looks_ahead &= not problem.unit
 
     @cached_property
     def _lines(self) -> Access:
@@ -135,8 +155,6 @@ class _Launcher:
     def launch(self, cycles: float) -> Launch:
         blocking, problem, done, packing = self._blocking, self._problem, self._done, self._packing
         extents = self._extents(packing)
-        totals = blocking.row_block * extents.totals_row_stride
-        totals += blocking.microtile_rows * self._width
         arguments = (
             *extents,
             problem.left,
@@ -155,7 +173,7 @@ class _Launcher:
             cycles,
             self._source,
             done if done is self._source else None,
-            (extents.totals_offset + totals) * problem.dtype.itemsize,
+            (extents.stage_offset + self._stage) * problem.dtype.itemsize,
         )
 
     def packing_alone(self) -> Launch:
@@ -195,7 +213,14 @@ class _Launcher:
             packing,
             self._streamed() if epilogue.operands else (),
             self._looks_ahead,
+            self._dtypes,
+            problem.unit,
         )
+
+    @property
+    def _dtypes(self) -> tuple[np.dtype, np.dtype]:
+        left, right = (x.buffer.dtype if x.buffer else self._problem.dtype for x in self._problem[:2])
+        return left, right
 
     def _streamed(self) -> tuple[int, ...]:
         """The epilogue's operands that come from beyond the core's own cache, row by row."""
@@ -214,6 +239,9 @@ class _Launcher:
     def _extents(self, packing: Packing) -> Extents:
         blocking, problem = self._blocking, self._problem
         batches, rows = size_of(problem.batch), size_of(problem.rows)
+        totals_offset = self._packed_block if packing == "here" else 0
+        row_stride = self._width * smaller(blocking.blocks_per_split - 1, 1)
+        totals = blocking.row_block * row_stride + blocking.microtile_rows * self._width
         return Extents(
             items_per_task=blocking.items_per_task,
             shared_batches=blocking.shared_batches,
@@ -228,8 +256,9 @@ class _Launcher:
             blocks=blocking.blocks,
             panel_stride=blocking.panel if packing == "none" else self._panel_stride,
             packed_block=self._packed_block,
-            totals_offset=self._packed_block if packing == "here" else 0,
-            totals_row_stride=self._width * smaller(blocking.blocks_per_split - 1, 1),
+            totals_offset=totals_offset,
+            totals_row_stride=row_stride,
+            stage_offset=totals_offset + totals,
             split_stride=batches * rows * problem.columns.length,
             ahead_pace=self._pace() if self._looks_ahead else 0,
         )
@@ -249,6 +278,9 @@ class _Launcher:
         problem, depth = self._problem, tuple(self._packed_depth(RIGHT))
         stride = problem.columns.strides[RIGHT]
         widths = self._panel_widths()
+        if unit := problem.unit:
+            dtype, panel = self._dtypes[RIGHT], self._blocking.panel
+            return [0 if n == 0 else PackWords(unit, dtype, n, stride, depth, panel) for n in widths]
         return [0 if width == 0 else Pack(problem.dtype, width, stride, depth) for width in widths]
 
     def _microtiles(self) -> list[Argument]:
@@ -262,15 +294,18 @@ class _Launcher:
                 widths.append(0 if surely(tail < width) or surely(tail > width) else width)
             else:
                 widths.append(tail * (round_up(tail, lanes) == width))
-        return [
-            height
-            and width
-            and Microkernel(
-                problem.dtype, height, width, tuple(inner), self._looks_ahead, problem.mask
-            )
-            for height in self._heights()
-            for width in widths
-        ]
+
+        def microkernel(rows: int, columns: int) -> Routine:
+            dtype, unit = problem.dtype, problem.unit
+            if unit is None:
+                return Microkernel(dtype, rows, columns, tuple(inner), self._looks_ahead, problem.mask)
+            rows = round_up(rows, TILE_SIDE) if unit.has_tiles else rows
+            depth = tuple(dim.of(0) for dim in self._packed_depth(LEFT))
+            touch = problem.rows[-1].strides[LEFT] == 1
+            left = self._dtypes[LEFT]
+            return NarrowMicrokernel(unit, dtype, left, rows, columns, blocking.panel, depth, touch)
+
+        return [rows and n and microkernel(rows, n) for rows in self._heights() for n in widths]
 
     def _heights(self) -> list[int]:
         """The microkernel's rows for a strip of 1, 2, … rows; 0 if there is no such strip."""

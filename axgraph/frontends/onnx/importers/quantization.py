@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 import axgraph as ng
-from axgraph import Op
+from axgraph import Axes, Op
+from axgraph.graph import Size
 from axgraph.frontends.onnx.importers.products import matmul
 from axgraph.frontends.onnx.importers.windows import GEOMETRY, conv
 from axgraph.frontends.onnx.reading.files import dtype_of
@@ -71,11 +72,30 @@ def _by_line(parameter: Op, axis: int) -> Op:
 
 @importer("MatMulInteger")
 def matmul_integer(a: Op, b: Op, a_zero: Op | None = None, b_zero: Op | None = None) -> Op:
-    def centred(x: Op, zero: Op | None, axis: int) -> Op:
-        x = ng.cast(x, INT32)
-        return x if zero is None else elementwise(ng.subtract, x, _by_line(zero, axis))
+    """(a − p)(b − q) = ab − p Σb − q Σa + n p q, of which ab is a product of int8."""
+    (a, p), (b, q) = _signed(a, a_zero, -2), _signed(b, b_zero, -1)
+    if min(len(a.axes), len(b.axes)) < 2:
+        return matmul(elementwise(ng.subtract, a, p), elementwise(ng.subtract, b, q))
 
-    return matmul(centred(a, a_zero, -2), centred(b, b_zero, -1))
+    def sums(x: Op, axis: int) -> Op:
+        return ng.expand_dims(ng.sum(x, x.axes[axis]), ng.make_axis(1), len(x.axes) + axis)
+
+    rows = elementwise(lambda x, p: x - p * Size(Axes(a.axes[-1]), INT32), sums(a, -1), p)
+    return elementwise(
+        lambda ab, p, columns, q, rows: ab - p * columns - q * rows, matmul(a, b), p, sums(b, -2), q, rows
+    )
+
+
+def _signed(x: Op, zero: Op | None, axis: int) -> tuple[Op, Op]:
+    """`x` and its zero point as int32, both moved so that `x` holds values of int8."""
+    shift = 128 * (x.dtype == np.uint8)
+    zero = ng.constant(0, dtype=INT32) if zero is None else ng.cast(_by_line(zero, axis), INT32)
+    return ng.cast(ng.cast(ng.cast(x, INT32) - shift, np.int8), INT32), zero - shift
+
+
+def _factor(x: Op, zero: Op | None, axis: int) -> Op:
+    """Centred, it no longer fits 8 bits. The casts tell the compiler that it fits 16."""
+    return ng.cast(ng.cast(_centred(x, zero, axis), np.int16), INT32)
 
 
 @importer("QLinearMatMul")
@@ -91,7 +111,7 @@ def quantized_matmul(
 def conv_integer(
     x: Op, w: Op, x_zero: Op | None = None, w_zero: Op | None = None, **options: Any
 ) -> Op:
-    return conv(_centred(x, x_zero, 1), _centred(w, w_zero, 0), **options)
+    return conv(_factor(x, x_zero, 1), _factor(w, w_zero, 0), **options)
 
 
 @importer("QLinearConv", attributes=(*GEOMETRY, "group"))
@@ -107,6 +127,6 @@ def quantized_conv(
     bias: Op | None = None,
     **options: Any,
 ) -> Op:
-    y = conv(_centred(x, x_zero, 1), _centred(w, w_zero, 0), bias, **options)
+    y = conv(_factor(x, x_zero, 1), _factor(w, w_zero, 0), bias, **options)
     factor = reshaped(x_scale, []) * _beside(y, w_scale, 1) / reshaped(scale, [])
     return _rounded(y * factor, reshaped(zero, []), zero.dtype)

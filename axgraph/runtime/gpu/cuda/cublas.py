@@ -50,4 +50,8 @@ def _library() -> ctypes.CDLL:
         single, batched = f"cublas{letter}gemm_v2", f"cublas{letter}gemmStridedBatched"
         getattr(library, single).argtypes = [*head, *factor, *one, *one, *factor, *one]
         getattr(library, batched).argtypes = [*head, *factor, *many, *many, *factor, *many, c_int]
+    typed = [c_void_p, c_int, c_int, c_longlong]
+    library.cublasGemmStridedBatchedEx.argtypes = [
+        *(c_void_p, *[c_int] * 5, c_void_p, *typed, *typed, c_void_p, *typed, c_int, c_int, c_int)
+    ]
     return library

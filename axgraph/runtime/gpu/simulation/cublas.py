@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from axgraph.codegen.gpu.blas import OP_N, OP_T
+from axgraph.codegen.gpu.blas import COMPUTE_32F_FAST_16BF, OP_N, OP_T, R_32F
 from axgraph.runtime.gpu.device import Address
 from axgraph.runtime.gpu.simulation.memory import KernelError, elements
 
@@ -42,6 +42,13 @@ class CublasModel:
     def _single(self, dtype: type, handle: Any, *arguments: Any) -> int:
         *head, a, lda, b, ldb, beta, c, ldc = arguments
         return self._strided_batched(dtype, handle, *head, a, lda, 0, b, ldb, 0, beta, c, ldc, 0, 1)
+
+    def cublasGemmStridedBatchedEx(self, handle: Any, *arguments: Any) -> int:
+        *plain, compute, _ = arguments
+        types = [plain.pop(position) for position in (16, 11, 7)]
+        if types != [R_32F] * 3 or compute != COMPUTE_32F_FAST_16BF:
+            return _INVALID_VALUE
+        return self._strided_batched(np.float32, handle, *plain)
 
     cublasSgemm_v2 = partialmethod(_single, np.float32)
     cublasDgemm_v2 = partialmethod(_single, np.float64)
