@@ -2,13 +2,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: test-gpu test-simulated bench-gpu demo test lint fuzz bench bench-science reference
+.PHONY: test-gpu test-simulated test-windows test-arm bench-gpu demo test lint fuzz bench bench-science reference
 
 demo: $(VENV)/.demo  ## Train a small network on handwritten digits
 	$(BIN)/python examples/digits_mlp.py -b cpu
 
 test: $(VENV)/.dev  ## Run the tests; add pytest's options with ARGS="..."
 	$(BIN)/python -m pytest -n 2 $(ARGS)
+
+test-windows test-arm: test-%: $(VENV)/.dev  ## Run kernel, op and checkpoint tests under Wine or qemu
+	tests/platforms.sh $* $(ARGS)
 
 lint: $(VENV)/.dev  ## Check style, types and the direction of imports
 	$(BIN)/ruff check .

@@ -15,6 +15,7 @@ from axgraph.legacy.ops import (
     AssignableTensorOp,
     AssignOp,
     ConcatOp,
+    ContiguousOp,
     DotOp,
     ExpandDims,
     convolution,
@@ -178,6 +179,7 @@ __all__ = [
     "AxisWarning",
     "ComputationOp",
     "ConcatOp",
+    "ContiguousOp",
     "DotOp",
     "ExpandDims",
     "IncompatibleAxesError",
@@ -364,7 +366,16 @@ __all__ = [
 abs, all, any = absolute, all_of, any_of
 _UNSTARRED = ("abs", "all", "any", "round")
 
-_LAZY_MODULES = ("fft", "linalg", "passes", "random", "testing", "transformers")
+_LAZY_MODULES = (
+    "datasets",
+    "export",
+    "fft",
+    "linalg",
+    "passes",
+    "random",
+    "testing",
+    "transformers",
+)
 
 
 def __getattr__(name: str) -> Any:

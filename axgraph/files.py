@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
+from axgraph.host import replace_file
+
 PathLike: TypeAlias = "str | os.PathLike[str]"
 
 
@@ -38,7 +40,7 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
         file.close()
         with contextlib.suppress(FileNotFoundError):
             draft.chmod(stat.S_IMODE(target.stat().st_mode))
-        draft.replace(target)
+        replace_file(draft, target)
     with contextlib.suppress(OSError):  # not every system can sync a folder
         folder = os.open(target.parent, os.O_RDONLY)
         try:

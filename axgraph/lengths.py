@@ -64,6 +64,19 @@ class Length:
             length._as_of = Length._changes
 
 
+class Measured(Length):
+    """A length that each call finds out anew: the value of `count`, a scalar op of integers."""
+
+    __slots__ = ("count",)
+
+    def __init__(self, count: Any = None) -> None:
+        super().__init__()
+        self.count = count
+
+    def __reduce__(self) -> Any:
+        return Measured, (), (None, {"count": self.count})
+
+
 def operands_first(roots: Iterable[Length], skip: Callable[[Length], bool]) -> list[Length]:
     """`roots` and all that they are worked out from, without entering those to `skip`."""
     order: list[Length] = []

@@ -5,10 +5,11 @@ The forking thread waits for running calls to end, so the child gets whole state
 
 from __future__ import annotations
 
-import os
 import threading
 from functools import cache
 from weakref import WeakSet
+
+from axgraph.host import at_fork
 
 COMPILER_LOCK = threading.RLock()
 """Held while compiling. A call takes it after its transformer's lock, so a fork must too."""
@@ -45,7 +46,4 @@ def _release_all() -> None:
 @cache
 def guard_forks() -> None:
     """Add the hooks at the first need, so that importing leaves the process as it was."""
-    if hasattr(os, "register_at_fork"):
-        os.register_at_fork(
-            before=_acquire_all, after_in_parent=_release_all, after_in_child=_release_all
-        )
+    at_fork(before=_acquire_all, after_in_parent=_release_all, after_in_child=_release_all)

@@ -1,6 +1,6 @@
 """Import pretrained ONNX models, check them against ONNX Runtime, and time both.
 
-    python benchmarks/onnx_models.py                      # all three, with an empty kernel cache
+    python benchmarks/onnx_models.py                      # all four,  with an empty kernel cache
     python benchmarks/onnx_models.py minilm --profile     # where one model's time goes
 
 Needs the extra `onnx-bench`. The models are downloaded or exported on first use.
@@ -24,7 +24,7 @@ from axgraph.frontends import onnx
 from axgraph.optimizers import Adam
 
 TOLERANCE = 1e-3
-BATCH_SIZES = {"minilm": 8, "resnet18": 1, "distilgpt2": 1}
+BATCH_SIZES = {"minilm": 8, "minilm_int8": 8, "resnet18": 1, "distilgpt2": 1}
 
 
 def feeds_for(name, batch_size, tokens):
@@ -75,6 +75,8 @@ def compare(name, path, args):
         f"|{theirs * 1e3:.1f} ms|{theirs / ours:.2f}×|{error:.1e}|",
         flush=True,
     )
+    if name.endswith("int8"):  # a last bit can change how an activation is rounded to 8 bits
+        return bool(np.corrcoef(results[0].ravel(), session.run(None, feeds)[0].ravel())[0, 1] > 0.99)
     return bool(error <= TOLERANCE)
 
 

@@ -70,6 +70,10 @@ def minilm(path):
     shutil.copyfile(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), path)
 
 
+def minilm_int8(path):
+    shutil.copyfile(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"), path)
+
+
 def resnet18(path):
     network = ResNet18()
     network.load_state_dict(
@@ -86,4 +90,4 @@ def distilgpt2(path):
     export(network, path, "input_ids", ids, ["batch_size", "sequence_length"])
 
 
-WRITERS = {"minilm": minilm, "resnet18": resnet18, "distilgpt2": distilgpt2}
+WRITERS = {write.__name__: write for write in (minilm, minilm_int8, resnet18, distilgpt2)}

@@ -18,10 +18,14 @@ MODULES = [
     "axgraph.nn",
     "axgraph.optimizers",
     "axgraph.training",
+    "axgraph.datasets",
+    "axgraph.export",
     "axgraph.testing",
     "axgraph.passes",
     "axgraph.frontends.onnx",
     "axgraph.frontends.neon",
+    "axgraph.frontends.neon.logging",
+    "axgraph.util.persist",
 ]
 
 INTRODUCTION = """\

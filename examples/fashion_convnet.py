@@ -1,6 +1,6 @@
 """Classify Fashion-MNIST, or any images in MNIST's format, with a convolutional network."""
 
-import idx_files
+import fashion
 import numpy as np
 
 import axgraph as ng
@@ -27,7 +27,7 @@ def build_model(classes):
 def main(argv=None):
     parser = NgraphArgparser(description=__doc__, default_overrides={"epochs": 2})
     args = parser.parse_args(argv)
-    training_data, test_data = idx_files.load_or_exit(args.data_dir)
+    training_data, test_data = fashion.load_or_exit(args.data_dir)
 
     def batches(images, labels, shuffle=False):
         size = min(args.batch_size, len(images))
@@ -35,7 +35,7 @@ def main(argv=None):
 
     train, test = batches(*training_data, shuffle=True), batches(*test_data)
     _, height, width = train.data_arrays["image"].shape
-    N, H, W, Y = ng.make_axes({"N": None, "H": height, "W": width, "Y": idx_files.CLASSES})
+    N, H, W, Y = ng.make_axes({"N": None, "H": height, "W": width, "Y": fashion.CLASSES})
     image, label = ng.placeholder([N, H, W]), ng.placeholder([N], np.int32)
 
     model = build_model(Y)

@@ -1,6 +1,6 @@
 """Train a network with two hidden layers on Fashion-MNIST, or on any files in MNIST's format."""
 
-import idx_files
+import fashion
 import numpy as np
 
 import axgraph as ng
@@ -10,7 +10,7 @@ from axgraph.optimizers import Adam
 from axgraph.training import ArrayIterator, NgraphArgparser, fit, fit_options
 
 args = NgraphArgparser(description=__doc__).parse_args()
-train, test = idx_files.load_or_exit(args.data_dir)
+train, test = fashion.load_or_exit(args.data_dir)
 
 
 def batches(images, labels, shuffle):
@@ -20,7 +20,7 @@ def batches(images, labels, shuffle):
 
 N = ng.make_axis(name="N")
 row, column = ng.make_axis(train[0].shape[1], "row"), ng.make_axis(train[0].shape[2], "column")
-article = ng.make_axis(idx_files.CLASSES, "article")
+article = ng.make_axis(fashion.CLASSES, "article")
 image = ng.placeholder([N, row, column], dtype=np.uint8)
 label = ng.placeholder([N], dtype=np.uint8)
 

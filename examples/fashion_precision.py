@@ -3,7 +3,7 @@
 import argparse
 from typing import NamedTuple
 
-import idx_files
+import fashion
 import numpy as np
 
 import axgraph as ng
@@ -33,7 +33,7 @@ FORMATS = {
 def train(number_format, train_set, test_set, args):
     """The test accuracy, and the transformer. Every format gets the same weights and batches."""
     np.random.seed(args.rng_seed)
-    N, article = ng.make_axis(name="N"), ng.make_axis(idx_files.CLASSES, "article")
+    N, article = ng.make_axis(name="N"), ng.make_axis(fashion.CLASSES, "article")
     pixel = ng.make_axis(train_set["image"].shape[1], "pixel")
     image = ng.placeholder([N, pixel], number_format.dtype, name="image")
     label = ng.placeholder([N], np.uint8, name="label")
@@ -89,7 +89,7 @@ def main(argv=None):
 
     train_set, test_set = (
         {"image": images.reshape(len(images), -1) / np.float32(255), "label": labels}
-        for images, labels in idx_files.load_or_exit(args.data_dir)
+        for images, labels in fashion.load_or_exit(args.data_dir)
     )
     accuracies, records = {}, {}
     for name in args.formats:

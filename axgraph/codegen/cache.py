@@ -7,6 +7,7 @@ import hashlib
 import os
 import sys
 import threading
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -52,9 +53,18 @@ def read(key: str) -> bytes | None:
 
 
 def write(key: str, code: bytes) -> None:
+    write_all({key: code})
+
+
+def write_all(entries: Mapping[str, bytes]) -> None:
+    """Looking whether the sources have changed takes as long as a small kernel does to compile."""
+    if entries and sources.are_as_imported():
+        for key, code in entries.items():
+            _write(key, code)
+
+
+def _write(key: str, code: bytes) -> None:
     """Other processes see the whole entry or none of it."""
-    if not sources.are_as_imported():
-        return
     path = folder() / (key + _SUFFIX)
     draft = path.with_name(f"{key}.{os.getpid()}.{threading.get_ident()}{_SUFFIX}")
     with contextlib.suppress(OSError):

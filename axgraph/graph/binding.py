@@ -12,7 +12,7 @@ from axgraph.graph.matching import length_error
 from axgraph.graph.op import Op, Tie
 from axgraph.ir.indexing import Dimension
 from axgraph.ir.symbolic import Symbolic, Symbols, equal
-from axgraph.lengths import Length, operands_first
+from axgraph.lengths import Length, Measured, operands_first
 
 _MOST_ROUNDS = 20
 
@@ -85,6 +85,7 @@ class LengthSnapshot:
                 self._first_user.setdefault(extent, op)
         reached = operands_first(self._first_user, skip=lambda length: False)
         self._free = {length: length.value for length in reached if length.formula is None}
+        self.measured = [length for length in self._free if isinstance(length, Measured)]
         self._unfed = Binding(dict(self._free))
 
     def known(self, axis: Axis) -> int | None:

@@ -5,9 +5,9 @@ A new node takes its first operand's origin unless it is given one.
 
 from __future__ import annotations
 
-from dataclasses import replace
 import math
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -105,6 +105,12 @@ def varying_dims(x: Node) -> tuple[int, ...]:
     """The dimensions of `x` that are neither broadcast nor of length 1."""
     _, index = unview(x)
     return tuple(k for k, n in enumerate(x.shape) if n != 1 and index.dims[k] is not None)
+
+
+def slides(x: Node) -> bool:
+    """Whether `x` is a view of windows that overlap."""
+    base, index = unview(x)
+    return any(index.overlaps(dim, x.shape) for dim in range(len(base.shape)))
 
 
 def broadcast(x: Node, shape: Sequence[int], dims: Iterable[int | None]) -> Node:

@@ -5,18 +5,16 @@ from __future__ import annotations
 import contextlib
 import heapq
 import math
-import mmap
 import os
-import sys
 from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
 
+from axgraph import host
 from axgraph.ir.nodes import Node
 
 _ALWAYS_FITS = 1 << 24
-_NO_RESERVE = 0x4000 if sys.platform == "linux" else 0  # `mmap` names it from Python 3.13 on
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
@@ -63,12 +61,11 @@ def tape(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
 def addresses_for(nbytes: int, steps: int) -> np.ndarray:
     """The bytes of a tape of so many steps."""
     try:
-        block = mmap.mmap(-1, max(nbytes, 1), flags=mmap.MAP_PRIVATE | _NO_RESERVE)
+        block = host.zeroed_pages(max(nbytes, 1), is_sparse=True)
     except (OSError, OverflowError):
         problem = f"a gradient needs addresses for {format_bytes(nbytes)}, for {steps} steps"
         raise MemoryError(f"{problem}. Give the while_loop a lower max_steps.") from None
-    with contextlib.suppress(AttributeError, OSError):  # a huge page would be filled at a touch
-        block.madvise(mmap.MADV_NOHUGEPAGE)
+    host.advise(block, "MADV_NOHUGEPAGE")  # a huge page would be filled at a touch
     return np.frombuffer(block, np.uint8)[:nbytes]
 
 

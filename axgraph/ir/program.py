@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from operator import attrgetter
 
 from axgraph.ir import build
@@ -40,7 +41,13 @@ class Program:
     def roots(self) -> tuple[Node, ...]:
         return (*self.fault, *self.results, *self.writes.values())
 
+    @cached_property
+    def order(self) -> list[Node]:
+        return ordered(self.roots)
+
     def with_roots(self, roots: Sequence[Node]) -> Program:
+        if tuple(roots) == self.roots:
+            return self
         first_result = len(self.fault)
         first_write = first_result + len(self.results)
         return Program(
@@ -51,7 +58,7 @@ class Program:
         )
 
     def rewritten(self, rule: Rule) -> Program:
-        return self.with_roots(rewrite(self.roots, rule))
+        return self.with_roots(rewrite(self.roots, rule, order=self.order))
 
     def per_scope(self, transform: Callable[[Sequence[Node]], Sequence[Node]]) -> Program:
         """Apply `transform`, from roots to roots, to each scan's body and then to the whole."""
@@ -61,7 +68,9 @@ class Program:
                 return None
             return with_outputs(node, transform(node.body.outputs))
 
-        return self.with_roots(transform(rewrite(self.roots, transform_body)))
+        has_bodies = any(isinstance(node, Scan) for node in self.order)
+        inside = self.rewritten(transform_body) if has_bodies else self
+        return inside.with_roots(transform(inside.roots))
 
 
 def ordered(
@@ -120,11 +129,13 @@ def with_outputs(scan: Scan, outputs: Sequence[Node]) -> Scan:
     return replace(scan, body=Body(scan.body.parameters, tuple(outputs)))
 
 
-def rewrite(roots: Sequence[Node], rule: Rule, *, bodies: bool = True) -> list[Node]:
+def rewrite(
+    roots: Sequence[Node], rule: Rule, *, bodies: bool = True, order: Sequence[Node] = ()
+) -> list[Node]:
     """Offer each node, already rebuilt on its rewritten operands, to `rule`, once."""
     new: dict[Node, Node] = {}  # only what has changed
     changed = new.keys()
-    for old in ordered(roots):
+    for old in order or ordered(roots):
         is_same = changed.isdisjoint(old.args)
         node = old if is_same else rebuilt(old, [new.get(arg, arg) for arg in old.args])
         if bodies and isinstance(node, Scan):

@@ -209,3 +209,8 @@ def ctc(
         impossible = apply("or", apply("equal", cost, math.inf), apply("greater", lengths, limit))
     cost = where(impossible, 0, cost)
     return cost if axes is None else relabelled("ctc", cost, axes)
+
+
+def ContiguousOp(x: Op) -> Op:
+    """`x` itself: the compiler chooses how tensors lie in memory."""
+    return x

@@ -79,7 +79,9 @@ def lower(
         counter = _state(slots.counter)
         key = random.derive(random.derive(_state(slots.seed), 0), counter)
         writes[slots.counter] = build.apply("add", counter, 1)
-    scope = _Scope(_Call(source, lengths, Checks(), check_nans, number_format, is_silent, factors), key)
+    scope = _Scope(
+        _Call(source, lengths, Checks(), check_nans, number_format, is_silent, factors), key
+    )
 
     inputs = tuple(
         nodes.Input((), lengths.shape(op.axes), op.dtype, op, position)

@@ -21,6 +21,7 @@ from axgraph.nn.projection import project
 from axgraph.nn.shared_axes import shadows
 from axgraph.nn.states import with_axis
 from axgraph.nn.subgraph import SubGraph
+from axgraph.ops.elementwise import lowest
 from axgraph.ops.indexing import as_integers
 
 
@@ -137,19 +138,21 @@ class Attention(Layer):
             mask = with_axis(mask, offering, offered)
         parts = [_Part(offered, keys, values, there, [] if mask is None else [mask])]
         writes: list[ng.Op] = []
-        if cache is not None:
+        if cache is None:
+            is_masked = self.causal or self.window or mask is not None
+            scores = self._scores(queries, here, parts[0])
+            with ng.metadata(**{"flex": False} if is_masked else {}):
+                shown = ng.softmax(scores, offered)
+            mixed = ng.dot(shown, values, over=offered)
+        else:
             earlier, writes = self._cached(cache, parts[0], first)
             parts.insert(0, earlier)
-
-        shares = self._probabilities(queries, here, parts)
-        mixed = [
-            ng.dot(share, part.values, over=part.axis)
-            for share, part in zip(shares, parts, strict=True)
-        ]
-        shown = shares[0] if cache is None else ng.put(shares[0], there, cache.axis, shares[1])
+            with ng.metadata(flex=False):
+                mixed, shares = self._with_earlier(queries, here, parts, first)
+            shown = ng.put(shares[0], there, cache.axis, shares[1])
         shown = self._by_head(shown, queries)
         self.attention = ng.axes_with_order(shown, heads[:1] + asking + parts[0].axis | shown.axes)
-        result = self._projected("output", self._by_head(sum(mixed[1:], mixed[0]), queries))
+        result = self._projected("output", self._by_head(mixed, queries))
         result = ng.axes_with_order(result, x.axes | result.axes)
         return ng.sequential([result, ng.doall(writes), result]) if writes else result
 
@@ -189,21 +192,37 @@ class Attention(Layer):
             cache.axis, *stored[:2], positions, [positions < first, stored.is_real]
         ), writes
 
-    def _probabilities(self, queries: ng.Op, here: ng.Op, parts: list[_Part]) -> list[ng.Op]:
-        """One softmax over the positions of all `parts`."""
-        scores = [ng.dot(queries, part.keys, over=self._axes["key"][1]) for part in parts]
-        allowed = [[*self._reach(here, part.positions), *part.conditions] for part in parts]
-        with ng.metadata(**{"flex": False} if any(allowed) else {}):  # flex has no infinity
-            for k, conditions in enumerate(allowed):
-                for condition in conditions:
-                    scores[k] = ng.where(condition, scores[k], -math.inf)
-            if len(parts) == 1:
-                return [ng.softmax(scores[0], parts[0].axis)]
-            axes = [part.axis for part in parts]
-            peak = ng.stop_gradient(ng.maximum(*map(ng.max, scores, axes)))
-            weights = [ng.exp(x - ng.where(peak > -math.inf, peak, 0)) for x in scores]
-            total = ng.add(*map(ng.sum, weights, axes))
-            return [x * ng.reciprocal(ng.where(total, total, 1)) for x in weights]
+    def _scores(self, queries: ng.Op, here: ng.Op, part: _Part) -> ng.Op:
+        scores = ng.dot(queries, part.keys, over=self._axes["key"][1])
+        conditions = *self._reach(here, part.positions), *part.conditions
+        with ng.metadata(flex=False):  # flex has no infinity
+            for condition in conditions:
+                scores = ng.where(condition, scores, -math.inf)
+        return scores
+
+    def _with_earlier(
+        self, queries: ng.Op, here: ng.Op, parts: list[_Part], first: ng.Op
+    ) -> tuple[ng.Op, list[ng.Op]]:
+        """One softmax over the cached and the new positions: the result, and the probabilities."""
+
+        def sums(part: _Part) -> tuple[ng.Op, ng.Op, ng.Op]:
+            scores = self._scores(queries, here, part)
+            peak = ng.stop_gradient(ng.maximum(ng.max(scores, part.axis), lowest(scores.dtype)))
+            weights = ng.exp(scores - peak)
+            return peak, ng.sum(weights, part.axis), ng.dot(weights, part.values, over=part.axis)
+
+        new = sums(parts[1])
+        starts = lowest(new[0].dtype), 0, 0
+        nothing = tuple(
+            ng.broadcast(ng.constant(n, dtype=x.dtype), x.axes)
+            for n, x in zip(starts, new, strict=True)
+        )
+        old = ng.cond(first > 0, lambda: sums(parts[0]), lambda: nothing)  # a prompt has none
+        peak = ng.stop_gradient(ng.maximum(old[0], new[0]))
+        weights = ng.exp(old[0] - peak), ng.exp(new[0] - peak)
+        scale = ng.reciprocal(ng.maximum(old[1] * weights[0] + new[1] * weights[1], 1))
+        shares = [ng.exp(self._scores(queries, here, part) - peak) * scale for part in parts]
+        return old[2] * (weights[0] * scale) + new[2] * (weights[1] * scale), shares
 
     def _reach(self, here: ng.Op, there: ng.Op) -> list[ng.Op]:
         reach = [there <= here] if self.causal else []

@@ -25,6 +25,8 @@ from axgraph.ops.shape import renamed
 Arrays = Sequence[np.ndarray]
 Errors = Mapping[int, Op]
 
+_LARGEST_COMPOSED = 64  # rows, up to which LAPACK keeps to one thread
+
 
 def _each_matrix(
     function: Callable[..., Sequence[np.ndarray]],
@@ -77,10 +79,34 @@ class _Cholesky(Library):
 
     def gradients(self, call: Call, errors: Errors) -> list[Op]:
         lower, error = _factor(call, 0), _factor(call, 0, errors[0])
+        if (lower.rows.length or 0) > _LARGEST_COMPOSED:
+            core = lower.rows, lower.columns
+            return _CholeskyGradient.applied([(lower.op, core), (error.op, core)], [core])
         inner = (lower.T @ error.where("greater_equal")).where("greater_equal")
         inner = (inner + inner.where("greater").T) * 0.5
         once = _divided(lower.T, inner, lower=False)
         return [_total([_divided(lower.T, once.T, lower=False)], lower)]
+
+
+class _CholeskyGradient(Library):
+    """The same formula in one call, so that LAPACK's threads and ours do not take turns."""
+
+    name = "cholesky_gradient"
+
+    def evaluate(self, inputs: Arrays, outputs: Arrays) -> None:
+        upper, error = inputs[0].mT, np.tril(inputs[1])
+        inner = np.tril(upper @ error)
+        inner = (inner + np.tril(inner, -1).mT) / 2
+        outputs[0][...] = np.linalg.solve(upper, np.linalg.solve(upper, inner).mT)
+
+    def gradients(self, call: Call, errors: Errors) -> list[Op]:
+        lower = _matrix_of(call)
+        error, result = Matrix(call.args[1], *call.cores[1]), _factor(call, 0)
+        once = _divided(lower, _factor(call, 0, errors[0]).symmetric(), lower=True)
+        twice = _divided(lower, once.T, lower=True)
+        inner = (twice.where("greater_equal") + twice.where("greater")) * 0.5
+        of_lower = error.where("greater_equal") @ inner.T - (result @ once.T) * 2
+        return [_total([x.where("greater_equal")], lower) for x in (of_lower, lower @ inner)]
 
 
 def cholesky(a: Matrix, check: bool) -> Matrix:

@@ -48,7 +48,9 @@ class Matrix:
         inner = self.columns.alias()
         columns = other.columns.alias() if other.columns == self.rows else other.columns
         x, y = self.on(self.rows, inner).op, other.on(inner, columns).op
-        return Matrix(Contract(x, y, (x.axes | y.axes) - inner, Contract.OF_MATRICES), self.rows, columns)
+        return Matrix(
+            Contract(x, y, (x.axes | y.axes) - inner, Contract.OF_MATRICES), self.rows, columns
+        )
 
     def where(self, comparison: str) -> Matrix:
         """Zeros, except where a row's number compares so with a column's."""

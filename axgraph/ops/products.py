@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+
 from numpy.typing import DTypeLike
+
 from axgraph.axes import Axes, AxesLike, Axis
 from axgraph.errors import AxisWarning, Location, called_from, report, warn
 from axgraph.graph import Contract, Op

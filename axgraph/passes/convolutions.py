@@ -62,6 +62,8 @@ def _as_convolution(
 ) -> Node | None:
     """The fold's values between the bounds in `region`."""
     product, dims = under_permutation(fold.args[0]) or (None, [])
+    if isinstance(product, nodes.Map) and product.function == "multiply":  # a depthwise filter's
+        product = nodes.Contract(product.args, product.shape, fold.dtype, fold.origin, (), False)
     if not isinstance(product, nodes.Contract) or product.masked or not product.args[0].size:
         return None
     # From here on, the product's space is the fold's operand's dimensions, then the summed ones.
@@ -80,7 +82,11 @@ def _as_convolution(
 
 
 def _gathered(
-    fold: nodes.Fold, product: nodes.Contract, region: Sequence[tuple[int, int]], error: Node, filters: Node
+    fold: nodes.Fold,
+    product: nodes.Contract,
+    region: Sequence[tuple[int, int]],
+    error: Node,
+    filters: Node,
 ) -> Node | None:
     """`out[h] = Σ error[h − r · dilation] · filters[r]`, with zeros where the error has ended."""
     index, space = fold.index, error.shape
@@ -126,5 +132,7 @@ def _gathered(
     along = IndexMap.of((k for _, _, k in moves), len(space))
     along = along._replace(offsets=tuple(starts[k] * (k in in_filters) for k in range(len(space))))
     x, y = build.view(padded, shape, windows), build.view(filters, shape, along)
-    result = build.contract(x, y, range(len(region), len(shape)), fold.origin, False, product.factors)
+    result = build.contract(
+        x, y, range(len(region), len(shape)), fold.origin, False, product.factors
+    )
     return result if isinstance(result, nodes.Contract) else None

@@ -16,6 +16,7 @@ from axgraph.passes.scans.sink import sink
 from axgraph.passes.simplify import simplify
 from axgraph.passes.slices import merge_slices
 from axgraph.passes.subexpressions import eliminate_common
+from axgraph.passes.sums import factor_sums
 from axgraph.passes.windows import unroll_windows
 
 Pass = Callable[[Program], Program]
@@ -35,6 +36,7 @@ PASSES: dict[str, Pass] = {
     "sink": sink,
     "hoist": hoist,
     "slices": merge_slices,
+    "sums": factor_sums,
 }
 
 DEFAULT: tuple[str, ...] = (
@@ -50,6 +52,7 @@ DEFAULT: tuple[str, ...] = (
     "joins",
     "convolutions",
     "windows",
+    "sums",
     "dead",
     "share",
 )

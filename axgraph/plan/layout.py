@@ -91,9 +91,8 @@ class _Scope:
     def _copy_windowed_feeds(self, product: Node) -> None:
         """A convolution reads each element many times, so rearranging it first costs little."""
         for operand in product.args:
-            feed, index = build.unview(operand)
-            slides = any(index.overlaps(dim, operand.shape) for dim in range(len(feed.shape)))
-            if slides and self._is_misplaced_feed(feed):
+            feed = build.unview(operand)[0]
+            if build.slides(operand) and self._is_misplaced_feed(feed):
                 order = self._ranking.order(feed)
                 moved = build.transpose(feed, order)
                 copy = build.assemble([moved], [IndexMap.identity(len(order))], moved.shape)

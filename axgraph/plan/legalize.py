@@ -17,7 +17,9 @@ _PREFIX_BLOCK = 16
 
 
 def legalize(program: Program, target: Target) -> Program:
-    factors = narrow.with_narrow_operands if target.narrow_products else narrow.with_rounded_operands
+    factors = (
+        narrow.with_narrow_operands if target.narrow_products else narrow.with_rounded_operands
+    )
     rules = [without_empty_work, factors, _thin_product_as_sum, _lone_update, half.as_integer_work]
     for rule in rules if target.prefixes else (*rules, _prefix_as_reductions):
         program = program.rewritten(rule)

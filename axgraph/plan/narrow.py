@@ -33,13 +33,8 @@ def with_narrow_operands(node: Node) -> Node | None:
     elif factors is None:  # it pays for weights, which would otherwise be converted in memory
         narrow = (build.unview(x)[0] for x in args if x.dtype != _FLOAT32)
         is_held = any(isinstance(x, nodes.State | nodes.Input) for x in narrow)
-        factors = _FLOAT32 if is_held and not any(map(_slides, args)) else None
+        factors = _FLOAT32 if is_held and not any(map(build.slides, args)) else None
     return None if factors is None else replace(node, args=args, factors=factors)
-
-
-def _slides(x: Node) -> bool:
-    base, index = build.unview(x)
-    return any(index.overlaps(dim, x.shape) for dim in range(len(base.shape)))
 
 
 def _source(x: Node, may_be_padded: bool = True) -> Node | None:
@@ -54,6 +49,6 @@ def _source(x: Node, may_be_padded: bool = True) -> Node | None:
         exact = next((copy for copy in copies if np.array_equal(copy, base.value)), None)
         found = None if exact is None else build.constant(exact, origin=base.origin)
     elif isinstance(base, nodes.Assemble) and may_be_padded and len(base.args) == 1:
-        if base.fill == 0 and (part := _source(base.args[0], may_be_padded=False)):
-            found = replace(base, args=(part,), dtype=part.dtype)
+        part = _source(base.args[0], may_be_padded=False) if base.fill == 0 else None
+        found = part and replace(base, args=(part,), dtype=part.dtype)
     return found and build.view(found, x.shape, index, x.origin)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from axgraph.plan.strips.loops import strip_mine
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -37,6 +36,7 @@ from axgraph.plan.steps import (
     Step,
     While,
 )
+from axgraph.plan.strips.loops import strip_mine
 from axgraph.plan.target import Target
 from axgraph.plan.work import Breakdown, Destination, Work, scratch_for
 
@@ -49,10 +49,9 @@ def make_plan(program: Program, target: Target, layouts: Layouts, is_long: bool 
     is_long = is_long or any(map(_may_take_long, all_nodes(program.roots)))
     if is_long and not program.fault:
         program = replace(program, fault=(build.constant(0, np.int64),) * 2)
-    program = lay_out(legalize(program, target), layouts)
+    program = update_sparsely(accumulate_overlaps(lay_out(legalize(program, target), layouts)))
     if target.cache_bytes:
         program = strip_mine(program, target.cache_bytes)
-    program = update_sparsely(accumulate_overlaps(program))
     inputs = tuple(Buffer("input", x.shape, x.dtype, x.position, x.origin) for x in program.inputs)
     by_position = {buffer.source: buffer for buffer in inputs}
     given: dict[Node, Access] = {}

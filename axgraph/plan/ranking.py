@@ -28,7 +28,7 @@ class _Tier(IntEnum):
     FEATURE = 4
 
 
-_UNBORN = (2, 0, 0)
+_FIRSTBORN, _UNBORN = (0, -1, 0), (2, 0, 0)
 
 
 class _Partition:
@@ -184,8 +184,10 @@ class Ranking:
         births: dict[int, tuple[int, ...]] = dict.fromkeys(roots, _UNBORN)
         for dim, tier in self._uses:
             uses[find(dim)].add(tier)
-        for dim in self._looked_up:  # a table's rows lie together, unless a product has a say
+        for dim in self._looked_up:  # a table's rows lie together
             uses[find(dim)] = uses[find(dim)] or {_Tier.BATCH}
+            if uses[find(dim)] == {_Tier.FEATURE}:
+                births[find(dim)] = _FIRSTBORN
         for dim, birth in self._births:
             births[find(dim)] = min(births[find(dim)], birth)
         # Heads that are split into groups lie outside, where the features of a head can be inside.

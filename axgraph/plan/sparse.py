@@ -1,4 +1,8 @@
-"""Scatter into state, or into a carry, so that an update of a few rows costs a few rows."""
+"""Add a scatter to a tensor without first making it of zeros.
+
+It lands in state, or in a carry, so that an update of a few rows costs a few rows. One that has a
+single value for each row, as a loss's gradient does, becomes a comparison of positions.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +13,7 @@ from dataclasses import replace
 from axgraph.ir import build, nodes
 from axgraph.ir.nodes import Node
 from axgraph.ir.program import Program, ordered, substituted, use_counts
-from axgraph.ir.symbolic import typical
+from axgraph.ir.symbolic import surely, typical
 
 
 def update_sparsely(program: Program) -> Program:
@@ -31,7 +35,25 @@ def _updated(roots: Sequence[Node]) -> list[Node]:
                 if node.function == "subtract":
                     values = build.apply("negative", values, origin=node.origin)
                 replacements[node] = replace(scatter, args=(values, indices, old))
+            elif not is_held and uses[change] == 1 and (dense := _one_hot(change)):
+                replacements[change] = dense
     return substituted(roots, replacements)
+
+
+def _one_hot(x: Node) -> Node | None:
+    if not isinstance(x, nodes.Scatter) or len(x.args[0].shape) != len(x.shape) - 1:
+        return None
+    others = [k for k in range(len(x.shape)) if k != x.dim]
+    if not x.index.is_permutation(x.args[0].shape, (*x.shape[: x.dim], 1, *x.shape[x.dim + 1 :])):
+        return None
+    dims = [x.index.dims.index(k) if k in others else None for k in range(len(x.shape))]
+    values, indices = (build.broadcast(arg, x.shape, dims) for arg in x.args)
+    if indices.dtype.itemsize < 4 or not surely(x.shape[x.dim] < 2**31):
+        return None
+    is_hit = build.apply(
+        "equal", build.iota(x.shape, x.dim, indices.dtype), indices, origin=x.origin
+    )
+    return build.apply("where", is_hit, values, 0, origin=x.origin)
 
 
 def _as_scatter(x: Node, uses: Counter[Node]) -> nodes.Scatter | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
@@ -16,7 +16,7 @@ from axgraph.ir.calls import CustomFunction
 from axgraph.ir.indexing import IndexMap, Shape, row_major
 from axgraph.ir.instances import as_typical
 from axgraph.ir.nodes import Slot
-from axgraph.ir.symbolic import Symbols, are_numbers, symbols_of
+from axgraph.ir.symbolic import Symbols, are_numbers, symbols_of, typical
 
 
 @dataclass(eq=False)
@@ -60,6 +60,10 @@ class Padding(NamedTuple):
     borders: tuple[Border, ...]
 
 
+def _typical(sizes: Iterable[int]) -> tuple[int, ...]:
+    return tuple(map(typical, sizes))
+
+
 @dataclass(frozen=True)
 class Access:
     """Where the elements of a tensor lie in a buffer, counted in elements.
@@ -76,6 +80,12 @@ class Access:
     @staticmethod
     def whole(buffer: Buffer) -> Access:
         return Access(buffer, 0, row_major(buffer.shape))
+
+    @property
+    def typical(self) -> Access:
+        """For estimates, which do not look at the buffer's shape."""
+        strides = _typical(self.strides), _typical(self.loop_strides)
+        return Access(self.buffer, typical(self.offset), *strides)
 
     def through(self, index: IndexMap) -> Access:
         offset = self.offset + index.start(self.strides)
@@ -194,6 +204,11 @@ class Accumulation:
 Output = Store | Reduction | Accumulation
 
 
+def _at_typical(x: Any) -> Any:
+    """An instruction or an output. Only those with an index hold sizes."""
+    return x if getattr(x, "index", None) is None else as_typical(x)
+
+
 def cost_of(operands: Sequence[Any], code: Sequence[Any], outputs: Sequence[Output]) -> int:
     """Roughly, a kernel's instructions for one vector of positions, without any product."""
     applied = (i.function for i in code if isinstance(i, Apply))
@@ -203,8 +218,8 @@ def cost_of(operands: Sequence[Any], code: Sequence[Any], outputs: Sequence[Outp
 class Product(NamedTuple):
     """A contraction. Its operands' strides run over the kernel's shape and then over `depth`.
 
-    If it is `masked`, a term whose left factor is 0 is 0, whatever the right one. `factors` is as in
-    `nodes.Contract`.
+    If it is `masked`, a term whose left factor is 0 is 0, whatever the right one. `factors` is as
+    in `nodes.Contract`.
     """
 
     left: Access
@@ -241,7 +256,16 @@ class Kernel:
         strides = (x.strides for x in self.accesses)
         if all(map(are_numbers, (self.space, *strides))):
             return self
-        return as_typical(replace(self, part_of=None, origins=()))
+        operands, product = tuple(x.typical for x in self.operands), self.product
+        if product is not None:
+            left, right, depth = (
+                product.left.typical,
+                product.right.typical,
+                _typical(product.depth),
+            )
+            product = product._replace(left=left, right=right, depth=depth)
+        code, outputs = tuple(map(_at_typical, self.code)), tuple(map(_at_typical, self.outputs))
+        return Kernel(_typical(self.shape), operands, code, outputs, self.scalars, product)
 
     @property
     def accesses(self) -> tuple[Access, ...]:

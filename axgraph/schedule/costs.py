@@ -5,6 +5,9 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+from axgraph.ir.build import slides
+from axgraph.ir.nodes import Contract
+from axgraph.ir.program import Program
 from axgraph.ir.symbolic import Symbolic, typical, typical_product
 from axgraph.plan.dims import ceil_div, round_up
 from axgraph.plan.steps import Kernel, Loop, Step, leaves
@@ -70,6 +73,12 @@ class Costs(NamedTuple):
             return 0
         work = step.cost + (typical_product(step.product.depth) if step.product else 0)
         return typical_product(step.shape) * work / self._rate
+
+    def least_cycles(self, program: Program) -> float:
+        """For one thread, before there is a plan: what its plain matrix products take."""
+        products = (x for x in program.order if isinstance(x, Contract) and x.factors is None)
+        plain = (x for x in products if not any(map(slides, x.args)))
+        return sum(typical(x.args[0].size) for x in plain) / self._rate
 
     def elapsed(self, cycles: float, tasks: int) -> float:
         """From the start of a launch to its end."""

@@ -32,6 +32,10 @@ class Machine(NamedTuple):
         return self.triple.startswith("x86_64")
 
     @property
+    def is_windows(self) -> bool:
+        return "windows" in self.triple
+
+    @property
     def is_arm(self) -> bool:
         return self.triple.startswith(_ARM)
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from axgraph.transformers.backend import PRECISIONS
-from axgraph.transformers.factory import TransformerFactory
 import argparse
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -11,6 +9,8 @@ from typing import Any
 import numpy as np
 
 import axgraph.transformers as ngt
+from axgraph.transformers.backend import PRECISIONS
+from axgraph.transformers.factory import TransformerFactory
 
 _FLEX_SWITCHES = {
     "fixed_point": "give every tensor one fixed scale",
@@ -71,15 +71,18 @@ class NgraphArgparser(argparse.ArgumentParser):
         """As late as can be, since a script's own option of that name takes its place."""
         dests = {action.dest for action in self._actions}
         if "precision" not in dests and "--precision" not in self._option_string_actions:
+            default = self.get_default("precision") or PRECISIONS[0]
             meaning = "of the factors of products, with -b cpu, gpu or hetr"
-            self.add_argument("--precision", choices=PRECISIONS, help=meaning)
+            self.add_argument("--precision", choices=PRECISIONS, default=default, help=meaning)
             self._has_our_precision = True
 
     def format_help(self) -> str:
+        """The text of `--help`."""
         self._offer_precision()
         return super().format_help()
 
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        """As `ArgumentParser`'s. Unlike `parse_args`, it chooses no transformer."""
         self._offer_precision()
         return super().parse_known_args(args, namespace)
 
@@ -95,7 +98,7 @@ class NgraphArgparser(argparse.ArgumentParser):
             job.current().share_seeds()
         self.make_and_set_transformer_factory(options)
         factory = ngt.get_transformer_factory()
-        if self._has_our_precision and options.precision not in (None, "float32"):
+        if self._has_our_precision and options.precision != PRECISIONS[0]:
             if options.backend not in ("cpu", "gpu", "hetr"):
                 self.error(f"--precision {options.precision} needs -b cpu, gpu or hetr")
             if isinstance(factory, TransformerFactory):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from axgraph.graph.dtypes import as_dtype
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -10,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from axgraph.graph import Op
+from axgraph.graph.dtypes import as_dtype
 from axgraph.ir.indexing import Shape
 from axgraph.ir.nodes import Slot
 from axgraph.ir.program import Program

@@ -29,6 +29,7 @@ from axgraph.transformers.backend import Backend, Executable
 from axgraph.transformers.computation import Computation
 from axgraph.transformers.labelled import LabelledComputation
 from axgraph.transformers.rewriter import Rewriter
+from axgraph.transformers.staged import StagedComputation
 
 R = TypeVar("R", bound=Rewriter)
 
@@ -102,7 +103,14 @@ class Transformer(ABC):
             if not isinstance(computation, ComputationOp):
                 raise ValueError(f"expected the result of ng.computation(...), not {computation!r}")
             source = Source(computation.args, computation.parameters)
-            return self._add(computation, source, LabelledComputation if labelled else None)
+            kind = LabelledComputation if labelled else None
+            if not source.lengths.measured:
+                return self._add(computation, source, kind)
+
+            def add_stage(op: ComputationOp, is_last: bool) -> Computation:
+                return self._add(op, Source(op.args, op.parameters), kind if is_last else None)
+
+            return StagedComputation(self, computation, source, add_stage)
 
     def _add(
         self, computation: ComputationOp, source: Source, kind: type[Computation] | None = None

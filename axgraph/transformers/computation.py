@@ -18,6 +18,7 @@ from axgraph.ir.program import Fault
 from axgraph.lowering import Source
 from axgraph.lowering.printing import show
 from axgraph.transformers import feeds
+from axgraph.transformers.backend import Timing
 from axgraph.transformers.plans import Compiled, Compiler, Plans
 from axgraph.transformers.profile import Profile
 
@@ -99,18 +100,21 @@ class Computation:
         self, *args: Any, feed_dict: Mapping[Op, Any] | None = None, repeats: int = 5
     ) -> Profile:
         """Time each kernel over `repeats` calls with these values. The state stays as it was."""
+        return Profile(self._timed(self._in_order(args, feed_dict), repeats))
+
+    def _timed(self, args: Sequence[Any], repeats: int) -> list[list[Timing]]:
         if repeats < 1:
             raise ValueError(f"repeats must be at least 1, not {repeats}")
         runs = []
         with self._lock:
-            compiled, arrays = self._prepare(self._in_order(args, feed_dict))
+            compiled, arrays = self._prepare(args)
             try:
                 for _ in range(repeats):
                     with self._owner._state_kept():
                         runs.append(compiled.executable.profile(arrays))
             except Fault as fault:
                 raise self._explained(fault) from None
-        return Profile(runs)
+        return runs
 
     def __repr__(self) -> str:
         parameters = ", ".join(f"{op.name}{op.axes}" for op in self.parameters)
@@ -168,15 +172,18 @@ class Computation:
         """Check and convert the values, and find the executable for their shapes."""
         parameters, rewriter = self.parameters, self._owner._rewriter
         with rewriter.checking():
-            if len(args) != len(parameters):
-                problem = f"this computation takes {len(parameters)} values, but got {len(args)}"
-                raise ValueError(report(problem, *(f"parameter: {op!r}" for op in parameters)))
+            self._check_count(args)
             arrays = self._as_arrays(rewriter.feeds(self._source, args))
             shapes = self._shapes([array.shape or None for array in arrays])
             return self._select(shapes), [
                 feeds.conformed(array, op, shape) if isinstance(array, np.ndarray) else array
                 for array, op, shape in zip(arrays, parameters, shapes, strict=True)
             ]
+
+    def _check_count(self, args: Sequence[Any]) -> None:
+        if len(args) != len(parameters := self.parameters):
+            problem = f"this computation takes {len(parameters)} values, but got {len(args)}"
+            raise ValueError(report(problem, *(f"parameter: {op!r}" for op in parameters)))
 
     def _as_arrays(self, args: Sequence[Any]) -> list[Any]:
         arrays = []

@@ -110,3 +110,24 @@ def test_plans_that_take_turns_share_the_memory_of_their_padding():
         other(data)
     room = transformer._backend._workspace.pool.words[pool.ARENA_BYTES]
     assert room < executable._HEADROOM * 1.5 * 9 * 9 * 8 * 4
+
+
+@pytest.mark.parametrize("threads", [2, 3])
+@pytest.mark.parametrize("width", [24, 100])
+def test_threads_share_a_scatter_of_rows_and_keep_the_serial_order(threads, width):
+    rng = np.random.default_rng(0)
+    x = ng.placeholder({"node": 15000, "F": width})
+    source, target = (ng.placeholder({"edge": None}, np.int32) for _ in range(2))
+    near = ng.scatter(ng.take(x, source, "node"), target, x.axes[0])
+    call = allocate_transformer("cpu", threads=threads).computation(near, x, source, target)
+    table, edges = (
+        rng.random((15000, width), np.float32),
+        rng.integers(0, 15000, (2, 40001), np.int32),
+    )
+    expected = np.zeros_like(table)
+    np.add.at(expected, edges[1], table[edges[0]])
+    np.testing.assert_array_equal(call(table, *edges), expected)
+    launches = call._plans.kept[-1].executable._scheduled.launches
+    assert any(
+        x.routine.rows and x.tasks >= threads for x in launches if hasattr(x.routine, "rows")
+    )

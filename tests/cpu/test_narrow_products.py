@@ -38,8 +38,10 @@ def assert_close(found, expected):
 
 @pytest.mark.parametrize(("m", "k", "n"), [(37, 1101, 70), (5, 7, 9), (70, 33, 600)])
 def test_a_product_and_its_derivatives_round_their_factors(unit, m, k, n):
-    x, w, error = (ng.placeholder(dict(zip(names, lengths, strict=True))) for names, lengths in
-                   [("mk", (m, k)), ("kn", (k, n)), ("mn", (m, n))])
+    x, w, error = (
+        ng.placeholder(dict(zip(names, lengths, strict=True)))
+        for names, lengths in [("mk", (m, k)), ("kn", (k, n)), ("mn", (m, n))]
+    )
     y = ng.dot(x, w)
     call = allocate_transformer("cpu", precision="bfloat16", threads=2).computation(
         [y, *ng.deriv(y, [x, w], error)], x, w, error
@@ -82,7 +84,10 @@ def test_a_convolution_at_fed_lengths(unit, stride):
 @pytest.mark.parametrize("rows", [1, 3, 40])
 def test_narrow_weights_are_read_as_they_are(dtype, rows):
     values = (30 * random(300, 200)).clip(-128, 127).astype(dtype)
-    w, x = ng.persistent_tensor({"n": 300, "k": 200}, dtype, values), ng.placeholder({"m": rows, "k": 200})
+    w, x = (
+        ng.persistent_tensor({"n": 300, "k": 200}, dtype, values),
+        ng.placeholder({"m": rows, "k": 200}),
+    )
     call = allocate_transformer("cpu").computation(ng.dot(x, w, dtype=np.float32), x)
     assert_close(call(random(rows, 200)), random(rows, 200) @ values.astype(np.float64).T)
     assert call.explain().count("kernel:") == 1
@@ -91,7 +96,11 @@ def test_narrow_weights_are_read_as_they_are(dtype, rows):
 @pytest.mark.parametrize("name", ["cpu", "gpu"])
 def test_only_dots_and_convolutions_are_rounded(name):
     options = {"simulate": True} if name == "gpu" else {}
-    x, v, m = ng.placeholder({"i": 20, "k": 30}), ng.placeholder({"k": 30}), ng.placeholder({"j": 21, "k": 30})
+    x, v, m = (
+        ng.placeholder({"i": 20, "k": 30}),
+        ng.placeholder({"k": 30}),
+        ng.placeholder({"j": 21, "k": 30}),
+    )
     wide = ng.dot(ng.cast(x, np.float64), ng.cast(m, np.float64))
     results = [ng.dot(x, v), ng.dot(x, m), ng.dot(x, v, over=()), ng.sum(x * m, "k"), wide]
     feeds = random(20, 30), random(30), random(21, 30)

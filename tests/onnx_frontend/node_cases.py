@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
+from axgraph import graph
 from axgraph.frontends.onnx import load
 
 
@@ -50,6 +51,8 @@ def check(case, model, feeds, transformer):
     for actual, expected in zip(results, map(as_array, case.data_sets[0][1]), strict=True):
         expected = np.asarray(expected)
         assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+        if any(op.is_random for op in graph.ordered(model.outputs.values())):
+            continue  # the answers are one generator's; the distributions have a test of their own
         if expected.dtype.kind in "biu":
             np.testing.assert_array_equal(actual, expected)
         else:

@@ -5,6 +5,7 @@ import sys
 import numpy as np
 import pytest
 import scipy.linalg
+import torch
 
 import axgraph as ng
 from axgraph.codegen.cpu.library import lapack
@@ -149,3 +150,22 @@ def test_no_python_runs_in_a_step():
     a = ng.placeholder({"i": 20, "j": 20})
     results = ng.linalg.inv(a, IJ), ng.fft.rfft(a, "i"), ng.sort(a, "j")
     assert "Python" not in allocate_transformer("cpu").computation(results, a).explain()
+
+
+@pytest.mark.parametrize("name", ["cpu", "numpy"])
+def test_the_derivatives_of_a_large_cholesky_factor(name):
+    rng = np.random.default_rng(0)
+    a, weights, direction = rng.standard_normal((3, 2, 70, 70))
+    a, direction = a @ a.mT + 9 * np.eye(70), direction + direction.mT
+    x = ng.placeholder({"b": 2, "i": 70, "j": 70}, np.float64)
+    w, v = (ng.constant(array, x.axes, np.float64) for array in (weights, direction))
+    first = ng.deriv(ng.sum(ng.sin(ng.linalg.cholesky(x, ("i", "j")) * w), out_axes=()), x)
+    second = ng.deriv(ng.sum(first * v, out_axes=()), x)
+    call = allocate_transformer(name).computation([first, second], x)
+    t = torch.tensor(a, requires_grad=True)
+    loss = (torch.linalg.cholesky(t) * torch.tensor(weights)).sin().sum()
+    (once,) = torch.autograd.grad(loss, t, create_graph=True)
+    (twice,) = torch.autograd.grad((once * torch.tensor(direction)).sum(), t)
+    for found, expected in zip(call(a), (once.detach(), twice), strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-11)
+    assert name != "cpu" or "cholesky_gradient" in call.explain()

@@ -164,3 +164,29 @@ def test_the_gates_weight_gradients_are_one_product_for_each_operand():
         for names in (without("slices"), DEFAULT)
     )
     assert apart - together == 6 - 2
+
+
+def test_the_gradient_of_a_normalisation_makes_its_sums_in_one_pass():
+    x, error = (ng.placeholder({"N": 4096, "C": 32}) for _ in range(2))
+    centred = x - ng.mean(x, "N")
+    gradient = ng.deriv(centred / ng.sqrt(ng.mean(centred * centred, "N")), x, error)
+    feeds = np.random.default_rng(0).standard_normal((2, 4096, 32), np.float32)
+    ours, plain = (
+        allocate_transformer("cpu", passes=passes).computation(gradient, x, error)
+        for passes in (DEFAULT, [name for name in DEFAULT if name != "sums"])
+    )
+    np.testing.assert_allclose(ours(*feeds), plain(*feeds), atol=1e-5)
+    assert ours.explain().count("sum [4096, 32]") == plain.explain().count("sum [4096, 32]") - 1
+
+
+def test_a_depthwise_gradient_and_a_loss_need_no_zeros_to_add_to():
+    x, w = ng.placeholder({"H": 20, "W": 20, "C": 16}), ng.placeholder({"C": 16, "R": 3, "S": 3})
+    labels = ng.placeholder({"H": 20, "W": 20}, np.int32)
+    y = ng.conv(x, w, {"H": "R", "W": "S"}, padding=1, keep="C")
+    gradient = ng.deriv(ng.sum(ng.logsumexp(y, "C") - ng.take(y, labels, "C"), out_axes=()), x)
+    rng = np.random.default_rng(0)
+    feeds = rng.random((20, 20, 16)), rng.random((16, 3, 3)), rng.integers(0, 16, (20, 20))
+    ours = allocate_transformer("cpu").computation(gradient, x, w, labels)
+    plain = allocate_transformer("numpy", passes=()).computation(gradient, x, w, labels)
+    np.testing.assert_allclose(ours(*feeds), plain(*feeds), atol=1e-5)
+    assert "fold [" not in ours.explain() and "scatter [" not in ours.explain()

@@ -1,5 +1,8 @@
 """Plans for other processors and thread counts than the host's."""
 
+import re
+from axgraph.codegen.cpu.products.microkernel import Microkernel, microtile_shapes
+from axgraph.codegen.llvm import compiler
 import functools
 
 import numpy as np
@@ -95,3 +98,17 @@ def test_those_that_the_host_can_run_give_the_interpreters_values(
     backend.close()
     for ours, theirs in zip(found, outcome_of_program(program, network.feeds), strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("family", ["avx512", "avx2", "neon"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_no_microkernel_spills_a_register_in_its_inner_loop(family, dtype):
+    target, dtype = FAMILIES[family], np.dtype(dtype)
+    for rows, vectors in microtile_shapes(target):
+        routine = Microkernel(dtype, rows, vectors * target.lanes(dtype), (), False, None)
+        emitter = compiler._new_target(target)
+        text = emitter.emit_assembly(compiler.optimized(routine, "product", target))
+        (loop,) = [block for block in re.split(r"\n\.LBB", text) if re.search("fmla|vfmadd", block)]
+        loop = re.split(r"\n\t(?:j|b\.)", loop)[0]
+        assert len(re.findall("fmla|vfmadd", loop)) == rows * vectors
+        assert not re.search(r"\[sp|%rsp|\[x29", loop), loop

@@ -38,7 +38,11 @@ def largest(plan):
 
 def checked_plan(program, feeds, target=SMALL, is_compiled=False):
     plan, expected = make_plan(program, target, {}), outcome_of_program(program, feeds)
-    found = CPUBackend(2, target).compile(program).run(feeds) if is_compiled else outcome(plan, {}, feeds)
+    found = (
+        CPUBackend(2, target).compile(program).run(feeds)
+        if is_compiled
+        else outcome(plan, {}, feeds)
+    )
     for ours, theirs in zip(found, expected, strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-4)
     return plan
@@ -62,7 +66,9 @@ def attention(mask, rows, columns=300, order="A T K"):
     k, v = (ng.placeholder({"S": columns, "A": 2, "K": 8}) for _ in range(2))
     t, s = ng.outer(ng.arange(q.axes[order.split().index("T")]), ng.arange(k.axes[0]))
     y = ng.dot(ng.softmax(mask(ng.dot(q, k, over="K"), t, s), "S"), v, over="S")
-    loss = ng.sum(ng.sin(ng.dot(y, ng.constant(np.eye(8) + 0.1, {"K": 8, "G": 8}, "f4"))), out_axes=())
+    loss = ng.sum(
+        ng.sin(ng.dot(y, ng.constant(np.eye(8) + 0.1, {"K": 8, "G": 8}, "f4"))), out_axes=()
+    )
     return [y, *ng.deriv(loss, [q, k, v])], (q, k, v)
 
 
@@ -118,7 +124,10 @@ def test_rows_that_meet(function):
 
 
 def test_logits_and_their_gradient_are_one_loop():
-    h, labels = ng.placeholder({"N": 3, "T": 520, "D": 260}), ng.placeholder({"N": 3, "T": 520}, "i4")
+    h, labels = (
+        ng.placeholder({"N": 3, "T": 520, "D": 260}),
+        ng.placeholder({"N": 3, "T": 520}, "i4"),
+    )
     w = ng.placeholder({"V": 1100, "D": 260})
     loss = ng.mean(ng.cross_entropy(ng.dot(h, w) * 0.1, labels, "V"), out_axes=())
     program = program_of([loss, ng.deriv(loss, h)], h, w, labels)

@@ -11,6 +11,7 @@ def test_defaults():
     off = dict.fromkeys(["no_progress_bar", "fixed_point", "flex_verbose", "collect_flex_data"], 0)
     assert vars(NgraphArgparser().parse_args([], gen_be=False)) == unset | off | {
         "backend": "cpu",
+        "precision": "float32",
         "batch_size": 128,
         "num_iterations": 2000,
         "iter_interval": 200,

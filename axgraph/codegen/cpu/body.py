@@ -69,7 +69,9 @@ class Body:
         """The gathers from memory, and the scatter."""
         found: list[Any] = [*self.code, *self.outputs]
         return [
-            x for x in found if getattr(x, "index", None) is not None and self.operands[x.operand] is not None
+            x
+            for x in found
+            if getattr(x, "index", None) is not None and self.operands[x.operand] is not None
         ]
 
     def positions(

@@ -146,6 +146,11 @@ class Function:
         self._declarations[f"{name} = internal global i64 0"] = None
         return Pointer(self, name, INT64)
 
+    def symbol(self, name: str, dtype: np.dtype = INT64) -> Pointer:
+        """Data that another module of the same object file defines."""
+        self._declarations[f"@{name} = external global i8"] = None
+        return Pointer(self, f"@{name}", dtype)
+
     # Calls
 
     def external(self, name: str, result: str, args: Sequence[Value | Pointer]) -> str:

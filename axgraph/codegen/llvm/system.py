@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import ctypes
 import sys
-from functools import cache
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 
 from axgraph.codegen.llvm.function import Function
 from axgraph.codegen.llvm.values import INT32, INT64, Value
@@ -48,16 +47,31 @@ def pause(f: Function) -> None:
 
 
 def yield_core(f: Function) -> None:
-    f.assign(f.external("sched_yield", "i32", []))
+    f.assign(f.external("SwitchToThread" if f.machine.is_windows else "sched_yield", "i32", []))
+
+
+def doze(f: Function) -> None:
+    """Sleep for a moment. Windows has no sleep that is short enough."""
+    if not f.machine.is_windows:
+        f.assign(f.external("usleep", "i32", [f.constant(1, INT32)]))
 
 
 def nanoseconds(f: Function) -> Value:
     now = f.stack_array(2)
-    f.assign(f.external("clock_gettime", "i32", [f.constant(time.CLOCK_MONOTONIC, INT32), now]))
+    if f.machine.is_windows:
+        f.assign(f.external("QueryPerformanceCounter", "i32", [now]))
+        f.assign(f.external("QueryPerformanceFrequency", "i32", [now + 1]))
+        seconds, ticks = divmod(now.load(), rate := (now + 1).load())
+        return seconds * 10**9 + ticks * 10**9 / rate
+    monotonic = 6 if "apple" in f.machine.triple else 1
+    f.assign(f.external("clock_gettime", "i32", [f.constant(monotonic, INT32), now]))
     return now.load() * 10**9 + (now + 1).load()
+
+
+TILES_REQUEST = (158, 0x1023, 18)
+"""The system call by which a Linux process asks for AMX: `arch_prctl`, a request, a feature."""
 
 
 @cache
 def may_use_tiles() -> bool:
-    """Linux lets a process use AMX only once it has asked, with `arch_prctl`."""
-    return sys.platform == "linux" and ctypes.CDLL(None).syscall(158, 0x1023, 18) == 0
+    return sys.platform == "linux" and ctypes.CDLL(None).syscall(*TILES_REQUEST) == 0

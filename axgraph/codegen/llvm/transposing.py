@@ -12,7 +12,7 @@ def transpose(
     columns: int,
     stride: int,
     target: Pointer,
-    line_stride: int,
+    line_stride: int | Value,
     last: Value | None = None,
 ) -> None:
     """`target[line][column] = source[column · stride + line]` for `LINES` lines.

@@ -167,10 +167,18 @@ class Value:
 
     def at_most(self, bound: Value | float) -> Value:
         """A NaN here stays; a NaN bound is ignored."""
+        if self._is_clamped_by_neon(bound):
+            return self.intrinsic("minimum", bound)
         return (self.like(bound) < self).select(bound, self)
 
     def at_least(self, bound: Value | float) -> Value:
+        if self._is_clamped_by_neon(bound):
+            return self.intrinsic("maximum", bound)
         return (self.like(bound) > self).select(bound, self)
+
+    def _is_clamped_by_neon(self, bound: Value | float) -> bool:
+        """x86 has the comparison and the choice as one instruction. NEON's passes any NaN on."""
+        return self.f.machine.is_arm and is_float(self.dtype) and not isinstance(bound, Value)
 
     def intrinsic(self, name: str, *others: Value | float) -> Value:
         """Call `llvm.<name>`, whose operands and result share one type."""

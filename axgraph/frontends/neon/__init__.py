@@ -1,6 +1,7 @@
-"""`nn`, `optimizers` and `training` under one name, with their older spellings."""
+"""`nn`, `optimizers`, `training` and `datasets` under one name, with their older spellings."""
 
-from axgraph import nn, optimizers, training
+from axgraph import datasets, nn, optimizers, training
+from axgraph.datasets import *  # noqa: F403
 from axgraph.legacy.arguments import FlexNgraphArgparser, flex_gpu_transformer_name
 from axgraph.legacy.layers import ConvBase, conv_output_dim, deconv_output_dim
 from axgraph.nn import *  # noqa: F403
@@ -17,3 +18,4 @@ __all__ = [
 __all__ += nn.__all__
 __all__ += optimizers.__all__
 __all__ += training.__all__
+__all__ += datasets.__all__

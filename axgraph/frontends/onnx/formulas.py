@@ -21,6 +21,9 @@ from axgraph.ops.shape import exact_quotient
 from axgraph.ops.slicing import continued_length, position_within, slice_length, slice_start
 from axgraph.ops.windows import Sliding
 
+BOTH_BRANCHES = "onnx_both_branches"
+"""Metadata of a `cond` from an `If`, which is saved again as a choice between both results."""
+
 
 def expression(length: Length, given: Mapping[Length, Size] | None = None) -> Size:
     """`length` in terms of free lengths, apart from those whose expressions are `given`."""

@@ -6,9 +6,10 @@ them end to end. Hoisting then takes the joining out of the loop.
 
 from __future__ import annotations
 
-import numpy as np
 from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
+
+import numpy as np
 
 from axgraph.ir import build, nodes
 from axgraph.ir.nodes import Node
@@ -112,7 +113,9 @@ def _merged_siblings(draft: Draft) -> dict[Node, Node]:
         assert dim is not None
         weights = _joined([product.weights for product in group.values()], dim)
         base, index = build.unview(first.data)
-        joined = first._replace(data=build.view(base, weights.shape, index), weights=weights).contracted()
+        joined = first._replace(
+            data=build.view(base, weights.shape, index), weights=weights
+        ).contracted()
         start = 0
         for node in group:
             replacements[node] = build.narrow(joined, dim, start, node.shape[dim])

@@ -31,7 +31,7 @@ class Recipe:
     def __init__(self, phase: Phase, levels: Mapping[Node, int]) -> None:
         self._phase, self._levels = phase, levels
         self.exits = [phase.region.piece(x) for x in phase.exits]
-        order: list[Any] = ordered(self.exits, lambda x: filter(None, self._makers(x)))  # type: ignore[arg-type]
+        order = _in_order(self.exits, self._makers)
         self.pieces: dict[Piece, list[Piece | None]] = {x: self._makers(x) for x in order}
         self._uses = Counter(x for makers in self.pieces.values() for x in makers)
 
@@ -51,22 +51,18 @@ class Recipe:
             return None
         if row is None or (column is None and user.column in build.varying_dims(x)):
             return None
-        if isinstance(base, nodes.Map):
-            return Piece(base, row, column)
-        if isinstance(base, nodes.Scatter) and base.index.dims.count(row) == 1 and row != base.dim:
-            walked = base.index.dims.index(row)
-            if followed(base.index, base.args[0].shape, base, walked) is not None:
-                return Piece(base, walked, None)
-        return None
+        return Piece(base, row, column) if isinstance(base, nodes.Map) else None
 
     def _is_late(self, node: Node) -> bool:
         return self._levels[node] > self._phase.level
 
-    def block(self, rows: int, columns: Span | None, fetch: Fetch, wanted: Any = None) -> list[Node]:
+    def block(
+        self, rows: int, columns: Span | None, fetch: Fetch, wanted: Any = None
+    ) -> list[Node]:
         """The exits, or other `wanted` pieces, for so many `rows`."""
         made: dict[Piece, Node] = {}
         wanted = wanted or self.exits
-        needed: list[Any] = ordered(wanted, lambda x: filter(None, self.pieces[x]))  # type: ignore[index]
+        needed = _in_order(wanted, self.pieces.__getitem__)
         for piece in needed:
             node, args = piece.node, []
             for x, maker in zip(operands(node), self.pieces[piece], strict=True):
@@ -77,10 +73,10 @@ class Recipe:
                 if columns is not None and piece.column is not None:
                     x = build.narrow(x, piece.column, *columns)
                 args.append(_fetched(x, piece.row, shape, fetch))
-            made[piece] = self._rebuilt(piece, args, rows)
+            made[piece] = self._rebuilt(piece, args)
         return [made[piece] for piece in wanted]
 
-    def _rebuilt(self, piece: Piece, args: Sequence[Node], rows: int) -> Node:
+    def _rebuilt(self, piece: Piece, args: Sequence[Node]) -> Node:
         node = piece.node
         if isinstance(node, nodes.Reduce):
             return build.reduce(node.function, args[0], node.dims, node.origin)
@@ -89,11 +85,11 @@ class Recipe:
             return _product(node, args, is_last_use)
         if isinstance(node, nodes.Gather):
             return replace(node, args=(build.unview(args[0])[0], args[1]), shape=args[1].shape)
-        shape = args[0].shape
-        if isinstance(node, nodes.Scatter):
-            assert piece.row is not None
-            shape = _cut(node.shape, Piece(node, node.index.dims[piece.row], None), rows, None)
-        return replace(node, args=tuple(args), shape=shape)
+        return replace(node, args=tuple(args), shape=args[0].shape)
+
+
+def _in_order(pieces: Any, makers: Any) -> list[Any]:
+    return ordered(pieces, lambda piece: filter(None, makers(piece)))
 
 
 def _product(like: nodes.Contract, args: Sequence[Node], is_last_use: Sequence[bool]) -> Node:

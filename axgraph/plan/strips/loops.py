@@ -25,10 +25,10 @@ _COLUMNS_APART = 16
 
 
 class Stage(NamedTuple):
-    """`count` strips from `start` on, each of so many `rows`, which need the same `columns`."""
+    """So many `strips` from `start` on, each of so many `rows`, which need the same `columns`."""
 
     start: int
-    count: int
+    strips: int
     rows: int
     columns: Span | None
 
@@ -60,7 +60,10 @@ def _stages(region: Region, recipe: Recipe, masks: Masks) -> Iterator[Stage]:
         if not surely(count >= 2):
             yield Stage(0, 1, length, None)
             return
-        yield from (Stage(0, count, rows, None), Stage(count * rows, 1, length - count * rows, None))
+        yield from (
+            Stage(0, count, rows, None),
+            Stage(count * rows, 1, length - count * rows, None),
+        )
         return
     count = length // rows - (length % rows == 1)
     edges = sorted({count * k // _MOST_STAGES * rows for k in range(_MOST_STAGES + 1)} | {length})
@@ -73,7 +76,7 @@ def _stages(region: Region, recipe: Recipe, masks: Masks) -> Iterator[Stage]:
         return Stage(start, steps, total // steps, _hull(np.any(needed[first:end], 0)))
 
     def cost(stages: list[Stage]) -> float:
-        area = sum(x.count * x.rows * (x.columns.length if x.columns else width) for x in stages)
+        area = sum(x.strips * x.rows * (x.columns.length if x.columns else width) for x in stages)
         return area * (1 + _STAGE_COST * len(stages))
 
     cuts = (sorted({whole * k // n for k in range(n + 1)} | {len(needed)}) for n in (1, 2, 4, 8))
@@ -126,7 +129,7 @@ def _run(recipe: Recipe, stage: Stage) -> list[Node]:
 def _place(rank: int, row: int, stage: Stage) -> IndexMap:
     """From a stage's strips to the whole."""
     offsets = tuple(stage.start if k == row else 0 for k in range(rank))
-    if stage.count == 1:
+    if stage.strips == 1:
         return IndexMap.identity(rank)._replace(offsets=offsets)
     return IndexMap((row, *range(rank)), (stage.rows, *[1] * rank), offsets)
 
@@ -138,10 +141,16 @@ def _joined(piece: Piece, parts: Sequence[Node], stages: Sequence[Stage]) -> Nod
         return build.assemble(parts, places, node.shape, origin=node.origin)
     total: tuple[Node, ...] = ()
     column = kept_dim(node, piece.column)
-    for part, stage in sorted(zip(parts, stages, strict=True), key=lambda x: x[0].shape != node.shape):
+    for part, stage in sorted(
+        zip(parts, stages, strict=True), key=lambda x: x[0].shape != node.shape
+    ):
         start = stage.columns.start if stage.columns else 0
         offsets = tuple(start if k == column else 0 for k in range(rank))
         place = IndexMap.identity(rank)._replace(offsets=offsets)
         is_all = not total and part.shape == node.shape
-        total = (part if is_all else nodes.Fold((part, *total), node.shape, node.dtype, node.origin, place),)
+        total = (
+            part
+            if is_all
+            else nodes.Fold((part, *total), node.shape, node.dtype, node.origin, place),
+        )
     return total[0]

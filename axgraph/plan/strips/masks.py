@@ -35,7 +35,7 @@ class Masks:
         needed = np.zeros(region.shape[region.column], bool)
         for piece, makers in recipe.pieces.items():
             node, values[piece] = piece.node, _UNKNOWN
-            if isinstance(node, nodes.Gather | nodes.Scatter):
+            if isinstance(node, nodes.Gather):
                 return ~np.zeros_like(needed)
             if node in region.exits:
                 function = node.function if isinstance(node, nodes.Reduce) else "add"
@@ -101,12 +101,18 @@ def _applied(node: nodes.Map, args: list[np.ndarray]) -> np.ndarray:
     if function == "where":
         return np.where(np.isnan(x), np.where(args[1] == y, y, np.nan), np.where(x, args[1], y))
     if function in ("multiply", "masked_multiply"):
-        return np.where((x == 0) | (y == 0), 0, np.where(np.isinf(x) | np.isinf(y), _safely(np.multiply, x, y), np.nan))
+        return np.where(
+            (x == 0) | (y == 0),
+            0,
+            np.where(np.isinf(x) | np.isinf(y), _safely(np.multiply, x, y), np.nan),
+        )
     if function == "divide":
         return np.where(x == 0, 0, np.where(np.isinf(x), _safely(np.divide, x, y), np.nan))
     if function in ("add", "subtract"):
         y = -y if function == "subtract" else y
-        return np.where((x == -np.inf) | (y == -np.inf), -np.inf, np.where((x == 0) & (y == 0), 0, np.nan))
+        return np.where(
+            (x == -np.inf) | (y == -np.inf), -np.inf, np.where((x == 0) & (y == 0), 0, np.nan)
+        )
     if function == "exp":
         return np.where(x == -np.inf, 0, np.nan)
     if function == "negative":

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
-import mmap
 
 import numpy as np
+
+from axgraph import host
 
 BYTE = np.dtype(np.uint8)
 ALIGNMENT = 64
@@ -17,7 +17,7 @@ _HUGE_PAGE = 2 << 20
 def aligned_zeros(shape: int | tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     """Zeros that start on a cache line, and share none with other data."""
     nbytes = (shape if isinstance(shape, int) else math.prod(shape)) * dtype.itemsize
-    if nbytes >= _HUGE_PAGE and hasattr(mmap, "MADV_HUGEPAGE"):
+    if nbytes >= _HUGE_PAGE:
         raw = _in_huge_pages(nbytes)
     else:
         raw = np.zeros(nbytes + 2 * _APART, np.uint8)
@@ -28,13 +28,12 @@ def aligned_zeros(shape: int | tuple[int, ...], dtype: np.dtype) -> np.ndarray:
 def _in_huge_pages(nbytes: int) -> np.ndarray:
     """Walking across the rows of a large matrix would otherwise miss the TLB at every row."""
     try:
-        block = mmap.mmap(-1, nbytes + _HUGE_PAGE, flags=mmap.MAP_PRIVATE)
+        block = host.zeroed_pages(nbytes + _HUGE_PAGE)
     except OSError as error:
         raise MemoryError(f"could not allocate {nbytes} bytes: {error}") from None
     raw = np.frombuffer(block, np.uint8)
     start = -address_of(raw) % _HUGE_PAGE
-    with contextlib.suppress(OSError):  # the kernel may have none
-        block.madvise(mmap.MADV_HUGEPAGE, start, nbytes)
+    host.advise(block, "MADV_HUGEPAGE", start, nbytes)
     return raw[start:]
 
 

@@ -12,7 +12,6 @@ worker with stale news therefore cannot claim anything.
 from __future__ import annotations
 
 import ctypes
-import os
 import threading
 import weakref
 from collections.abc import Callable
@@ -25,6 +24,7 @@ from axgraph.codegen.llvm import system
 from axgraph.codegen.llvm.compiler import Routine
 from axgraph.codegen.llvm.function import Function, Variable
 from axgraph.codegen.llvm.values import Pointer, Value
+from axgraph.host import at_fork
 from axgraph.runtime.cpu.memory import address_of, aligned_zeros
 
 # The pool's words. Those that different threads write are 128 bytes apart.
@@ -40,6 +40,10 @@ _COUNTERS = 4 * _LINE
 _SPINS_BEFORE_YIELDING = 1024
 _IDLE_NANOSECONDS = 1_000_000
 _POLL_NANOSECONDS = 100_000_000
+
+
+def word_count(threads: int) -> int:
+    return _COUNTERS + threads * _LINE
 
 
 def poll(f: Function, pool: Pointer, thread: Value) -> None:
@@ -124,13 +128,14 @@ class Worker(Routine):
             spins.set(spins.get() + 1)
             with f.when(spins.get() >= _SPINS_BEFORE_YIELDING):
                 now = system.nanoseconds(f)
-                busy = spins.get().equals(_SPINS_BEFORE_YIELDING) | (
-                    pool + IN_CALL
-                ).acquire().differs(0)
-                idle_since.set(busy.select(now, idle_since.get()))
-                bored = now - idle_since.get() > _IDLE_NANOSECONDS
-                with f.when(bored | (pool + STOPPING).acquire().differs(0)):
+                is_fresh = spins.get().equals(_SPINS_BEFORE_YIELDING)
+                idle_since.set(is_fresh.select(now, idle_since.get()))
+                is_bored = now - idle_since.get() > _IDLE_NANOSECONDS
+                is_over = is_bored & (pool + IN_CALL).acquire().equals(0)
+                with f.when(is_over | (pool + STOPPING).acquire().differs(0)):
                     f.jump(leave)
+                with f.when(is_bored):  # the caller may be in a library with threads of its own
+                    system.doze(f)
                 system.yield_core(f)
 
 
@@ -138,7 +143,7 @@ class Pool:
     """The workers start on the first `wake`, and end when the pool is closed or dropped."""
 
     def __init__(self, threads: int, serve: Callable[[int, int], int]) -> None:
-        self.words = aligned_zeros(_COUNTERS + threads * _LINE, np.dtype(np.int64))
+        self.words = aligned_zeros(word_count(threads), np.dtype(np.int64))
         self.words[THREADS] = threads
         self.words[DROWSY] = 1
         self._serve = serve
@@ -213,7 +218,7 @@ def _stop(words: np.ndarray, workers: list[tuple[threading.Thread, threading.Loc
 
 @cache
 def _watch_forks() -> None:
-    os.register_at_fork(after_in_child=_after_fork)
+    at_fork(after_in_child=_after_fork)
 
 
 def _after_fork() -> None:

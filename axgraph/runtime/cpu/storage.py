@@ -13,6 +13,7 @@ from axgraph.runtime.cpu.memory import BYTE, address_of, aligned_zeros
 from axgraph.schedule.machine import Machine
 
 _PAGE_BYTES = 4096
+_LINES_AT_ONCE = 128
 
 
 class StateMemory:
@@ -29,20 +30,36 @@ class StateMemory:
 
     def write(self, slot: Slot, value: np.ndarray) -> None:
         if slot in self._placed:
-            self._placed[slot][...] = value
+            _copy(value, self._placed[slot])
         else:
-            self._waiting[slot] = value.copy()
+            self._waiting[slot] = _copy(value, aligned_zeros(slot.shape, slot.dtype))
 
     def address(self, slot: Slot) -> int:
         if slot not in self._placed:
             layout = self.layouts[slot]
             order = [*layout, *(dim for dim in range(len(slot.shape)) if dim not in layout)]
-            memory = aligned_zeros(tuple(slot.shape[dim] for dim in order), slot.dtype)
-            view = memory.transpose(np.argsort(order).tolist())
-            view[...] = self._waiting.get(slot, slot.initial)
+            view = self._waiting.get(slot)
+            if view is None or list(layout) != sorted(layout):
+                memory = aligned_zeros(tuple(slot.shape[dim] for dim in order), slot.dtype)
+                view = memory.transpose(np.argsort(order).tolist())
+                _copy(self._waiting.get(slot, slot.initial), view)
             self._placed[slot] = view  # only now, so that an interrupt cannot leave it empty
         self._waiting.pop(slot, None)
         return address_of(self._placed[slot])
+
+
+def _copy(value: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """NumPy walks in the target's order. A few of the source's lines at a time stay in cache."""
+    source = np.broadcast_to(value, target.shape)
+    if target.size < _LINES_AT_ONCE**2 * 16 or source.strides == target.strides:
+        target[...] = source
+        return target
+    inner = min((k for k, n in enumerate(target.shape) if n > 1), key=target.strides.__getitem__)
+    step = _LINES_AT_ONCE if abs(source.strides[inner]) > source.itemsize else target.shape[inner]
+    for start in range(0, target.shape[inner], step):
+        part = (*[slice(None)] * inner, slice(start, start + step))
+        target[part] = source[part]
+    return target
 
 
 class Workspace:

@@ -11,19 +11,14 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from axgraph.codegen.closures import closed
 from axgraph.codegen.cpu.launch import (
-    LONGEST_UNHEARD,
     Launch,
     Setting,
-    Tiles,
-    cycles_of,
     elapsed,
     launches_in,
 )
-from axgraph.codegen.cpu.padding import launch_fills
-from axgraph.codegen.cpu.schedule import notes_on, schedule
-from axgraph.codegen.llvm.compiler import Library, Routine
+from axgraph.codegen.cpu.schedule import notes_on
+from axgraph.codegen.llvm.compiler import Library
 from axgraph.errors import report
 from axgraph.ir import memory
 from axgraph.ir.indexing import Shape
@@ -31,15 +26,12 @@ from axgraph.ir.instances import at_values
 from axgraph.ir.program import Fault, Program
 from axgraph.ir.symbolic import Symbolic, typical, value_of
 from axgraph.plan import explain
-from axgraph.plan.arena import assign_offsets, highest
-from axgraph.plan.dims import round_up
-from axgraph.plan.planner import make_plan
-from axgraph.plan.steps import buffers_of, leaves
 from axgraph.plan.target import Target
-from axgraph.runtime.cpu.driver import EachTile, Polling
+from axgraph.runtime.cpu.driver import Polling
 from axgraph.runtime.cpu.entry import CheckSignals, retire, runtime_for
 from axgraph.runtime.cpu.formulas import Formulas, InArena
-from axgraph.runtime.cpu.memory import ALIGNMENT, address_of
+from axgraph.runtime.cpu.memory import address_of
+from axgraph.runtime.cpu.scheduled import Closures, Scheduled
 from axgraph.runtime.cpu.storage import StateMemory, Workspace
 from axgraph.runtime.cpu.tables import Tables
 from axgraph.schedule.machine import Machine
@@ -67,32 +59,17 @@ class CPUExecutable(Executable):
         setting: Setting,
     ) -> None:
         self._state, self._workspace, self._costs = state, workspace, setting.costs
-        for is_long in (False, True):  # only a schedule tells how long a call is
-            self._plan = make_plan(program, target, state.layouts, is_long)
-            self._steps = schedule(self._plan, setting)
-            self._cycles = cycles_of(self._steps, setting.costs)
-            if self._plan.is_stoppable or self._cycles < LONGEST_UNHEARD:
-                break
-        self._buffers = buffers_of(self._steps)
-        results, fault = self._plan.results, self._plan.kept[len(self._plan.results) :]
-        self._offsets, self._arena_bytes = assign_offsets(
-            self._steps, fault, ALIGNMENT, set(results)
-        )
-        self._scratch_bytes = self._arena_bytes + sum(buffer.nbytes for buffer in results)
-        for buffer in self._buffers:
-            if buffer.kind == "padded":
-                self._offsets[buffer] = self._arena_bytes
-                self._arena_bytes += round_up(buffer.nbytes, ALIGNMENT)
-        self._launches = dict(launches_in(self._steps))
-        self._prologue = list(launch_fills(self._buffers))
-        self._bytes_a_thread = highest(launch.scratch_bytes for launch in self._launches)
+        own = self._scheduled = Scheduled(program, target, state.layouts, setting)
+        self._plan = own.plan
         self._symbols = self._plan.symbols
         self._require_memory(self._symbols.actual if self._symbols else [])
         self._shapes = [buffer.shape for buffer in self._plan.inputs]
         self._is_fed = [isinstance(n, Symbolic) for shape in self._shapes for n in shape]
         self._latest = np.zeros(sum(self._is_fed), np.int64)
-        self._tape_bytes = {buffer: 0 for buffer in self._buffers if buffer.kind == "tape"}
-        self._closures: dict[Routine, tuple[Routine, list[int]]] = {}
+        self._tape_bytes = {
+            buffer: 0 for buffer in self._scheduled.buffers if buffer.kind == "tape"
+        }
+        self._closures: Closures = {}
         self._library: Library | None = None
 
     @property
@@ -126,7 +103,7 @@ class CPUExecutable(Executable):
     def explain(self) -> str:
         machine, threads = self._workspace.machine, self._workspace.threads
         heading = f"cpu: {machine.name}, {threads} thread{'s' * (threads > 1)}"
-        whole = self._plan, self._steps, self._scratch_bytes
+        whole = self._plan, self._scheduled.steps, self._scheduled.scratch_bytes
         plan, scheduled, scratch_bytes = at_values(whole, self._values(self.shapes))
         estimates = (
             summary.of_step(launch.planned, cycles, launch.slowed_by or self._alone(launch))
@@ -144,8 +121,8 @@ class CPUExecutable(Executable):
 
     def profile(self, feeds: Sequence[np.ndarray]) -> list[Timing]:
         _, tables = self._run_apart(feeds, timed=True)
-        clocks = [np.mean(tables.clocks[launch]) * 1e-9 for launch in self._launches]
-        scheduled = at_values(self._steps, self._values([x.shape for x in feeds]))
+        clocks = [np.mean(tables.clocks[launch]) * 1e-9 for launch in self._scheduled.launches]
+        scheduled = at_values(self._scheduled.steps, self._values([x.shape for x in feeds]))
         seconds, runs = Counter[Any](), Counter[Any]()
         for (launch, count), clock in zip(
             dict(launches_in(scheduled)).items(), clocks, strict=True
@@ -177,13 +154,17 @@ class CPUExecutable(Executable):
         return _accepted(function(self._as_entry_takes(feeds))), tables
 
     def _require_memory(self, values: Sequence[int]) -> None:
-        explain.require_memory(*at_values((self._buffers, self._scratch_bytes), values))
+        explain.require_memory(
+            *at_values((self._scheduled.buffers, self._scheduled.scratch_bytes), values)
+        )
 
     def _make_room(self, workspace: Workspace, feeds: Sequence[np.ndarray]) -> None:
         values = self._values([x.shape for x in feeds])
         if values:
             self._require_memory(values)
-        arena, scratch = at_values((self._arena_bytes, self._bytes_a_thread), values)
+        arena, scratch = at_values(
+            (self._scheduled.arena_bytes, self._scheduled.bytes_a_thread), values
+        )
         headroom = _HEADROOM if values and 2 * _HEADROOM * arena < memory.host_limit() else 1
         workspace.reserve(arena, scratch, headroom)
         for tape, room in self._tape_bytes.items():
@@ -194,24 +175,18 @@ class CPUExecutable(Executable):
 
     def _compiled(self, machine: Machine) -> Library:
         if self._library is None:
-            launches = (*self._launches, *self._prologue)
-            used = (x for launch in launches for x in (launch.routine, *launch.arguments))
-            routines = list(dict.fromkeys(x for x in used if isinstance(x, Routine)))
-            if self._symbols:
-                self._closures = {routine: closed(routine) for routine in routines}
-                routines = [routine for routine, _ in self._closures.values()]
-            routines += [EachTile() for step in leaves(self._steps) if isinstance(step, Tiles)]
-            routines += [Polling(), CheckSignals()] * self._plan.is_stoppable
-            self._library = Library(routines, machine)
+            routines, self._closures = self._scheduled.routines()
+            polling = [Polling(), CheckSignals()] * self._plan.is_stoppable
+            self._library = Library([*routines, *polling], machine)
         return self._library
 
     def _load(self, workspace: Workspace, timed: bool) -> tuple[TryRun, Tables]:
         plan, pool, runtime = self._plan, workspace.pool, runtime_for(workspace.machine)
         library, formulas = self._compiled(workspace.machine), Formulas(self._shapes, self._latest)
-        formulas.require_room(self._arena_bytes, self._bytes_a_thread)
+        formulas.require_room(self._scheduled.arena_bytes, self._scheduled.bytes_a_thread)
         if self._symbols:  # the results count too
-            formulas.require(int(min(memory.host_limit(), 2**62)), self._scratch_bytes)
-        constants = (buffer for buffer in self._buffers if buffer.kind == "constant")
+            formulas.require(int(min(memory.host_limit(), 2**62)), self._scheduled.scratch_bytes)
+        constants = (buffer for buffer in self._scheduled.buffers if buffer.kind == "constant")
         owned = {x: np.require(x.source, requirements=["C", "A"]) for x in constants}
         for tape, room in self._tape_bytes.items():
             owned[tape] = memory.addresses_for(room, typical(tape.shape[0]))
@@ -220,12 +195,16 @@ class CPUExecutable(Executable):
             **runtime.addresses,
             **library.addresses,
             **{buffer: address_of(array) for buffer, array in owned.items()},
-            **{buffer: InArena(offset) for buffer, offset in self._offsets.items()},
-            **{b: self._state.address(b.source) for b in self._buffers if b.kind == "state"},
+            **{buffer: InArena(offset) for buffer, offset in self._scheduled.offsets.items()},
+            **{
+                b: self._state.address(b.source)
+                for b in self._scheduled.buffers
+                if b.kind == "state"
+            },
         }
         tables = Tables(
-            self._steps,
-            self._prologue,
+            self._scheduled.steps,
+            self._scheduled.prologue,
             (*plan.inputs, *plan.results),
             addresses,
             self._closures,
@@ -241,10 +220,10 @@ class CPUExecutable(Executable):
             pool,
             plan.inputs,
             plan.results,
-            is_long=plan.is_stoppable or self._cycles > _LONG_CALL,
+            is_long=plan.is_stoppable or self._scheduled.cycles > _LONG_CALL,
             poll=addresses.get(CheckSignals(), 0),
             on_halt=partial(_raise_fault, fault),
-            keeps=(owned, self._steps, library, self._state, workspace),
+            keeps=(owned, self._scheduled.steps, library, self._state, workspace),
         )
         return function, tables
 

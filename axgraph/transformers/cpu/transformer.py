@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 import contextlib
 import operator
 import weakref
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -44,7 +44,12 @@ class CPUTransformer(Transformer):
     _computation_type = CPUComputation
 
     def __init__(
-        self, *, threads: int | None = None, winograd: bool = True, precision: str = "float32", **options: Any
+        self,
+        *,
+        threads: int | None = None,
+        winograd: bool = True,
+        precision: str = "float32",
+        **options: Any,
     ) -> None:
         self.precision, self._factors = precision, factors_for(precision)
         self.winograd = bool(winograd)
@@ -62,6 +67,7 @@ class CPUBackend(Backend):
 
     def __init__(self, threads: int, target: Target = TARGET, winograd: bool = True) -> None:
         self._state, self._winograd = StateMemory(), winograd
+        self.layouts = self._state.layouts
         self._workspace = Workspace(host := machine.current(), threads)
         self._target = replace(target, cache_bytes=target.cache_bytes or 2 * host.cache_bytes)
         self._executables: weakref.WeakSet[CPUExecutable] = weakref.WeakSet()

@@ -38,7 +38,9 @@ class FlexTransformer(CPUTransformer):
     ) -> None:
         super().__init__(**options)
         if self._factors is not None:
-            raise ValueError(f"flex has a number format of its own, so no precision={self.precision!r}")
+            raise ValueError(
+                f"flex has a number format of its own, so no precision={self.precision!r}"
+            )
         self.fixed_point = bool(fixed_point)
         self.flex_verbose = bool(flex_verbose)
         self.collect_flex_data = bool(collect_flex_data)

@@ -83,7 +83,9 @@ class Hetr(Rewriter):
     def lower(self, source: Source, lengths: Binding, check_nans: bool) -> Lowered:
         naming = Naming(name_of(self._parallel))
         listener = _Listener(naming, self._constants, lengths)
-        lowered = lower(source, lengths, self.slots, check_nans, listener, self.is_silent, self.backend.factors)
+        lowered = lower(
+            source, lengths, self.slots, check_nans, listener, self.is_silent, self.backend.factors
+        )
         naming.settle(lowered.program)
         self._lowered[lowered.program] = naming, self._fed_in_shards(source.parameters)
         return lowered

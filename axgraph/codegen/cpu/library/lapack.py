@@ -22,6 +22,7 @@ from axgraph.plan.steps import CustomCall
 
 _ROUTINES = {
     "cholesky": ("potrf",),
+    "cholesky_gradient": ("trmm", "trsm"),
     "solve": ("gesv",),
     "solve_triangular": ("trsm",),
     "slogdet": ("getrf",),
@@ -36,7 +37,7 @@ _MOST_ELEMENTS = 2**31 - 1  # of a workspace
 
 @cache
 def _address(name: str) -> int:
-    library = "blas" if name.endswith("trsm") else "lapack"
+    library = "blas" if name.endswith(("trsm", "trmm")) else "lapack"
     module = require(f"scipy.linalg.cython_{library}", "science", "This function of ng.linalg")
     capsule, api = module.__pyx_capi__[name], ctypes.pythonapi
     label = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", api))
@@ -123,7 +124,7 @@ class Factorization(Routine):
             "svd": 3 * square,
             "qr": square + self.rank,
         }
-        return 0 if self.name in ("cholesky", "solve_triangular") else sizes.get(self.name, square)
+        return 0 if self.name.startswith(("cholesky", "solve_")) else sizes.get(self.name, square)
 
     @property
     def work(self) -> int:
@@ -155,6 +156,21 @@ class Factorization(Routine):
         with f.loop(0, n) as i:
             p.fail_if((lower + i * (n + 1)).load().is_nan())
         p.finish(n * n)
+
+    def _cholesky_gradient(self, p: _Problem) -> None:
+        f, n, (lower, error, x) = p.f, self.rows, p.operands
+        one, half = f.constant(1, x.dtype), f.constant(0.5, x.dtype)
+        with f.loop(0, n) as i, f.loop(0, n) as j:
+            (x + (i * n + j)).store((j <= i).select((error + (i * n + j)).load(), 0.0))
+        p.call("trmm", "R", "U", "T", "N", n, n, half, lower, n, x, n)
+        with (
+            f.loop(0, n, _TILE) as first,
+            f.loop(0, (first + _TILE).at_most(n)) as j,
+            f.loop(first.at_least(j), (first + _TILE).at_most(n)) as i,
+        ):
+            (x + (j * n + i)).store((x + (i * n + j)).load())
+        p.call("trsm", "L", "U", "N", "N", n, n, one, lower, n, x, n)
+        p.call("trsm", "R", "U", "T", "N", n, n, one, lower, n, x, n)
 
     def _solve(self, p: _Problem) -> None:
         n, k, (a, b, x, _) = self.rows, self.right, p.operands

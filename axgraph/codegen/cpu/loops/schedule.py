@@ -159,9 +159,15 @@ class _Shape:
         return ""
 
     def rows(self, tasks: int) -> Rows | None:
-        indexed, vector, threads = self.body.indexed, self.whole_dims[self.vector], self._costs.threads
+        indexed, vector, threads = (
+            self.body.indexed,
+            self.whole_dims[self.vector],
+            self._costs.threads,
+        )
         moving = [
-            k for k, dim in enumerate(self.dims) if any(dim.strides[j] for own in self._indices for j in own)
+            k
+            for k, dim in enumerate(self.dims)
+            if any(dim.strides[j] for own in self._indices for j in own)
         ]
         if not indexed or not moving or moving[-1] >= self.vector:
             return None

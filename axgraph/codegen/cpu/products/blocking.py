@@ -6,17 +6,17 @@ is then called right. The other's own dimensions are the *rows*, and the rest ar
 
 from __future__ import annotations
 
-from axgraph.codegen.cpu.products.units import TILE_SIDE, Unit, unit_for
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from axgraph.codegen.cpu.loops.schedule import dims_of
 from axgraph.codegen.cpu.products.blocks import EPILOGUE, LEFT, RIGHT
 from axgraph.codegen.cpu.products.microkernel import Mask, microtile_shapes, step_cycles
-from axgraph.ir.instances import as_typical
+from axgraph.codegen.cpu.products.units import TILE_SIDE, Unit, unit_for
 from axgraph.ir.symbolic import Symbolic, larger, smaller, typical
 from axgraph.plan.dims import Dim, ceil_div, crosses, merged, round_up, size_of
 from axgraph.plan.steps import Access, Accumulation, Kernel
@@ -31,6 +31,7 @@ _FINER = ((1, 8), (8, 1), (1, 4), (4, 1), (1, 2), (2, 1))
 _WIDEST_BLOCK = 512
 _LARGEST_TOTALS = 1 << 20  # bytes
 _COMPACT_ROW = 256  # bytes; a right operand with rows no longer is as good as packed
+_NOWHERE = Access(None, 0, ())
 
 
 class Problem(NamedTuple):
@@ -38,14 +39,15 @@ class Problem(NamedTuple):
 
     left: Access
     right: Access
-    batch: list[Dim]
-    rows: list[Dim]
+    batch: Sequence[Dim]
+    rows: Sequence[Dim]
     columns: Dim
-    depth: list[Dim]  # strides: left, right
+    depth: Sequence[Dim]  # strides: left, right
     dtype: np.dtype
     mask: Mask
     is_ragged: bool  # the columns' length is fed, so that only a mask can read the last ones
     unit: Unit | None
+    is_packed_ahead: bool  # the right operand, which then costs nothing to pack
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,7 @@ class Blocking:
     packs: bool
 
     @property
-    def inner_depth(self) -> list[Dim]:
+    def inner_depth(self) -> Sequence[Dim]:
         return self.problem.depth[self.cut + 1 :]
 
     @property
@@ -114,17 +116,29 @@ def choose(kernel: Kernel, costs: Costs, packed_ahead: set[Access]) -> tuple[Blo
         threads = 1
     assert kernel.product is not None
     unit = None if kernel.product.factors is None else unit_for(kernel.product.factors, machine)
-    chooser = _Chooser(machine, dtype, kernel.cost, packed_ahead, unit)
+    problems, chooser = (
+        list(_problems(kernel, unit, packed_ahead)),
+        _Chooser(machine, dtype, kernel.cost, unit),
+    )
     folds = any(isinstance(output, Accumulation) for output in kernel.outputs)
+    usual: Any = tuple(map(_typical, problems))
+    position, microtile, split, cycles = _best(chooser, usual, threads, folds)
+    return chooser.blocking(problems[position], microtile, split), cycles
+
+
+@lru_cache(maxsize=1024)  # equal layers ask the same
+def _best(
+    chooser: _Chooser, problems: tuple[Problem, ...], threads: int, folds: bool
+) -> tuple[int, tuple[int, int], tuple[int, int, int], float]:
+    machine, unit = chooser.machine, chooser.unit
     options = (
-        (chooser.blocking(usual, microtile, split), problem, microtile, split)
-        for problem in _problems(kernel, unit)
-        for usual in [problem if kernel.typical is kernel else _typical(problem)]
+        (chooser.blocking(problem, microtile, split), position, microtile, split)
+        for position, problem in enumerate(problems)
         for microtile in (unit.shapes(machine) if unit else microtile_shapes(machine))
         for split in _splits(threads)
         if split[2] == 1 or not folds
     )
-    best, problem, microtile, split = min(options, key=lambda x: chooser.cycles(x[0], threads))
+    best, position, microtile, split = min(options, key=lambda x: chooser.cycles(x[0], threads))
     cycles, (rows, columns, depth) = chooser.cycles(best, 1), split
     # Where it costs next to nothing, more tasks let a fast thread relieve a slow one.
     wanted = min(_TASKS_A_THREAD * threads, cycles / _SHORTEST_TASK) if threads > 1 else 0
@@ -132,17 +146,22 @@ def choose(kernel: Kernel, costs: Costs, packed_ahead: set[Access]) -> tuple[Blo
         finer = chooser.blocking(best.problem, microtile, (rows * down, columns * across, depth))
         is_cheap = chooser.cycles(finer, threads) < 1.02 * chooser.cycles(best, threads)
         if is_cheap and best.tasks < finer.tasks <= wanted:
-            best, split = finer, (rows * down, columns * across, depth)
-            break
-    return best if best.problem is problem else chooser.blocking(problem, microtile, split), cycles
+            return position, microtile, (rows * down, columns * across, depth), cycles
+    return position, microtile, split, cycles
 
 
 def _typical(problem: Problem) -> Problem:
-    batch, rows, columns, depth = as_typical(problem[2:6])
-    return problem._replace(batch=batch, rows=rows, columns=columns, depth=depth)
+    """Without its buffers too."""
+
+    def usual(*dims: Dim) -> Any:
+        return tuple(Dim(typical(n), tuple(map(typical, strides)), own) for n, strides, own in dims)
+
+    batch, rows, depth = usual(*problem.batch), usual(*problem.rows), usual(*problem.depth)
+    (columns,) = usual(problem.columns)
+    return Problem(_NOWHERE, _NOWHERE, batch, rows, columns, depth, *problem[6:])
 
 
-def _problems(kernel: Kernel, unit: Unit | None) -> Iterator[Problem]:
+def _problems(kernel: Kernel, unit: Unit | None, ahead: set[Access]) -> Iterator[Problem]:
     assert kernel.product is not None
     first, second, depth_shape, masked, _ = kernel.product
     roles: list[tuple[Access, Access, Mask]] = [(first, second, "left"), (second, first, "right")]
@@ -170,6 +189,7 @@ def _problems(kernel: Kernel, unit: Unit | None) -> Iterator[Problem]:
                 mask,
                 isinstance(columns.length, Symbolic),
                 unit,
+                right in ahead,
             )
 
 
@@ -186,30 +206,24 @@ def _splits(threads: int) -> Iterator[tuple[int, int, int]]:
                 yield rows, columns, threads // (rows * columns)
 
 
-class _Chooser:
-    def __init__(
-        self, machine: Machine, dtype: np.dtype, epilogue: int, ahead: set[Access], unit: Unit | None
-    ) -> None:
-        self._unit, self._step_cycles = unit, unit.step_cycles if unit else step_cycles
-        self._machine = machine
-        self._lanes = machine.lanes(dtype)
-        self._itemsize = dtype.itemsize
-        self._epilogue_cost = epilogue
-        self._packed_ahead = ahead
-        self._cached = machine.cache_bytes // dtype.itemsize
+class _Chooser(NamedTuple):
+    machine: Machine
+    dtype: np.dtype
+    epilogue_cost: int
+    unit: Unit | None
 
     def blocking(
         self, problem: Problem, microtile: tuple[int, int], split: tuple[int, int, int]
     ) -> Blocking:
         """The right operand's block stays in the second-level cache while strips pass over it."""
-        microtile_rows, panel = microtile[0], microtile[1] * self._lanes
-        group = self._unit.group if self._unit else 1
-        room = self._cached * 3 // 8 * group
+        microtile_rows, panel = microtile[0], microtile[1] * self.machine.lanes(self.dtype)
+        group = self.unit.group if self.unit else 1
+        room = self.machine.cache_bytes // self.dtype.itemsize * 3 // 8 * group
         rows, columns, depth = size_of(problem.rows), problem.columns.length, size_of(problem.depth)
         width = round_up(ceil_div(columns, split[1]), panel)
 
         # Rows that are fetched ahead, at a stride of a power of two, compete for few cache sets.
-        streams = problem.columns.strides[RIGHT] == 1 and problem.right not in self._packed_ahead
+        streams = problem.columns.strides[RIGHT] == 1 and not problem.is_packed_ahead
         shallowest = _SHALLOWEST_BLOCK // (2 if streams else 1) * group
         deepest = min(max(room // typical(width), shallowest), _DEEPEST_BLOCK)
         if problem.depth[-1].strides[LEFT] != 1:  # every step then takes a cache line of its own
@@ -221,7 +235,7 @@ class _Chooser:
         inner, length = size_of(problem.depth[cut + 1 :]), problem.depth[cut].length
         pieces = ceil_div(length, larger(deepest // inner, 1))
         depth_block = ceil_div(length, round_up(pieces, split[2]) if not cut else pieces)
-        if self._unit and cut == len(problem.depth) - 1:
+        if self.unit and cut == len(problem.depth) - 1:
             depth_block = round_up(depth_block, TILE_SIDE * group)
         blocks = size_of(problem.depth[:cut]) * ceil_div(length, depth_block)
         splits = ceil_div(blocks, ceil_div(blocks, split[2]))
@@ -233,26 +247,26 @@ class _Chooser:
         together = size_of(dim for dim in problem.rows if not dim.exclusive)
         tallest = rows
         if blocks != splits:
-            tallest = _LARGEST_TOTALS // (typical(column_block) * self._itemsize)
+            tallest = _LARGEST_TOTALS // (typical(column_block) * self.dtype.itemsize)
         elif not all(dim.exclusive for dim in problem.batch):  # they take turns over one block
             tallest = max(room // typical(depth) // 2, 16 * microtile_rows)
         row_block = ceil_div(rows, round_up(ceil_div(rows, tallest), split[0]))
         if typical(together) <= 2 * typical(tallest):
             row_block = round_up(row_block, together)
 
-        right_row = abs(typical(problem.depth[-1].strides[RIGHT])) * self._itemsize
-        compact = right_row <= _COMPACT_ROW and right_row % self._machine.vector_bytes == 0
-        small = typical(depth * columns) * self._itemsize <= 8192 or (
+        right_row = abs(typical(problem.depth[-1].strides[RIGHT])) * self.dtype.itemsize
+        compact = right_row <= _COMPACT_ROW and right_row % self.machine.vector_bytes == 0
+        small = typical(depth * columns) * self.dtype.itemsize <= 8192 or (
             typical(row_block) <= microtile_rows and right_row < 2048
         )
         packs = problem.columns.strides[RIGHT] != 1 or problem.is_ragged or not (compact or small)
-        packs |= self._unit is not None or (problem.right in self._packed_ahead and not compact)
+        packs |= self.unit is not None or (problem.is_packed_ahead and not compact)
         return Blocking(
             problem, microtile_rows, panel, row_block, column_block, cut, depth_block, splits, packs
         )
 
     def cycles(self, blocking: Blocking, threads: int) -> float:
-        problem, lanes = blocking.problem, self._lanes
+        problem, lanes = blocking.problem, self.machine.lanes(self.dtype)
         tasks = blocking.tasks
         rows, columns = blocking.row_block, min(blocking.column_block, problem.columns.length)
         depth = size_of(problem.depth) * blocking.blocks_per_split / blocking.blocks
@@ -262,14 +276,14 @@ class _Chooser:
         for strips, height in _pieces(rows, blocking.microtile_rows):
             item += strips * blocking.blocks_per_split * 20
             for panels, width in _pieces(vectors, blocking.panel // lanes):
-                each = depth * self._step_cycles(height, width)
+                each = depth * (self.unit.step_cycles if self.unit else step_cycles)(height, width)
                 item += strips * panels * (each + blocking.blocks_per_split * (height * width + 12))
         item += self._left_traffic(problem, rows, depth) + self._right_traffic(
             blocking, vectors, depth
         )
 
         scattered = sum(map(crosses, problem.columns.strides[EPILOGUE:]))
-        finish = self._epilogue_cost / 2 + 1.5 * lanes * scattered
+        finish = self.epilogue_cost / 2 + 1.5 * lanes * scattered
         total = ceil_div(tasks, threads) * blocking.items_per_task * item
         finished = (
             size_of(problem.batch) * size_of(problem.rows) * ceil_div(problem.columns.length, lanes)
@@ -280,22 +294,29 @@ class _Chooser:
         return total
 
     def _left_traffic(self, problem: Problem, rows: int, depth: float) -> float:
-        lines = rows * depth * self._itemsize / 64
+        lines = rows * depth * self.dtype.itemsize / 64
         if problem.depth[-1].strides[LEFT] == 1:
             return 2 * lines
-        if self._unit:  # it is packed
+        if self.unit:  # it is packed
             return lines * (4 if problem.rows[-1].strides[LEFT] == 1 else 24)
-        beyond_cache = size_of(problem.rows) * size_of(problem.depth) > self._cached
+        beyond_cache = (
+            size_of([*problem.rows, *problem.depth]) * self.dtype.itemsize
+            > self.machine.cache_bytes
+        )
         adjacent_rows = any(dim.strides[LEFT] == 1 for dim in problem.rows[-1:])
         return lines * (3 if adjacent_rows else 16) * (4 if beyond_cache else 1)
 
     def _right_traffic(self, blocking: Blocking, vectors: int, depth: float) -> float:
         problem = blocking.problem
         each = 1.0
-        if blocking.packs and problem.right not in self._packed_ahead:
+        if blocking.packs and not problem.is_packed_ahead:
             transposes = problem.depth[-1].strides[RIGHT] == 1
             each += (
-                1.5 if problem.columns.strides[RIGHT] == 1 else 3 if transposes else 2 * self._lanes
+                1.5
+                if problem.columns.strides[RIGHT] == 1
+                else 3
+                if transposes
+                else 2 * self.machine.lanes(self.dtype)
             )
         return vectors * depth * each
 

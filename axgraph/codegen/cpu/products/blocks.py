@@ -10,7 +10,6 @@ for each item: (split of the depth, batch position, block of rows, block of colu
 
 from __future__ import annotations
 
-from axgraph.codegen.cpu.products.units import Unit, configure_tiles, tile_instruction
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,6 +20,7 @@ import numpy as np
 from axgraph.codegen.cpu.body import Address, Body
 from axgraph.codegen.cpu.launch import Signature
 from axgraph.codegen.cpu.products.microkernel import MOST_ROWS, Settings
+from axgraph.codegen.cpu.products.units import Unit, configure_tiles, tile_instruction
 from axgraph.codegen.llvm.compiler import Routine
 from axgraph.codegen.llvm.function import Function, Index, Stepping
 from axgraph.codegen.llvm.values import Pointer, Value
@@ -105,7 +105,9 @@ class _Emitter:
         self.blocks, self.f = blocks, f
         arguments, self.first_task, self.end_task, scratch = Signature.declare(f)
         self.extents = Extents(*(arguments.integer() for _ in Extents._fields))
-        self.left, self.right, self.packed = map(arguments.pointer, (*blocks.operands, blocks.dtype))
+        self.left, self.right, self.packed = map(
+            arguments.pointer, (*blocks.operands, blocks.dtype)
+        )
         self.ahead_lines = arguments.integer()
         self.packs, self.lanes = arguments.words(2), f.machine.lanes(blocks.dtype)
         self.kinds = 1 + blocks.panel // self.lanes
@@ -243,8 +245,8 @@ class _Emitter:
 
         if blocks.unit:
             self.set(is_staged=0)
-            with self.f.loop(0, blocks.microtile_rows) as k:
-                enter(k)
+            with self.f.loop(0, blocks.microtile_rows) as each:
+                enter(each)
         else:
             for i in range(blocks.microtile_rows):
                 enter(i)

@@ -50,7 +50,10 @@ class NarrowMicrokernel(Routine):
         apart = (room, 1) if by_row else (1, round_up(self.rows, packer.lanes))
         with f.loop(0, panels) as panel:
             fetch_streams(f, table, settings, self.dtype, panel * self.columns, self.columns)
-            right, totals = right_start + panel * settings.panel_stride, totals_start + panel * self.columns
+            right, totals = (
+                right_start + panel * settings.panel_stride,
+                totals_start + panel * self.columns,
+            )
             if self.unit.has_tiles:
                 self._in_tiles(stage, room, right, totals, packer.words, settings)
             else:
@@ -67,7 +70,9 @@ class NarrowMicrokernel(Routine):
         width = round_up(self.rows, lanes)
         across = stage + room * width if self.unit.has_tiles else stage
         for first in range(0, self.rows, lanes):
-            self._across(packer, table + first, min(lanes, self.rows - first), across + first, width)
+            self._across(
+                packer, table + first, min(lanes, self.rows - first), across + first, width
+            )
         if self.unit.has_tiles:
             with f.loop(packer.words, room) as word:
                 (across + word * width).store(f.constant(0, INT32, width))
@@ -77,13 +82,17 @@ class NarrowMicrokernel(Routine):
     def _offset(self, words: Value) -> Value:
         return words ^ _OFFSET if self.unit.instruction == "dpbusd" else words
 
-    def _across(self, packer: Packer, table: Pointer, rows: int, target: Pointer, width: int) -> None:
+    def _across(
+        self, packer: Packer, table: Pointer, rows: int, target: Pointer, width: int
+    ) -> None:
         """A short strip repeats its last row."""
         f, lanes, size = table.f, packer.lanes, self.left.itemsize
         starts = [(table + i).load() for i in range(rows)]
 
         def pack(read: Callable[[Value], Value]) -> None:
-            packer.across(lambda word, make: (target + word * width).store(self._offset(make(read))))
+            packer.across(
+                lambda word, make: (target + word * width).store(self._offset(make(read)))
+            )
 
         def gathered(offset: Value) -> Value:
             each = [(start.as_pointer(self.left) + offset).load() for start in starts]
@@ -104,7 +113,13 @@ class NarrowMicrokernel(Routine):
             pack(gathered)
 
     def _in_tiles(
-        self, left: Pointer, room: Value, right: Pointer, totals: Pointer, words: Value, settings: Settings
+        self,
+        left: Pointer,
+        room: Value,
+        right: Pointer,
+        totals: Pointer,
+        words: Value,
+        settings: Settings,
     ) -> None:
         """Registers 0 to 3 hold sums, 4 and 5 the left factors, and 6 and 7 the right ones."""
         f, stride = left.f, settings.totals_stride
@@ -119,7 +134,9 @@ class NarrowMicrokernel(Routine):
         multiply = "tdpbssd" if self.dtype == INT32 else "tdpbf16ps"
         with f.loop(0, words, TILE_SIDE) as word:
             for i in rows:
-                tile_instruction(f, "tileloadd64", 4 + i, left + room * (i * TILE_SIDE) + word, room * 4)
+                tile_instruction(
+                    f, "tileloadd64", 4 + i, left + room * (i * TILE_SIDE) + word, room * 4
+                )
                 for j in columns:
                     if not i:
                         place = right + word * self.panel + j * TILE_SIDE

@@ -2,10 +2,6 @@
 
 from __future__ import annotations
 
-from axgraph.codegen.cpu.products.narrow import NarrowMicrokernel
-from axgraph.codegen.cpu.products.units import TILE_SIDE
-from axgraph.codegen.cpu.products.words import PackWords, room_for, words_in
-from axgraph.codegen.llvm.compiler import Routine
 from dataclasses import replace
 from functools import cached_property, partial
 
@@ -24,7 +20,11 @@ from axgraph.codegen.cpu.products.blocks import (
     Packing,
 )
 from axgraph.codegen.cpu.products.microkernel import AHEAD_FRACTION, Microkernel
+from axgraph.codegen.cpu.products.narrow import NarrowMicrokernel
 from axgraph.codegen.cpu.products.pack import Pack
+from axgraph.codegen.cpu.products.units import TILE_SIDE
+from axgraph.codegen.cpu.products.words import PackWords, room_for, words_in
+from axgraph.codegen.llvm.compiler import Routine
 from axgraph.ir.indexing import row_major
 from axgraph.ir.instances import as_typical
 from axgraph.ir.symbolic import Symbolic, are_numbers, smaller, surely, typical
@@ -219,7 +219,9 @@ class _Launcher:
 
     @property
     def _dtypes(self) -> tuple[np.dtype, np.dtype]:
-        left, right = (x.buffer.dtype if x.buffer else self._problem.dtype for x in self._problem[:2])
+        left, right = (
+            x.buffer.dtype if x.buffer else self._problem.dtype for x in self._problem[:2]
+        )
         return left, right
 
     def _streamed(self) -> tuple[int, ...]:
@@ -280,7 +282,9 @@ class _Launcher:
         widths = self._panel_widths()
         if unit := problem.unit:
             dtype, panel = self._dtypes[RIGHT], self._blocking.panel
-            return [0 if n == 0 else PackWords(unit, dtype, n, stride, depth, panel) for n in widths]
+            return [
+                0 if n == 0 else PackWords(unit, dtype, n, stride, depth, panel) for n in widths
+            ]
         return [0 if width == 0 else Pack(problem.dtype, width, stride, depth) for width in widths]
 
     def _microtiles(self) -> list[Argument]:
@@ -298,7 +302,9 @@ class _Launcher:
         def microkernel(rows: int, columns: int) -> Routine:
             dtype, unit = problem.dtype, problem.unit
             if unit is None:
-                return Microkernel(dtype, rows, columns, tuple(inner), self._looks_ahead, problem.mask)
+                return Microkernel(
+                    dtype, rows, columns, tuple(inner), self._looks_ahead, problem.mask
+                )
             rows = round_up(rows, TILE_SIDE) if unit.has_tiles else rows
             depth = tuple(dim.of(0) for dim in self._packed_depth(LEFT))
             touch = problem.rows[-1].strides[LEFT] == 1

@@ -66,7 +66,9 @@ class Packer:
 
         self._each_run(run)
 
-    def across(self, visit: Callable[[Value, Callable[[Callable[[Value], Value]], Value]], None]) -> None:
+    def across(
+        self, visit: Callable[[Value, Callable[[Callable[[Value], Value]], Value]], None]
+    ) -> None:
         """For each word: its place, and what makes it for many lines from a reader of offsets."""
         f, group, stride = self._f, self._unit.group, self._depth[-1].strides[0]
         length = f.index(self._lengths[-1])
@@ -134,7 +136,10 @@ class PackWords(Routine):
         def transposed(start: Pointer, place: Pointer, columns: Value) -> None:
             def vector(word: Value, read: Callable[[Pointer], Value]) -> None:
                 for column in range(lanes):
-                    line = start + (column if self._is_whole else (columns - 1).at_most(column)) * stride
+                    line = (
+                        start
+                        + (column if self._is_whole else (columns - 1).at_most(column)) * stride
+                    )
                     (stage + column * lanes).store(read(line))
                 with f.loop(0, lanes, LINES) as k:
                     transpose(stage + k, lanes, lanes, place + (word + k) * self.panel, self.panel)

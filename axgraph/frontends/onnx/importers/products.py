@@ -26,6 +26,7 @@ from axgraph.frontends.onnx.reading.positional import (
     transposed,
 )
 from axgraph.frontends.onnx.reading.registry import importer
+from axgraph.graph.dtypes import FLOAT64
 from axgraph.ops.fourier import fitted as resized_to
 
 
@@ -62,6 +63,12 @@ def gemm(
     if c is not None and beta != 0:
         y = elementwise(ng.add, y, c if beta == 1 else beta * c)
     return ng.cast(y, a.dtype)
+
+
+@importer("Det", wide=True)
+def determinant(x: Op) -> Op:
+    sign, size = ng.linalg.slogdet(x, x.axes[-2:], check=False)
+    return sign * ng.exp(size)
 
 
 def _labels(term: str, rank: int) -> list[str]:
@@ -113,12 +120,14 @@ def _parts(x: Op) -> tuple[Op, Op | int]:
 
 
 def _fourier(x: Op, along: Axis, inverse: int, onesided: int) -> Op:
-    real, imaginary = _parts(x)
+    """In float64, so that a term that should be 0 is as small beside the others as can be."""
+    real, imaginary = _parts(ng.cast(x, FLOAT64))
     if onesided and not isinstance(imaginary, Op):
         pair = ng.fft.rfft(real, along)
     else:
         pair = (ng.fft.ifft if inverse else ng.fft.fft)((real, imaginary), along)
     y = ng.stack([ng.axes_with_order(part, real.axes.names) for part in pair], Axis(2), -1)
+    y = ng.cast(y, x.dtype)
     return cut(y, y.axes.index(along), 0, size_of(along) // 2 + 1) if onesided else y
 
 
@@ -128,7 +137,7 @@ def _dft(x: Op, length: Op | None, axis: int, inverse: int, onesided: int) -> Op
     (n,) = [usual] if length is None else known.sizes(length)
     points = along.with_extent(dims.extent(n))
     if inverse and onesided:
-        signal = ng.fft.irfft(_parts(x), along, points)
+        signal = ng.cast(ng.fft.irfft(_parts(ng.cast(x, FLOAT64)), along, points), x.dtype)
         return ng.broadcast(signal, signal.axes + Axis(1))
     return _fourier(x if n == usual else resized_to(x, points), points, inverse, onesided)
 
@@ -152,6 +161,7 @@ def stft(
     x: Op, step: Op, window: Op | None = None, length: Op | None = None, *, onesided: int = 1
 ) -> Op:
     x, hop = apart(x), known.integer(step)
+    x = ng.broadcast(x, x.axes + Axis(1)) if len(x.axes) == 2 else x  # as PyTorch exports it
     time = x.axes[1]
     if length is not None:
         (n,) = known.sizes(length)

@@ -8,12 +8,12 @@ import numpy as np
 
 import axgraph as ng
 from axgraph import Axes, Op
-from axgraph.graph import Size
 from axgraph.frontends.onnx.importers.products import matmul
 from axgraph.frontends.onnx.importers.windows import GEOMETRY, conv
 from axgraph.frontends.onnx.reading.files import dtype_of
 from axgraph.frontends.onnx.reading.positional import axis_at, elementwise, on, reshaped
 from axgraph.frontends.onnx.reading.registry import importer
+from axgraph.graph import Size
 from axgraph.graph.dtypes import FLOAT32, INT32
 from axgraph.ops.conversion import widened
 from axgraph.ops.elementwise import apply
@@ -82,7 +82,12 @@ def matmul_integer(a: Op, b: Op, a_zero: Op | None = None, b_zero: Op | None = N
 
     rows = elementwise(lambda x, p: x - p * Size(Axes(a.axes[-1]), INT32), sums(a, -1), p)
     return elementwise(
-        lambda ab, p, columns, q, rows: ab - p * columns - q * rows, matmul(a, b), p, sums(b, -2), q, rows
+        lambda ab, p, columns, q, rows: ab - p * columns - q * rows,
+        matmul(a, b),
+        p,
+        sums(b, -2),
+        q,
+        rows,
     )
 
 

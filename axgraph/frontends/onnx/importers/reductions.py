@@ -93,7 +93,7 @@ def top_k(
     x: Op, k: Op | int, *, axis: int = -1, largest: int = 1, sorted: int = 1
 ) -> tuple[Op, Op]:
     along = axis_at(x, axis)
-    (count,) = known.sizes(k if isinstance(k, Op) else [k])
+    (count,) = known.counts(k if isinstance(k, Op) else [k])
     if isinstance(count, int) and along.length is not None and count > along.length:
         raise ValueError(f"{count} elements are asked for, out of {along.length}")
     indices = ranking("TopK", x, along, bool(largest), dims.extent(count))

@@ -112,7 +112,7 @@ def _targets(
     elif sizes is None:
         raise ValueError("it has neither scales nor sizes")
     elif policy == "stretch":
-        pairs = zip(known.sizes(sizes), lengths, strict=True)
+        pairs = zip(known.counts(sizes), lengths, strict=True)
         return [
             (m, ng.constant(1, dtype=FLOAT64) if m == n else scalar(m, FLOAT64) / scalar(n))
             for m, n in pairs

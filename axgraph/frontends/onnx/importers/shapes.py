@@ -18,6 +18,7 @@ from axgraph.frontends.onnx.reading.positional import (
     joined,
     new_axes,
     new_axis,
+    on,
     place,
     positions,
     reshaped,
@@ -50,7 +51,20 @@ def size(x: Op) -> Op:
 
 @importer("Reshape")
 def reshape(x: Op, shape: Integers, *, allowzero: int = 0) -> Op:
-    before, after = shape_of(x), known.sizes(shape)
+    before = shape_of(x)
+
+    def resolved(given: Op) -> Op:
+        """The same rules, for a call to follow."""
+        (place,) = given.axes
+        if not allowzero:
+            old = [*before, *[0] * (place.length or 0)][: place.length]
+            given = ng.where(given, given, on(known.from_sizes(old), [place]))
+        others = ng.prod(ng.where(given < 0, 1, given), place)
+        return ng.where(
+            ng.equal(given, -1), scalar(dims.product(before)) // ng.maximum(others, 1), given
+        )
+
+    after = known.sizes(known.measured(shape, resolved) if isinstance(shape, Op) else shape)
     if not allowzero:
         after = [before[k] if n == 0 else n for k, n in enumerate(after)]
     if -1 in after:
@@ -89,12 +103,19 @@ def transpose(x: Op, *, perm: Sequence[int] | None = None) -> Op:
 
 @importer("Expand")
 def expand(x: Op, shape: Op) -> Op:
-    return expanded(x, new_axes(common_shape(shape_of(x), known.sizes(shape))))
+    own, count = shape_of(x), shape.axes.size or 0
+    beside = [*[1] * count, *own][len(own) :]
+
+    def stretched(given: Op) -> Op:
+        """A measured length never stretches, so a 1 must give way before that."""
+        return ng.where(ng.equal(given, 1), on(known.from_sizes(beside), given.axes), given)
+
+    return expanded(x, new_axes(common_shape(own, known.sizes(known.measured(shape, stretched)))))
 
 
 @importer("Tile", since=6)
 def tile(x: Op, repeats: Op) -> Op:
-    pairs = list(zip(new_axes(known.sizes(repeats)), x.axes, strict=True))
+    pairs = list(zip(new_axes(known.counts(repeats)), x.axes, strict=True))
     copies = ng.broadcast(x, [axis for pair in pairs for axis in pair])
     return reshaped(copies, [size_of(count) * size_of(axis) for count, axis in pairs])
 
@@ -127,7 +148,7 @@ def split(
 def slice_(
     x: Op, starts: Integers, ends: Integers, axes: Integers | None = None, steps: Op | None = None
 ) -> Op:
-    first, last = known.sizes(starts), known.sizes(ends)
+    first, last = known.offsets(starts), known.offsets(ends)
     listed = range(len(first)) if axes is None else known.integers(axes)
     strides = [1] * len(first) if steps is None else known.integers(steps)
     for dim, start, end, step in zip(listed, first, last, strides, strict=True):
@@ -161,7 +182,7 @@ def pad(
     *,
     mode: str = "constant",
 ) -> Op:
-    source, widths = chosen("mode", mode, _SOURCES), known.sizes(pads)
+    source, widths = chosen("mode", mode, _SOURCES), known.offsets(pads)
     listed = range(len(x.axes)) if axes is None else known.integers(axes)
     half = len(widths) // 2
     for dim, *sides in zip(listed, widths[:half], widths[half:], strict=True):

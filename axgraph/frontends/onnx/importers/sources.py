@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from onnx import TensorProto
 
 import axgraph as ng
 from axgraph import Op
@@ -36,15 +37,19 @@ def constant(
 @importer("ConstantOfShape")
 def constant_of_shape(shape: Op, *, value: np.ndarray | None = None) -> Op:
     fill = np.zeros((), FLOAT32) if value is None else value.reshape(())
-    return ng.constant(fill, new_axes(known.sizes(shape)), fill.dtype)
+    return ng.constant(fill, new_axes(known.counts(shape)), fill.dtype)
 
 
 @importer("Range", wide=True)
 def range_(start: Op, limit: Op, delta: Op, *, stash_type: int = 1) -> Op:
     count: dims.Size
-    if is_float(start.dtype):
-        first, end, step = (known.array(x).reshape(()) for x in (start, limit, delta))
-        count = math.ceil((end - first) / step)
+    if any(map(known.needs_measuring, (start, limit, delta))):
+        first, end, step = (reshaped(x, []) for x in (start, limit, delta))
+        steps = ng.ceil((end - first) / step) if is_float(start.dtype) else -((first - end) // step)
+        count = known.measure(ng.maximum(steps, 0))
+    elif is_float(start.dtype):
+        low, high, gap = (known.array(x).reshape(()) for x in (start, limit, delta))
+        count = math.ceil((high - low) / gap)
     else:
         (begin,), (stop,) = known.sizes(start), known.sizes(limit)
         count = -dims.quotient(begin - stop, known.integer(delta))
@@ -71,6 +76,33 @@ def normal(
     """The transformer's generator makes the draws, so a node with a `seed` is refused."""
     axes, own = (new_axes(shape), FLOAT32) if like is None else (like.axes, like.dtype)
     return ng.normal(axes, mean, scale, dtype=own if dtype is None else dtype_of(dtype))
+
+
+@importer("RandomUniform", "RandomUniformLike")
+def uniform(
+    like: Op | None = None,
+    *,
+    shape: Sequence[int] = (),
+    dtype: int | None = None,
+    low: float = 0.0,
+    high: float = 1.0,
+) -> Op:
+    axes, own = (new_axes(shape), FLOAT32) if like is None else (like.axes, like.dtype)
+    return ng.uniform(axes, low, high, dtype=own if dtype is None else dtype_of(dtype))
+
+
+@importer("Bernoulli")
+def bernoulli(chance: Op, *, dtype: int | None = None) -> Op:
+    return ng.cast(
+        ng.random.bernoulli(chance.axes, chance), chance.dtype if dtype is None else dtype_of(dtype)
+    )
+
+
+@importer("Multinomial")
+def multinomial(logits: Op, *, dtype: int = TensorProto.INT32, sample_size: int = 1) -> Op:
+    rows, classes = logits.axes
+    each = ng.broadcast(logits, [rows, new_axis(sample_size), classes])
+    return ng.cast(ng.random.categorical(each, classes), dtype_of(dtype))
 
 
 @importer("Dropout", since=7)

@@ -25,7 +25,7 @@ from axgraph.frontends.onnx.reading.operators import (
 )
 from axgraph.frontends.onnx.reading.positional import new_axes
 from axgraph.frontends.onnx.reading.registry import Importer
-from axgraph.frontends.onnx.reading.shape_arithmetic import followed
+from axgraph.frontends.onnx.reading.shape_arithmetic import followed, may_be_followed
 from axgraph.graph.context import changed_context
 from axgraph.graph.dtypes import is_float
 
@@ -135,9 +135,17 @@ class Scope:
 
         results = run(inputs)
         if any(map(known.is_symbolic, inputs)):
-            return followed(node.op_type, inputs, attributes, results, run)
-        if all(x is None or known.is_constant(x) for x in inputs):
+            results = followed(node.op_type, inputs, attributes, results, run)
+        elif all(x is None or known.is_constant(x) for x in inputs):
             return [known.folded(x) for x in results]
+
+        def once_measured() -> Sequence[Any]:
+            operands = [None if x is None else known.measured(x) for x in inputs]
+            return followed(node.op_type, operands, attributes, results, run)
+
+        is_fed = all(x is None or getattr(x, "is_placeholder", False) for x in inputs)
+        if may_be_followed(node.op_type, inputs, results) and not is_fed:
+            known.follow_later(results, once_measured)
         return results
 
     def _plain(self, value: Any) -> Any:

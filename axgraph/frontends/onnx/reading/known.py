@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache, partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -15,12 +18,14 @@ from axgraph.frontends.onnx import dims
 from axgraph.frontends.onnx.dims import Dim, Size
 from axgraph.frontends.onnx.reading.positional import new_axes, new_axis, reshaped, scalar
 from axgraph.graph.dtypes import INT64
-from axgraph.lengths import Length, operands_first
+from axgraph.lengths import Length, Measured, operands_first
 
 SMALL = 256
 """Up to this many elements, a tensor that is computed from constants is evaluated at once."""
 
 _SYMBOLIC: WeakKeyDictionary[Op, np.ndarray] = WeakKeyDictionary()
+_FOLLOWERS: ContextVar[dict[Op, Callable[[], Op]]] = ContextVar("axgraph_onnx_followers")
+_FAR = dims.ENDLESS - 1
 
 
 class Symbol(Length):
@@ -77,6 +82,8 @@ def obstacle(x: Op) -> ValueError | None:
 def _asking_for(lengths: Iterable[Length]) -> ValueError:
     reached = operands_first(lengths, skip=lambda length: length.value is not None)
     names = sorted({length.name for length in reached if isinstance(length, Symbol)})
+    if not names:
+        return ValueError("it needs a length at import that depends on the inputs' values")
     example = ", ".join(f"{name!r}: ..." for name in names)
     return ValueError(
         f"it needs the length of {' and '.join(map(repr, names))} at import\n"
@@ -110,6 +117,68 @@ def entries(x: Op) -> np.ndarray:
 def sizes(x: Op | Sequence[int]) -> list[Size]:
     """The entries of an input, or of the attribute that older versions have in its place."""
     return list(entries(x).flat) if isinstance(x, Op) else list(x)
+
+
+@contextmanager
+def importing() -> Iterator[None]:
+    """Surrounds the import of one model."""
+    token = _FOLLOWERS.set({})
+    try:
+        yield
+    finally:
+        _FOLLOWERS.reset(token)
+
+
+def follow_later(results: Sequence[Any], follow: Callable[[], Sequence[Op]]) -> None:
+    """Note how to work out the entries of `results`, should those that they need be measured."""
+    for k, x in enumerate(results):
+        _FOLLOWERS.get().setdefault(x, cache(partial(lambda k: follow()[k], k)))
+
+
+def needs_measuring(x: Any) -> bool:
+    """Whether only a call can tell the entries of `x`."""
+    return isinstance(x, Op) and not is_symbolic(x) and obstacle(x) is not None
+
+
+def measure(count: Op) -> Size:
+    """A length that each call finds out: the value of `count`, which has one element."""
+    if not needs_measuring(count):
+        return sizes(count)[0]
+    if any(isinstance(op, graph.Parameter) for op in graph.ordered([count])):
+        raise ValueError("it needs a length at import that changes from step to step of a loop")
+    return dims.of(Measured(reshaped(ng.cast(count, INT64), [])))
+
+
+def measured(x: Op, prepared: Callable[[Op], Op] | None = None) -> Op:
+    """`x`, with entries that the import knows or that each call measures, and so not below 0.
+
+    If they all have to be measured, `x` is first `prepared`.
+    """
+    if not needs_measuring(x):
+        return x if is_symbolic(x) or not is_small(x) else from_sizes(entries(x), x.dtype)
+    if (follow := _FOLLOWERS.get().get(x)) and not needs_measuring(found := follow()):
+        return found
+    if not is_small(x):
+        raise obstacle(x) or ValueError()
+    flat = reshaped(prepared(x) if prepared else x, [x.axes.size or 0])
+    lengths = [measure(flat[k]) for k in range(x.axes.size or 0)]
+    result = from_sizes(np.array(lengths, object).reshape(x.axes.lengths))
+    if prepared is None:
+        _FOLLOWERS.get()[x] = lambda: result
+    return result
+
+
+def counts(x: Op | Sequence[int]) -> list[Size]:
+    """As `sizes`, for lengths, which may depend on values."""
+    return sizes(measured(x) if isinstance(x, Op) else x)
+
+
+def offsets(x: Op | Sequence[int]) -> list[Size]:
+    """As `counts`, for numbers of either sign."""
+    if not isinstance(x, Op) or not needs_measuring(x):
+        return sizes(x)
+    above, below = (counts(ng.clip(sign * ng.clip(x, -_FAR, _FAR), 0, _FAR)) for sign in (1, -1))
+    return [a - b for a, b in zip(above, below, strict=True)]
 
 
 def fixed(size: Size) -> int:

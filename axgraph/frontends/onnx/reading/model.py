@@ -16,7 +16,7 @@ from axgraph import Axes, Axis, Op, graph
 from axgraph.frontends.onnx import dims
 from axgraph.frontends.onnx.reading.files import dtype_of, parsed
 from axgraph.frontends.onnx.reading.graphs import Scope, about
-from axgraph.frontends.onnx.reading.known import Symbol
+from axgraph.frontends.onnx.reading.known import Symbol, importing
 from axgraph.frontends.onnx.reading.operators import Operators, opsets_of
 from axgraph.frontends.onnx.reading.positional import size_of
 from axgraph.lengths import Length
@@ -45,7 +45,7 @@ def load(path: str | os.PathLike[str], lengths: Mapping[str, int] | None = None)
     support, raises a `ValueError` that names the file and the cause.
     """
     path = Path(path)
-    with about(f"cannot load {str(path)!r}"):
+    with about(f"cannot load {str(path)!r}"), importing():
         proto = parsed(path)
         operators = Operators(proto)
         operators.check(proto)

@@ -15,7 +15,7 @@ from axgraph.frontends.onnx.reading.registry import NEWEST_OPSET, Importer, impo
 
 Opsets = Mapping[str, int]
 
-_DEFINED_BEYOND_REACH = ("Bernoulli", "SequenceMap")  # their functions use what is not supported
+_DEFINED_BEYOND_REACH = ("SequenceMap",)  # its function uses what is not supported
 
 
 def opsets_of(owner: onnx.ModelProto | FunctionProto) -> dict[str, int]:

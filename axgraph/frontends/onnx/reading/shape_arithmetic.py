@@ -48,6 +48,15 @@ _ELEMENTWISE: dict[str, Callable[..., Size]] = {
 
 _MOVES = {"Expand", "Flatten", "Gather", "Reshape", "Slice", "Split", "Squeeze", "Tile"}
 _MOVES |= {"Transpose", "Unsqueeze"}  # these only move the entries of their first input
+_APART = {"Cast", "Concat", "Equal", "Where"}
+
+
+def may_be_followed(name: str, inputs: Sequence[Any], results: Sequence[Any]) -> bool:
+    """Whether it only arranges small tensors of integers, whose entries are worth keeping apart."""
+    tensors = [x for x in (*inputs, *results) if x is not None]
+    return (name in _MOVES or name in _APART) and all(
+        isinstance(x, Op) and x.dtype in (BOOL, INT32, INT64) and known.is_small(x) for x in tensors
+    )
 
 
 def followed(

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from onnx import ValueInfoProto, helper
 
-from axgraph import Axes, Op, cast, graph
+from axgraph import Axes, Op, cast, graph, where
 from axgraph.frontends.onnx.dims import Dim
 from axgraph.frontends.onnx.reading.files import code_of
 from axgraph.frontends.onnx.writing.builder import Builder, held, number
 from axgraph.frontends.onnx.writing.writer import Tensor, Writer, rule
 from axgraph.graph.loops import ScanResult
+from axgraph.graph.rebuilding import Rebuilder
 
 
 def _batch_first(axes: Axes) -> Axes:
@@ -25,6 +26,10 @@ def _declared(w: Writer, name: str, op: Op, axes: Axes) -> ValueInfoProto:
 def _scan(w: Writer, op: ScanResult) -> Tensor:
     """One node gives every result that is taken from `op`'s scan."""
     scan = op.scan
+    if scan.is_open and isinstance(op, graph.Final):  # a branch
+        given = (*scan.carries, *scan.body.captures), (*scan.starts, *scan.captured)
+        result = Rebuilder(dict(zip(*given, strict=True)))(scan.updates[op.position])
+        return w.instead(where(scan.starts[0], result, scan.starts[op.position]))
     if w.size(scan.over) == 0:  # which runtimes refuse
         if isinstance(op, graph.Final):
             return w.tensors[scan.starts[op.position]]

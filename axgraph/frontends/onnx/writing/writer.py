@@ -16,6 +16,7 @@ from axgraph import Axes, Axis, Op, graph
 from axgraph.errors import report
 from axgraph.frontends.onnx import dims
 from axgraph.frontends.onnx.dims import Dim, Size
+from axgraph.frontends.onnx.formulas import BOTH_BRANCHES
 from axgraph.frontends.onnx.writing.builder import Builder, Data, Value, integers, number
 from axgraph.frontends.onnx.writing.lengths import Lengths, UnknownLength
 from axgraph.graph.dtypes import INT64
@@ -73,7 +74,7 @@ class Writer:
         order = graph.ordered(roots, lambda op: () if op in own else op.running_args)
         self.pending = [op for op in order if op not in own]
         for op in self.pending:
-            if isinstance(op, graph.Scan) and op.is_open:
+            if isinstance(op, graph.Scan) and op.is_open and BOTH_BRANCHES not in op.metadata:
                 raise refusal(op, "while_loop and cond are not exported")
             if op in own or isinstance(op, graph.Scan | graph.Call):
                 continue

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 from ctypes import POINTER, c_double, c_float, c_int, c_longlong, c_size_t, c_void_p
 from functools import cache
+from typing import Any
 
 from axgraph import extras
 from axgraph.codegen.gpu.blas import Blas
@@ -44,14 +45,14 @@ def _library() -> ctypes.CDLL:
     library.cublasSetStream_v2.argtypes = [c_void_p, c_void_p]
     library.cublasSetWorkspace_v2.argtypes = [c_void_p, c_void_p, c_size_t]
     library.cublasSetMathMode.argtypes = [c_void_p, c_int]
+    head: list[Any] = [c_void_p, *[c_int] * 5]
     for letter, real in (("S", c_float), ("D", c_double)):
-        head, factor = [c_void_p, *[c_int] * 5], [POINTER(real)]
+        factor = [POINTER(real)]
         one, many = [c_void_p, c_int], [c_void_p, c_int, c_longlong]
         single, batched = f"cublas{letter}gemm_v2", f"cublas{letter}gemmStridedBatched"
         getattr(library, single).argtypes = [*head, *factor, *one, *one, *factor, *one]
         getattr(library, batched).argtypes = [*head, *factor, *many, *many, *factor, *many, c_int]
-    typed = [c_void_p, c_int, c_int, c_longlong]
-    library.cublasGemmStridedBatchedEx.argtypes = [
-        *(c_void_p, *[c_int] * 5, c_void_p, *typed, *typed, c_void_p, *typed, c_int, c_int, c_int)
-    ]
+    typed: list[Any] = [c_void_p, c_int, c_int, c_longlong]
+    typed_factors = [c_void_p, *typed, *typed, c_void_p, *typed]
+    library.cublasGemmStridedBatchedEx.argtypes = [*head, *typed_factors, c_int, c_int, c_int]
     return library
