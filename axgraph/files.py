@@ -32,14 +32,22 @@ def write_whole(path: PathLike, data: bytes) -> None:
 @contextlib.contextmanager
 def replacing(path: PathLike) -> Iterator[BinaryIO]:
     """A new file, which takes the place of `path` once the block has ended and it is on disk."""
-    target = Path(path).resolve()  # a link stays a link
-    with _draft(path) as (draft, file):
+    with drafting(path) as draft, open(draft, "wb") as file:
         yield file
-        file.flush()
-        os.fsync(file.fileno())
-        file.close()
+
+
+@contextlib.contextmanager
+def drafting(path: PathLike) -> Iterator[Path]:
+    """As `replacing`, for a library that opens the new file itself, or even replaces it."""
+    target = Path(path).resolve()  # a link stays a link
+    with _draft(path) as draft:
+        mode = draft.stat().st_mode
+        yield draft
+        with open(draft, "r+b") as file:
+            os.fsync(file.fileno())
         with contextlib.suppress(FileNotFoundError):
-            draft.chmod(stat.S_IMODE(target.stat().st_mode))
+            mode = target.stat().st_mode
+        draft.chmod(stat.S_IMODE(mode))
         replace_file(draft, target)
     with contextlib.suppress(OSError):  # not every system can sync a folder
         folder = os.open(target.parent, os.O_RDONLY)
@@ -60,7 +68,7 @@ def _is_special(path: PathLike) -> bool:
 
 
 @contextlib.contextmanager
-def _draft(path: PathLike) -> Iterator[tuple[Path, BinaryIO]]:
+def _draft(path: PathLike) -> Iterator[Path]:
     if _is_special(path):
         raise ValueError(f"cannot write to {os.fspath(path)!r}: it is a folder or a device")
     target = Path(path).resolve()
@@ -69,7 +77,7 @@ def _draft(path: PathLike) -> Iterator[tuple[Path, BinaryIO]]:
     with naming(path):
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
-            with open(draft, "xb") as file:
-                yield draft, file
+            draft.touch(exist_ok=False)
+            yield draft
         finally:
             draft.unlink(missing_ok=True)

@@ -43,7 +43,11 @@ windows)
   require wine wine wine64
   set_up win-64 --platform win_amd64
   rm -f "$home/python/DLLs/_wmi.pyd" # Wine 8 does not answer its queries
-  export WINEPREFIX=$home/prefix WINEDEBUG=-all WINEDLLOVERRIDES="ucrtbase=n,b;mscoree,mshtml="
+  # Wine 8 lacks the library from which safetensors takes random bytes. This one only forwards.
+  require x86_64-w64-mingw32-ld binutils-mingw-w64-x86-64
+  printf 'EXPORTS\nProcessPrng = advapi32.SystemFunction036\n' >"$home/random.def"
+  x86_64-w64-mingw32-ld -shared -e 0 -o "$home/python/bcryptprimitives.dll" "$home/random.def"
+  export LC_ALL=C.UTF-8 WINEPREFIX=$home/prefix WINEDEBUG=-all WINEDLLOVERRIDES="ucrtbase=n,b;mscoree,mshtml="
   [ -d "$WINEPREFIX" ] || winecfg -v win10
   PYTHONPATH="Z:$PWD;Z:$home/site" WINEPATH="Z:$home/python;Z:$home/python/Library/bin" \
     wine "$home/python/python.exe" "${pytest[@]}" </dev/null 2>&1 | cat

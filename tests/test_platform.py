@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scripts import PYTHON
 
 import axgraph as ng
 from axgraph import nn
@@ -18,11 +19,10 @@ from axgraph.training import load_checkpoint, load_weights, save_checkpoint, sav
 from axgraph.transformers import allocate_transformer
 
 ROOT = Path(__file__).parents[1]
-EMULATOR = os.environ.get("AXGRAPH_TEST_EMULATOR", "").split()  # that starts a Python, if any
 
 
 def run_python(*arguments, **options):
-    return subprocess.check_output([*EMULATOR, sys.executable, *arguments], text=True, **options)
+    return subprocess.check_output([*PYTHON, *arguments], text=True, **options)
 
 
 def test_the_readmes_program_fills_the_kernel_cache_and_then_reads_it(tmp_path):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from axgraph.errors import report
-from axgraph.files import PathLike, replacing
+from axgraph.files import PathLike, drafting
 from axgraph.graph.names import printable
 from axgraph.training.ranks import on_first_rank
 from axgraph.training.weight_files import Stored, tensors_in
@@ -94,8 +94,8 @@ def save_weights(transformer: Transformer, path: PathLike, mapping: Mapping[str,
         arrays = {key: entry.joined(_values(transformer, entry)) for key, entry in entries.items()}
 
     def write() -> None:
-        with replacing(path) as file:
-            save_file(arrays, file.name, {"format": "pt"})  # which transformers asks for
+        with drafting(path) as draft:
+            save_file(arrays, draft, {"format": "pt"})  # which transformers asks for
 
     on_first_rank(transformer, write)
 

@@ -51,7 +51,7 @@ def test_what_only_a_band_uses_does_not_grow_with_the_batch():
         x, w = ng.placeholder({"N": batch, "F": 8}), ng.variable({"F": 8, "H": 1024})
         call = allocate_transformer("cpu", threads=2).computation(ng.logsumexp(ng.dot(x, w)), x)
         assert IN_TILES in call.explain()
-        return call._latest().executable._arena_bytes
+        return call._latest().executable._scheduled.arena_bytes
 
     assert arena_bytes(100_000) < 100_000 * 1024 * 4 / 100
 

@@ -10,7 +10,7 @@ import numpy as np
 from axgraph.ir.instances import at_values
 from axgraph.plan.dims import round_up
 from axgraph.plan.steps import buffers_of
-from axgraph.runtime.cpu import entry, pool, storage
+from axgraph.runtime.cpu import entry, pool, scheduled, storage
 from axgraph.transformers.cpu import executable
 
 _PROTECT = ctypes.CDLL(None).mprotect
@@ -48,7 +48,7 @@ def fence_scratch(monkeypatch):
     def fenced_run(self, feeds):
         self._make_room(self._workspace, feeds)
         arena = int(self._workspace.pool.words[pool.ARENA])
-        own = [ends[buffer] for buffer in self._buffers if buffer in ends]
+        own = [ends[buffer] for buffer in self._scheduled.buffers if buffer in ends]
         pages = [arena + end for end in at_values(own, self._values([x.shape for x in feeds]))]
         for page in pages:
             assert _PROTECT(page, mmap.PAGESIZE, 0) == 0
@@ -66,5 +66,5 @@ def fence_scratch(monkeypatch):
     results = {"empty": lambda shape, dtype: guarded(np.empty(shape, dtype))}
     monkeypatch.setattr(entry, "np", SimpleNamespace(**vars(np) | results))
     monkeypatch.setattr(storage, "aligned_zeros", poisoned)
-    monkeypatch.setattr(executable, "assign_offsets", apart)
+    monkeypatch.setattr(scheduled, "assign_offsets", apart)
     monkeypatch.setattr(executable.CPUExecutable, "run", fenced_run)

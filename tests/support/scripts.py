@@ -1,5 +1,7 @@
 """Running code that behaves like a script, within the tests' own process."""
 
+import os
+import sys
 import contextlib
 import io
 import runpy
@@ -13,6 +15,7 @@ import numpy as np
 import axgraph.transformers as ngt
 from axgraph.nn import ax
 
+PYTHON = [*os.environ.get("AXGRAPH_TEST_EMULATOR", "").split(), sys.executable]
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 

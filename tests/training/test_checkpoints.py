@@ -10,6 +10,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 import safetensors.numpy
+from scripts import PYTHON
 from small_run import Run
 
 import axgraph as ng
@@ -252,20 +253,22 @@ except OSError as error:
 """
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no limit on a file's size")
 @pytest.mark.parametrize(
     ("handler", "status", "drafts"),
-    [("SIG_IGN", errno.EFBIG, []), ("SIG_DFL", -signal.SIGXFSZ, [100_000])],
+    [("SIG_IGN", errno.EFBIG, []), ("SIG_DFL", -getattr(signal, "SIGXFSZ", 0), [100_000])],
     ids=["out of space", "killed"],
 )
 def test_a_failed_write_leaves_the_old_file(path, handler, status, drafts):
     """At the limit on a file's size the system refuses the write, or kills the process."""
     save_checkpoint(transformer := holding(), path, "old")
-    command = [sys.executable, "-B", "-c", LIMITED, path.resolve(), handler]
+    command = [*PYTHON, "-B", "-c", LIMITED, path.resolve(), handler]
     assert subprocess.run(command, timeout=120).returncode == status
     assert load_checkpoint(transformer, path) == "old"
     assert [draft.stat().st_size for draft in path.parent.glob("*.partial")] == drafts
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no such permissions")
 def test_saving_keeps_links_and_permissions(path, tmp_path):
     save_checkpoint(transformer := holding(), path)
     path.chmod(0o600)
