@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from axgraph.passes.reassociation import reassociate
 from collections.abc import Callable, Iterable
 
 from axgraph.ir.program import Program
@@ -37,6 +38,7 @@ PASSES: dict[str, Pass] = {
     "hoist": hoist,
     "slices": merge_slices,
     "sums": factor_sums,
+    "reassociate": reassociate,
 }
 
 DEFAULT: tuple[str, ...] = (
@@ -45,6 +47,7 @@ DEFAULT: tuple[str, ...] = (
     "simplify",
     "contractions",
     "share",
+    "reassociate",
     "merge_gates",
     "sink",
     "hoist",

@@ -190,3 +190,19 @@ def test_a_depthwise_gradient_and_a_loss_need_no_zeros_to_add_to():
     plain = allocate_transformer("numpy", passes=()).computation(gradient, x, w, labels)
     np.testing.assert_allclose(ours(*feeds), plain(*feeds), atol=1e-5)
     assert "fold [" not in ours.explain() and "scatter [" not in ours.explain()
+
+
+@pytest.mark.parametrize("order", ["NTK", "KNT"])
+def test_the_gradient_of_attention_reuses_its_result(order):
+    lengths = {"N": 1, "T": 9, "K": 4}
+    scores, error = ng.placeholder({"T": 9, "S": 11}), ng.placeholder({k: lengths[k] for k in order})
+    values = ng.placeholder({"K": 4, "S": 11})
+    y = ng.broadcast(ng.dot(ng.softmax(scores, "S"), values), error.axes)
+    results, inputs = [y, ng.deriv(y, scores, error)], (scores, values, error)
+    feeds = [np.random.default_rng(0).standard_normal(op.axes.lengths) for op in inputs]
+    ours, plain = (
+        allocate_transformer("cpu", passes=passes).computation(results, *inputs)
+        for passes in (DEFAULT, [name for name in DEFAULT if name != "reassociate"])
+    )
+    np.testing.assert_allclose(ours(*feeds)[1], plain(*feeds)[1], atol=1e-6)
+    assert ours.explain().count("sum [9, 11]") == plain.explain().count("sum [9, 11]") - 1

@@ -30,14 +30,17 @@ class Variable:
 
     def __init__(self, start: Value) -> None:
         self._model = start
-        self._place = start.f.stack_slot(start.type)
+        self._lanes = 1 << (start.lanes - 1).bit_length()  # LLVM keeps any other number as scalars
+        self._type = type_name(start.dtype, self._lanes)
+        self._place = start.f.stack_slot(self._type)
         self.set(start)
 
     def get(self) -> Value:
-        return self._model.made(f"load {self._model.type}, ptr {self._place}")
+        held = self._model.made(f"load {self._type}, ptr {self._place}", lanes=self._lanes)
+        return held if held.lanes == self._model.lanes else held.shuffle(range(self._model.lanes))
 
     def set(self, value: Value | int) -> None:
-        stored = self._model.like(value).splat(self._model.lanes)
+        stored = self._model.like(value).splat(self._model.lanes).padded(self._lanes, 0)
         self._model.f.emit(f"store {stored}, ptr {self._place}")
 
 

@@ -20,7 +20,7 @@ from axgraph.plan.strips.masks import Masks
 from axgraph.plan.strips.regions import Piece, Region, find_phases, find_regions, kept_dim
 
 _MOST_STAGES = 8
-_STAGE_COST = 0.04  # each has kernels of its own to compile, and its own copies of the factors
+_STAGE_COST = 0.02  # each has kernels of its own to compile, and its own copies of the factors
 _COLUMNS_APART = 16
 
 

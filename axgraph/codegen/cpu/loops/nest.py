@@ -19,6 +19,7 @@ from axgraph.plan.dims import Dim, ceil_div, round_up
 from axgraph.plan.steps import Reduction
 from axgraph.schedule.machine import LINE_BYTES
 
+_BYTES_AHEAD = 4096  # the processor's own fetching stops at the end of each page
 _ROWS_AHEAD = 8
 _OWNED_BITS = 5  # owners take turns in runs of rows, which evens out indices that crowd together
 
@@ -57,7 +58,7 @@ class Nest(Routine):
     two arguments, so that one kernel serves every batch size. The operands and the scalars follow.
 
     The `transposed` operands lie along the last loop and across the vector. They are moved into
-    the stack, a few positions of that loop at a time.
+    the stack, a few positions of that loop at a time. The `streamed` ones are fetched ahead.
     """
 
     body: Body
@@ -68,6 +69,7 @@ class Nest(Routine):
     transposed: tuple[int, ...]
     stepping: Stepping | None = None
     rows: Rows | None = None
+    streamed: tuple[int, ...] = ()
 
     def emit(self, f: Function) -> None:
         f.spills_vectors = True
@@ -198,6 +200,10 @@ class _Emitter:
 
     def innermost(self, addresses: list[Address], strides: Sequence[int], lanes: int) -> None:
         nest = self.nest
+        for k in nest.streamed:
+            start: Any = addresses[k]
+            for line in range(0, lanes * start.dtype.itemsize, LINE_BYTES):
+                (start.to(UINT8) + (line + _BYTES_AHEAD)).prefetch()
         values = nest.body.emit(self.f, addresses, strides, lanes, self.scalars)
         for reduction, total in self.totals.items():
             value, so_far = values[reduction.value].splat(lanes), total.get()

@@ -79,7 +79,7 @@ def launch_loops(kernel: Kernel, source: Kernel, costs: Costs) -> Iterator[Launc
         arguments = [first.dim.length, first.chunk, *arguments]
         levels[0] = Level(first.dim._replace(length=0), 0, first.chunk_strides)
     vectors = shape.vector, shape.width, shape.tail, shape.transposed, shape.stepping
-    nest = Nest(shape.body, tuple(levels), *vectors, rows := shape.rows(math.prod(counts)))
+    nest = Nest(shape.body, tuple(levels), *vectors, rows := shape.rows(math.prod(counts)), shape.streamed(kernel))
     pairs = zip(kernel.operands, walked.operands, strict=True)
     operands = (old if old.buffer is new.buffer else new for old, new in pairs)
     done, tasks = (
@@ -157,6 +157,18 @@ class _Shape:
         if any(crosses(s) and k not in self.transposed for k, s in enumerate(vector.strides)):
             return "its tensors lie in different orders, or are sliced with a step"
         return ""
+
+    def streamed(self, kernel: Kernel) -> tuple[int, ...]:
+        """The operands that come from beyond the caches, in the order in which they lie there."""
+        if self.transposed or self.body.indexed:
+            return ()
+        large = self._costs.machine.cache_bytes // 4
+        return tuple(
+            k
+            for k, x in enumerate(kernel.operands)
+            if x.buffer and self.dims[self.vector].strides[k] == 1
+            if typical(x.buffer.nbytes) >= (large if x.buffer.kind == "state" else 8 * large)
+        )
 
     def rows(self, tasks: int) -> Rows | None:
         indexed, vector, threads = (

@@ -63,6 +63,7 @@ class Microkernel(Routine):
     inner: tuple[Dim, ...]  # strides: left, right
     looks_ahead: bool
     mask: Mask
+    left_ahead: int = 0  # elements, by which to fetch the left operand ahead of its first row
 
     def emit(self, f: Function) -> None:
         _, row_table = f.pointer_parameter(), f.pointer_parameter()
@@ -78,6 +79,8 @@ class Microkernel(Routine):
                 entry = settings.ahead_lines.as_pointer(INT32) + (position.get() >> AHEAD_FRACTION)
                 (settings.ahead + entry.load().resized(INT64)).as_pointer().prefetch(near=False)
                 position.set(position.get() + settings.ahead_pace)
+            if self.left_ahead:
+                (left_rows[0] + left_offset + self.left_ahead).prefetch()
             sums.add(left_offset, right + right_offset)
 
         def masked_step(left_offset: Index, right_offset: Index) -> None:

@@ -303,7 +303,7 @@ class _Launcher:
             dtype, unit = problem.dtype, problem.unit
             if unit is None:
                 return Microkernel(
-                    dtype, rows, columns, tuple(inner), self._looks_ahead, problem.mask
+                    dtype, rows, columns, tuple(inner), self._looks_ahead, problem.mask, self._left_ahead()
                 )
             rows = round_up(rows, TILE_SIDE) if unit.has_tiles else rows
             depth = tuple(dim.of(0) for dim in self._packed_depth(LEFT))
@@ -312,6 +312,13 @@ class _Launcher:
             return NarrowMicrokernel(unit, dtype, left, rows, columns, blocking.panel, depth, touch)
 
         return [rows and n and microkernel(rows, n) for rows in self._heights() for n in widths]
+
+    def _left_ahead(self) -> int:
+        """A transposed left operand is read a line for each step, which later strips use too."""
+        problem, buffer = self._problem, self._problem.left.buffer
+        is_large = buffer is not None and typical(buffer.nbytes) >= self._cache_bytes // 4
+        is_transposed = problem.rows[-1].strides[LEFT] == 1
+        return 2 * LINE_BYTES // problem.dtype.itemsize if is_large and is_transposed else 0
 
     def _heights(self) -> list[int]:
         """The microkernel's rows for a strip of 1, 2, … rows; 0 if there is no such strip."""
