@@ -13,11 +13,18 @@ import statistics
 import subprocess
 import sys
 import time
+from importlib import import_module
 from pathlib import Path
 
 from blocks import workloads
+from models.workloads import SIZES as MODELS
 
-WARM_STEPS = 20
+import axgraph as ng
+from axgraph.optimizers import Adam, GradientDescentMomentum
+from axgraph.transformers import allocate_transformer
+
+SIZES = workloads.SIZES | {"gpt": MODELS["gpt"]}
+WARM_STEPS = 10
 HOSTS = (8, 64)
 # Assumed, not measured: the seconds that a message takes, and the bytes a second of a host's link.
 NETWORKS = {"10 Gb/s Ethernet": (25e-6, 1.2e9), "100 Gb/s InfiniBand": (2e-6, 12e9)}
@@ -25,18 +32,19 @@ NETWORKS = {"10 Gb/s Ethernet": (25e-6, 1.2e9), "100 Gb/s InfiniBand": (2e-6, 12
 
 def work(name, steps):
     """What every rank runs. The first prints the median step and the bytes of each collective."""
-    from blocks import with_axgraph
-
-    import axgraph as ng
-    from axgraph.optimizers import GradientDescentMomentum
-    from axgraph.transformers import allocate_transformer
-
-    sizes = workloads.SIZES[name]
-    weights, batches = workloads.make(name, sizes)
-    cost, inputs = getattr(with_axgraph, name)(with_axgraph.Weights(weights), **sizes)
-    update = GradientDescentMomentum(workloads.RATES[name], workloads.MOMENTUM)(cost)
+    suite = "blocks" if name in workloads.SIZES else "models"
+    given, with_axgraph = (
+        import_module(f"{suite}.{part}") for part in ("workloads", "with_axgraph")
+    )
+    weights, batches = given.make(name, SIZES[name])
+    cost, inputs = getattr(with_axgraph, name)(with_axgraph.Weights(weights), **SIZES[name])
+    rule = (
+        Adam(given.RATES[name][1])
+        if name == "gpt"
+        else GradientDescentMomentum(given.RATES[name], given.MOMENTUM)
+    )
     transformer = allocate_transformer("hetr", threads=1)
-    train = transformer.computation([ng.mean(cost, out_axes=()), update], *inputs)
+    train = transformer.computation([ng.mean(cost, out_axes=()), rule(cost)], *inputs)
     losses = [float(train(*batches[k % 4])[0]) for k in range(WARM_STEPS)]
     times = []
     for k in range(steps):
@@ -79,7 +87,7 @@ def talking(sizes, hosts, latency, bandwidth):
 
 def estimates(name, step, sizes):
     """Each host is taken to be as fast as the one thread that was timed."""
-    batch = workloads.SIZES[name]["n"]
+    batch = SIZES[name]["n"]
     for network, link in NETWORKS.items():
         for hosts in HOSTS:
             talk = talking([*sizes, 16], hosts, *link)  # the ranks also meet once a call
@@ -90,13 +98,15 @@ def estimates(name, step, sizes):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("workloads", nargs="*", default=["lenet", "resblock"], metavar="WORKLOAD")
+    parser.add_argument(
+        "workloads", nargs="*", default=["lenet", "resblock", "gpt"], metavar="WORKLOAD"
+    )
     parser.add_argument("--rounds", type=int, default=5, help="jobs of each size, taken in turn")
     parser.add_argument("--steps", type=int, default=200, help="timed steps in a job")
     parser.add_argument("--as-rank", action="store_true", help=argparse.SUPPRESS)
     args = parser.parse_args()
-    if unknown := set(args.workloads) - set(workloads.SIZES):
-        parser.error(f"unknown workloads {sorted(unknown)}; choose from {list(workloads.SIZES)}")
+    if unknown := set(args.workloads) - set(SIZES):
+        parser.error(f"unknown workloads {sorted(unknown)}; choose from {list(SIZES)}")
     if args.as_rank:
         return work(args.workloads[0], args.steps)
 

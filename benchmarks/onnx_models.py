@@ -76,7 +76,9 @@ def compare(name, path, args):
         flush=True,
     )
     if name.endswith("int8"):  # a last bit can change how an activation is rounded to 8 bits
-        return bool(np.corrcoef(results[0].ravel(), session.run(None, feeds)[0].ravel())[0, 1] > 0.99)
+        return bool(
+            np.corrcoef(results[0].ravel(), session.run(None, feeds)[0].ravel())[0, 1] > 0.99
+        )
     return bool(error <= TOLERANCE)
 
 

@@ -21,7 +21,8 @@ def medians(contenders, rounds):
 
 def training(suite, name, rounds):
     workloads, ours, theirs = (
-        importlib.import_module(f"{suite}.{part}") for part in ("workloads", "with_axgraph", "with_torch")
+        importlib.import_module(f"{suite}.{part}")
+        for part in ("workloads", "with_axgraph", "with_torch")
     )
     weights, batches = workloads.make(name, workloads.SIZES[name])
     arguments = name, workloads.SIZES[name], weights, workloads.RATES[name]
@@ -53,7 +54,9 @@ def reading(rounds, width=2048, layers=32):
         steps[dtype] = allocate_transformer("cpu").computation(h, x)
     times = medians([(step, [(np.ones(width, np.float32),)]) for step in steps.values()], rounds)
     for dtype, seconds in zip(steps, times, strict=True):
-        print(f"a token with weights in {dtype:9}{seconds * 1e3:7.1f} ms {times[0] / seconds:5.2f}×")
+        print(
+            f"a token with weights in {dtype:9}{seconds * 1e3:7.1f} ms {times[0] / seconds:5.2f}×"
+        )
 
 
 if __name__ == "__main__":

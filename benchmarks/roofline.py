@@ -57,7 +57,9 @@ def limit(steps, rate, bandwidth, cached, private=()):
         elif isinstance(step, Kernel):
             far = (x for x in touches(step) if x.buffer not in private)
             far = [x for x in far if x.buffer.nbytes > cached or x.buffer.kind == "state"]
-            moved = sum(x.itemsize * (math.prod(step.shape) if x.is_indexed else x.elements) for x in far)
+            moved = sum(
+                x.itemsize * (math.prod(step.shape) if x.is_indexed else x.elements) for x in far
+            )
             arithmetic = 2 * math.prod(step.space) / rate if step.product else 0
             total += max(arithmetic, moved / bandwidth)
     return total
@@ -105,7 +107,9 @@ def main():
         steps = tile(plan, Costs(machine, threads)).steps
         least = limit(steps, flops / adding, data.nbytes / reading, machine.cache_bytes * threads)
         many = "|".join(scaling(plan, machine, n) for n in (16, 64))
-        print(f"|`{name}`|{took * 1e3:.3g}|{least * 1e3:.3g}|{least / took:.0%}|{many}|", flush=True)
+        print(
+            f"|`{name}`|{took * 1e3:.3g}|{least * 1e3:.3g}|{least / took:.0%}|{many}|", flush=True
+        )
     print(f"{flops / adding / 1e9:.0f} GFLOP/s, {data.nbytes / reading / 1e9:.0f} GB/s")
 
 

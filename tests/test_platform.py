@@ -4,7 +4,6 @@ import _thread
 import os
 import re
 import subprocess
-import sys
 import threading
 from pathlib import Path
 
@@ -89,7 +88,10 @@ def test_a_gradient_through_an_open_loop():
 def test_a_file_is_replaced_after_it_was_loaded_and_while_another_reads_it(tmp_path):
     w, transformer = ng.variable({"F": 3}, initial_value=1, name="w"), allocate_transformer("cpu")
     double, mapping = transformer.computation(ng.assign(w, w * 2)), {"w": (w, "F")}
-    for save, load, extra in (save_checkpoint, load_checkpoint, ()), (save_weights, load_weights, [mapping]):
+    for save, load, extra in (
+        (save_checkpoint, load_checkpoint, ()),
+        (save_weights, load_weights, [mapping]),
+    ):
         path = tmp_path / f"{save.__name__} é.safetensors"
         save(transformer, path, *extra)
         load(transformer, path, *extra)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from axgraph.passes.reassociation import reassociate
 from collections.abc import Callable, Iterable
 
 from axgraph.ir.program import Program
@@ -11,6 +10,7 @@ from axgraph.passes.convolutions import unfold_convolutions
 from axgraph.passes.dead import remove_dead
 from axgraph.passes.fold import fold
 from axgraph.passes.joins import simplify_joins
+from axgraph.passes.reassociation import reassociate
 from axgraph.passes.scans.hoist import hoist
 from axgraph.passes.scans.merge import merge
 from axgraph.passes.scans.sink import sink

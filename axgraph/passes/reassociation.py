@@ -20,7 +20,9 @@ def reassociate(program: Program) -> Program:
 
 
 def _is_plain(x: Node | None) -> bool:
-    return isinstance(x, nodes.Contract) and not x.masked and x.factors is None and x.dtype.kind == "f"
+    return (
+        isinstance(x, nodes.Contract) and not x.masked and x.factors is None and x.dtype.kind == "f"
+    )
 
 
 def _reassociated(roots: Sequence[Node]) -> list[Node]:
@@ -59,7 +61,9 @@ def _short_sum(
             continue
         for known in made.get(frozenset(build.unview(x)[0] for x in (weights, values)), ()):
             if result := _as_known(known, (weights, values), node.dims):
-                terms = build.apply("multiply", build.transpose(outer, rest), result, origin=node.origin)
+                terms = build.apply(
+                    "multiply", build.transpose(outer, rest), result, origin=node.origin
+                )
                 return build.reduce("add", terms, range(len(node.shape), len(rest)), node.origin)
     return None
 
@@ -74,7 +78,9 @@ def _as_known(known: nodes.Contract, operands: Sequence[Node], dims: Sequence[in
         if starts[:2] == starts[2:] and len(set(roles[0])) == len(roles[0]) == len(roles[1]):
             kept = [role for k, role in enumerate(own) if k not in known.dims]
             if set(roles[0]) == set(roles[1]):
-                places = [kept.index(x) if x else None for k, x in enumerate(wanted) if k not in dims]
+                places = [
+                    kept.index(x) if x else None for k, x in enumerate(wanted) if k not in dims
+                ]
                 shape = [n for k, n in enumerate(operands[0].shape) if k not in dims]
                 return build.broadcast(known, shape, places)
     return None

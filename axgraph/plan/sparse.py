@@ -11,13 +11,41 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from axgraph.ir import build, nodes
+from axgraph.ir.indexing import IndexMap
 from axgraph.ir.nodes import Node
 from axgraph.ir.program import Program, ordered, substituted, use_counts
 from axgraph.ir.symbolic import surely, typical
+from axgraph.passes.matching import operands_of
 
 
 def update_sparsely(program: Program) -> Program:
-    return program.per_scope(_updated)
+    writes = {slot: _one_position(x, slot) or x for slot, x in program.writes.items()}
+    return replace(program, writes=writes).per_scope(_updated)
+
+
+def _one_position(x: Node, slot: nodes.Slot) -> Node | None:
+    """State that a `where` changes at one position, as a cache's is, is written just there."""
+    condition, new, old = operands_of(x, "where") or (x, x, x)
+    sides = operands_of(condition, "equal")
+    if not sides or not isinstance(old, nodes.State) or old.slot is not slot or len(x.shape) < 2:
+        return None
+    position, places = sorted(sides, key=lambda side: len(build.varying_dims(side)))
+    (line, index), dims = build.unview(places), build.varying_dims(places)
+    if not isinstance(line, nodes.Iota) or line.dtype.itemsize < 4 or len(dims) != 1:
+        return None
+    (dim,), others = dims, [k for k in range(len(x.shape)) if k not in dims]
+    is_plain = index.offsets == (0,) and index.steps[dim] == 1
+    if not is_plain or build.varying_dims(position) or dim in build.varying_dims(new):
+        return None
+    position, place = build.transpose(position, others), IndexMap.of(others, len(x.shape))
+    is_inside = build.apply(
+        "and",
+        build.apply("greater_equal", position, 0),
+        build.apply("less", position, x.shape[dim]),
+    )
+    kept = build.gather(old, position, place, dim, x.origin)
+    row = build.apply("where", is_inside, build.transpose(new, others), kept, origin=x.origin)
+    return nodes.Update((row, position, old), x.shape, x.dtype, x.origin, place, dim, "replace")
 
 
 def _updated(roots: Sequence[Node]) -> list[Node]:

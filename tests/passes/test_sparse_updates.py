@@ -64,3 +64,19 @@ def test_a_loops_gradient(transformer):
     assert not [
         x for x in call.explain().splitlines() if x.startswith("    kernel:") and "500" in x
     ]
+
+
+def test_a_where_that_changes_one_position_of_state_writes_only_there():
+    expected = np.arange(60, dtype=np.float32).reshape(3, 5, 4)
+    cache = ng.variable({"A": 3, "S": 5, "K": 4}, initial_value=expected)
+    new, position = ng.placeholder({"A": 3, "K": 4}), ng.placeholder((), np.int32)
+    updated = ng.where(ng.equal(ng.arange(cache.axes[1]), position), new, cache)
+    transformer = allocate_transformer("cpu")
+    call = transformer.computation(
+        [ng.sum(updated, out_axes=()), ng.assign(cache, updated)], new, position
+    )
+    for k in (2, -1, 5, 0, 4):
+        expected[:, np.arange(5) == k] = k
+        assert call(k, k)[0] == expected.sum()
+        np.testing.assert_array_equal(transformer.get_value(cache), expected)
+    assert "scatter [3, 4]" in call.explain() or "scatter [4, 3]" in call.explain()

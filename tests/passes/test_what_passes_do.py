@@ -195,7 +195,10 @@ def test_a_depthwise_gradient_and_a_loss_need_no_zeros_to_add_to():
 @pytest.mark.parametrize("order", ["NTK", "KNT"])
 def test_the_gradient_of_attention_reuses_its_result(order):
     lengths = {"N": 1, "T": 9, "K": 4}
-    scores, error = ng.placeholder({"T": 9, "S": 11}), ng.placeholder({k: lengths[k] for k in order})
+    scores, error = (
+        ng.placeholder({"T": 9, "S": 11}),
+        ng.placeholder({k: lengths[k] for k in order}),
+    )
     values = ng.placeholder({"K": 4, "S": 11})
     y = ng.broadcast(ng.dot(ng.softmax(scores, "S"), values), error.axes)
     results, inputs = [y, ng.deriv(y, scores, error)], (scores, values, error)

@@ -1,9 +1,7 @@
 """Plans for other processors and thread counts than the host's."""
 
-import re
-from axgraph.codegen.cpu.products.microkernel import Microkernel, microtile_shapes
-from axgraph.codegen.llvm import compiler
 import functools
+import re
 
 import numpy as np
 import pytest
@@ -13,8 +11,9 @@ from plans import outcome_of_program, program_of, training_program
 import axgraph as ng
 from axgraph import nn
 from axgraph.codegen.cpu.launch import Setting, Tiles, cycles_of, elapsed
+from axgraph.codegen.cpu.products.microkernel import Microkernel, microtile_shapes
 from axgraph.codegen.cpu.schedule import TARGET, schedule
-from axgraph.codegen.llvm import machine
+from axgraph.codegen.llvm import compiler, machine
 from axgraph.optimizers import Adam
 from axgraph.plan.planner import make_plan
 from axgraph.plan.steps import Loop

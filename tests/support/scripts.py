@@ -1,9 +1,8 @@
 """Running code that behaves like a script, within the tests' own process."""
 
-import os
-import sys
 import contextlib
 import io
+import os
 import runpy
 import sys
 import warnings

@@ -79,7 +79,13 @@ def launch_loops(kernel: Kernel, source: Kernel, costs: Costs) -> Iterator[Launc
         arguments = [first.dim.length, first.chunk, *arguments]
         levels[0] = Level(first.dim._replace(length=0), 0, first.chunk_strides)
     vectors = shape.vector, shape.width, shape.tail, shape.transposed, shape.stepping
-    nest = Nest(shape.body, tuple(levels), *vectors, rows := shape.rows(math.prod(counts)), shape.streamed(kernel))
+    nest = Nest(
+        shape.body,
+        tuple(levels),
+        *vectors,
+        rows := shape.rows(math.prod(counts)),
+        shape.streamed(kernel),
+    )
     pairs = zip(kernel.operands, walked.operands, strict=True)
     operands = (old if old.buffer is new.buffer else new for old, new in pairs)
     done, tasks = (

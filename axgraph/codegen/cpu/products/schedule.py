@@ -303,7 +303,13 @@ class _Launcher:
             dtype, unit = problem.dtype, problem.unit
             if unit is None:
                 return Microkernel(
-                    dtype, rows, columns, tuple(inner), self._looks_ahead, problem.mask, self._left_ahead()
+                    dtype,
+                    rows,
+                    columns,
+                    tuple(inner),
+                    self._looks_ahead,
+                    problem.mask,
+                    self._left_ahead(),
                 )
             rows = round_up(rows, TILE_SIDE) if unit.has_tiles else rows
             depth = tuple(dim.of(0) for dim in self._packed_depth(LEFT))
