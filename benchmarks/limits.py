@@ -33,7 +33,7 @@ class OnlyMultiplyAdds(Routine):
         totals = [Variable((data + k).load(lanes)) for k in range(CHAINS)]
         with f.loop(0, PASSES):
             for total in totals:
-                total.set(total.get() * factor + factor)
+                total.set(total.get().fma(factor, factor))
         for k, total in enumerate(totals):
             (data + k * lanes).store(total.get())
 
