@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Race the blocks at other sizes, and plot the speed-up over the fastest peer at each."""
+"""Race the workloads at other sizes, and plot the speed-up over the fastest peer at each."""
 
 import json
 import sys
@@ -17,6 +17,22 @@ VARIANTS = {
     "resblock": [dict(n=1), dict(n=256), dict(n=19, side=15, c=37), dict(side=7, c=256)],
     "lstm": [dict(n=1), dict(n=1024), dict(n=19, h=333), dict(n=8, t=1000)],
     "attention": [dict(n=1), dict(n=256), dict(n=2, t=1024), dict(t=37, heads=3, k=21, m=333)],
+    "resnet": [dict(n=1), dict(n=13, side=28, c=19), dict(n=256, side=16, blocks=1)],
+    "mobilenet": [dict(n=1), dict(n=7, side=45, c=19, wide=101)],
+    "unet": [dict(n=1, side=128, c=8), dict(n=9, side=36, c=21)],
+    "gpt": [
+        dict(n=1),
+        dict(n=5, t=100, heads=5, k=27, vocab=1001),
+        dict(n=256, t=8, heads=2, k=48, layers=2, vocab=100),
+        dict(n=2, t=256, heads=2, k=128, layers=2, vocab=16_000),
+    ],
+    "gpt_long": [dict(t=1500, heads=3, k=40), dict(n=2, t=1024, heads=8, k=16)],
+    "ragged": [dict(n=1, lengths=20), dict(n=50, lengths=10, f=45, h=201)],
+    "recommender": [dict(n=1), dict(n=10_000, f=37)],
+    "graph": [dict(nodes=3000, edges=100_000, f=33), dict(nodes=100_000, edges=300_000, f=16)],
+    "pinn": [dict(n=3001, h=75, layers=5)],
+    "ode": [dict(n=256, t=30, f=7, h=100)],
+    "decode": [dict(t=1000, heads=5, k=40, vocab=3001), dict(t=64, heads=8, k=96, vocab=30_000)],
 }
 
 

@@ -131,3 +131,19 @@ def test_threads_share_a_scatter_of_rows_and_keep_the_serial_order(threads, widt
     assert any(
         x.routine.rows and x.tasks >= threads for x in launches if hasattr(x.routine, "rows")
     )
+
+
+@pytest.mark.parametrize("terms", [700, None])
+@pytest.mark.parametrize(("rows", "columns"), [(203, 1001), (517, 640)])
+def test_a_transposed_factor_is_staged_while_the_other_is_fetched_ahead(
+    target, rows, columns, terms
+):
+    x, y = ng.placeholder({"N": terms, "F": rows}), ng.placeholder({"N": terms, "G": columns})
+    call = allocate_transformer("cpu", threads=2).computation(ng.dot(x, y), x, y)
+    rng = np.random.default_rng(0)
+    for n in {700, terms or 333}:
+        a, b = (rng.integers(-9, 9, (n, width)).astype(np.float32) for width in (rows, columns))
+        np.testing.assert_array_equal(call(a, b), a.T @ b)
+    launches = call._plans.kept[-1].executable._scheduled.launches
+    microkernels = [x for launch in launches for x in launch.arguments if hasattr(x, "stages")]
+    assert any(x.stages and x.looks_ahead for x in microkernels)

@@ -1,4 +1,5 @@
 import re
+import sys
 
 import pytest
 from scripts import run_example, write_idx_files
@@ -29,11 +30,12 @@ def test_digits_resumes_and_logs(tmp_path, capsys):
     assert "135/135" in capsys.readouterr().err
 
 
-def test_mlp_on_idx_files(tmp_path):
+def test_mlp_on_idx_files(tmp_path, monkeypatch):
     write_idx_files(tmp_path, side=10)
     lines = run_example("fashion_mlp", "-w", tmp_path, "-r", 0, "-z", 20, QUIET)
     assert figure(lines, "test accuracy") >= 0.95
-    with pytest.raises(SystemExit, match=r"nowhere.train-images-idx3-ubyte is missing"):
+    monkeypatch.setitem(sys.modules, "pooch", None)  # so that nothing is downloaded
+    with pytest.raises(SystemExit, match=r"nowhere.train-images-idx3-ubyte.gz is missing"):
         run_example("fashion_mlp", "-w", tmp_path / "nowhere")
 
 

@@ -17,7 +17,14 @@ def all_cases():
 
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")
-        return {case.name: case for case in collect_testcases(None)}
+        cases = {case.name: case for case in collect_testcases(None)}
+    # These answers were worked out in float32, and miss an exact 0 by more than the tolerance.
+    for name in ("test_dft_inverse", "test_dft_inverse_opset19"):
+        (x, *_), answers = cases[name].data_sets[0]
+        exact = np.fft.ifft(x.astype(float).view(complex), axis=1).view(float)
+        np.testing.assert_allclose(answers[0], exact, atol=1e-5)
+        answers[0] = exact.astype(x.dtype)
+    return cases
 
 
 def as_array(value):

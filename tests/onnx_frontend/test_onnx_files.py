@@ -22,15 +22,16 @@ WEIGHTS = floats(3, 2)
 def test_all_unsupported_operators_are_listed_at_once(tmp_path):
     text = """
     g (float[2, 2] x, bool c) => (float y) {
-        a = NonZero(x)
+        a = StringSplit(x)
         b = Relu(x)
         d = local.Missing(b)
         e = local.Inner(d)
-        y = If(c) <then_branch = t () => (float r) { r = Det(e) },
-                   else_branch = f () => (float r) { r = NonZero(e) }>
+        y = If(c) <then_branch = t () => (float r) { r = MaxRoiPool(e) },
+                   else_branch = f () => (float r) { r = StringSplit(e) }>
     }
-    <domain: "local", opset_import: ["": 18]> Inner (x) => (y) { y = Unique(x) }"""
-    with pytest.raises(ValueError, match=r"model\.onnx.*: Det, NonZero, Unique, local\.Missing$"):
+    <domain: "local", opset_import: ["": 18]> Inner (x) => (y) { y = TfIdfVectorizer(x) }"""
+    listed = r"MaxRoiPool, StringSplit, TfIdfVectorizer, local\.Missing$"
+    with pytest.raises(ValueError, match=rf"model\.onnx.*: {listed}"):
         load(written(tmp_path, text))
 
 
@@ -82,7 +83,8 @@ def test_changed_bytes_load_or_raise_value_error(tmp_path):
         ("y = Softmax<axis = 2>(x)", "there is no dimension 2"),
         ("y, extra = Relu(x)", "only its first 1 outputs"),
         ("y = Cast<to = 8>(x)", "the element type STRING is not supported"),
-        ("y = Tile(x, x)", "computed from the input 'x'"),
+        ("y = Unsqueeze(x, x)", "computed from the input 'x'"),
+        ("y = Tile(x, x)", "Tile node 'y': it has 12 repeats for 2 dimensions"),
         ("y = local.Again(x)", "more than 50 deep"),
         ("z = Relu(x)", "nothing gives the value 'y'"),
     ],

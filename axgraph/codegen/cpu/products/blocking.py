@@ -6,6 +6,7 @@ is then called right. The other's own dimensions are the *rows*, and the rest ar
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -17,7 +18,7 @@ from axgraph.codegen.cpu.loops.schedule import dims_of
 from axgraph.codegen.cpu.products.blocks import EPILOGUE, LEFT, RIGHT
 from axgraph.codegen.cpu.products.microkernel import Mask, microtile_shapes, step_cycles
 from axgraph.codegen.cpu.products.units import TILE_SIDE, Unit, unit_for
-from axgraph.ir.symbolic import Symbolic, larger, smaller, typical
+from axgraph.ir.symbolic import Symbolic, are_numbers, larger, smaller, typical
 from axgraph.plan.dims import Dim, ceil_div, crosses, merged, round_up, size_of
 from axgraph.plan.steps import Access, Accumulation, Kernel
 from axgraph.schedule.costs import Costs
@@ -65,6 +66,17 @@ class Blocking:
     @property
     def inner_depth(self) -> Sequence[Dim]:
         return self.problem.depth[self.cut + 1 :]
+
+    @property
+    def stages(self) -> bool:
+        """Whether a strip's first panel copies a transposed left operand, to spare the others."""
+        problem = self.problem
+        rows = merged(dim.of(LEFT) for dim in problem.rows)
+        if len(rows) != 1 or self.inner_depth or problem.unit:
+            return False
+        length, (stride,), _ = rows[0]
+        is_wide = typical(smaller(self.column_block, problem.columns.length)) >= 2 * self.panel
+        return is_wide and are_numbers((length, stride)) and stride == 1
 
     @property
     def blocks_per_run(self) -> int:
@@ -224,6 +236,7 @@ class _Chooser(NamedTuple):
 
         # Rows that are fetched ahead, at a stride of a power of two, compete for few cache sets.
         streams = problem.columns.strides[RIGHT] == 1 and not problem.is_packed_ahead
+        streams = streams and self._is_aliased(problem.depth[-1].strides[RIGHT])
         shallowest = _SHALLOWEST_BLOCK // (2 if streams else 1) * group
         deepest = min(max(room // typical(width), shallowest), _DEEPEST_BLOCK)
         if problem.depth[-1].strides[LEFT] != 1:  # every step then takes a cache line of its own
@@ -265,6 +278,12 @@ class _Chooser(NamedTuple):
             problem, microtile_rows, panel, row_block, column_block, cut, depth_block, splits, packs
         )
 
+    def _is_aliased(self, stride: int) -> bool:
+        """Whether a block's rows, so far apart, would crowd the sets that they fall in."""
+        cache = self.machine.cache_bytes
+        apart = math.gcd(typical(stride) * self.dtype.itemsize, cache)
+        return 2 * _SHALLOWEST_BLOCK * apart > cache
+
     def cycles(self, blocking: Blocking, threads: int) -> float:
         problem, lanes = blocking.problem, self.machine.lanes(self.dtype)
         tasks = blocking.tasks
@@ -304,6 +323,8 @@ class _Chooser(NamedTuple):
             > self.machine.cache_bytes
         )
         adjacent_rows = any(dim.strides[LEFT] == 1 for dim in problem.rows[-1:])
+        if self._is_aliased(problem.depth[-1].strides[LEFT]):  # each strip fetches its lines anew
+            lines *= 3
         return lines * (3 if adjacent_rows else 16) * (4 if beyond_cache else 1)
 
     def _right_traffic(self, blocking: Blocking, vectors: int, depth: float) -> float:

@@ -54,6 +54,7 @@ class Extents(NamedTuple):
     totals_row_stride: Any  # 0 where each strip is finished before the next begins
     split_stride: Any  # between the partial results of the splits of the depth
     ahead_pace: Any  # see `Settings`
+    busy_panels: Any
     stage_offset: Any  # in the scratch
 
 
@@ -122,8 +123,8 @@ class _Emitter:
 
     def emit(self) -> None:
         items, unit = self.extents.items_per_task, self.blocks.unit
-        if unit:
-            self.set(stage=(self.scratch + self.extents.stage_offset).address())
+        self.set(stage=(self.scratch + self.extents.stage_offset).address())
+        self.set(busy_panels=self.extents.busy_panels)
         if unit and unit.has_tiles:
             configure_tiles(self.f)
         with self.f.loop(self.first_task * items, self.end_task * items) as number:

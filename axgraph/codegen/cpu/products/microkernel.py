@@ -38,7 +38,8 @@ class Settings(NamedTuple):
     ahead: Any  # the address of what will be packed next,
     ahead_lines: Any  # that of a table of its lines' offsets,
     ahead_position: Any  # and the place in that table, in fixed point, which the microkernel moves
-    ahead_pace: Any  # by this much for each step of the depth
+    ahead_pace: Any  # by this much for each step of the depth,
+    busy_panels: Any  # in so many panels of each strip
     stage: Any  # room for a packed copy of the left rows,
     is_staged: Any  # and whether it holds those of this strip
 
@@ -52,7 +53,9 @@ class Microkernel(Routine):
     microkernels serve all the matrix products of a program.
 
     The multiplications hide the wait for memory that is needed later: the epilogue's rows, a panel
-    at a time, and if the microtile `looks_ahead`, the next block of the right operand.
+    at a time, and if the microtile `looks_ahead`, the next block of the right operand. Each further
+    instruction in the loop costs time, so only the first, *busy* panels have such chores. If it
+    `stages`, they also copy the left rows, which are neighbours, for the other panels to read.
 
     A `mask` matters only where the plain sum is NaN, so only then is the work done again with it.
     """
@@ -64,6 +67,7 @@ class Microkernel(Routine):
     looks_ahead: bool
     mask: Mask
     left_ahead: int = 0  # elements, by which to fetch the left operand ahead of its first row
+    stages: bool = False
 
     def emit(self, f: Function) -> None:
         _, row_table = f.pointer_parameter(), f.pointer_parameter()
@@ -74,27 +78,46 @@ class Microkernel(Routine):
         left_rows = [(row_table + i).load().as_pointer(self.dtype) for i in range(self.rows)]
         position = Variable(settings.ahead_position)
 
+        stage = settings.stage.as_pointer(self.dtype)
+
         def step(left_offset: Index, right_offset: Index) -> None:
+            sums.add(left_rows, left_offset, right + right_offset)
+
+        def masked_step(left_offset: Index, right_offset: Index) -> None:
+            sums.add(left_rows, left_offset, right + right_offset, self.mask)
+
+        def busy_step(left_offset: Index, right_offset: Index) -> None:
             if self.looks_ahead:
                 entry = settings.ahead_lines.as_pointer(INT32) + (position.get() >> AHEAD_FRACTION)
                 (settings.ahead + entry.load().resized(INT64)).as_pointer().prefetch(near=False)
                 position.set(position.get() + settings.ahead_pace)
             if self.left_ahead:
                 (left_rows[0] + left_offset + self.left_ahead).prefetch()
-            sums.add(left_offset, right + right_offset)
+            step(left_offset, right_offset)
 
-        def masked_step(left_offset: Index, right_offset: Index) -> None:
-            sums.add(left_offset, right + right_offset, self.mask)
-
-        def all_steps(visit: Callable[[Index, Index], None]) -> None:
+        def all_steps(visit: Callable[[Index, Index], None], stages: bool = False) -> None:
             with f.loop(0, count) as k:
+                if stages:
+                    line = (left_rows[0] + k * settings.left_step).load(self.rows)
+                    (stage + k * self.rows).store(line)
                 over_depth(f, self.inner, k * settings.left_step, k * settings.right_step, visit)
+
+        def staged_steps() -> None:
+            rows = [stage + i for i in range(self.rows)]
+            with f.loop(0, count) as k:
+                sums.add(rows, k * self.rows, right + k * settings.right_step)
 
         with f.loop(0, panels) as panel:
             fetch_streams(f, row_table, settings, self.dtype, panel * self.columns, self.columns)
             right = right_start + panel * settings.panel_stride
-            sums = Sums(f, left_rows, self.columns)
-            all_steps(step)
+            sums = Sums(f, self.dtype, self.rows, self.columns)
+            is_quiet: Value | bool = True
+            if self.looks_ahead or self.left_ahead or self.stages:
+                is_quiet = panel >= settings.busy_panels
+                with f.when(~is_quiet):
+                    all_steps(busy_step, self.stages)
+            with f.when(is_quiet):
+                staged_steps() if self.stages else all_steps(step)
             if self.mask is not None:
                 with f.when(sums.hold_nan()):
                     sums.clear()
@@ -117,21 +140,21 @@ def fetch_streams(
 class Sums:
     """A microtile's registers: for each left row, vectors that cover `columns`. They start at 0."""
 
-    def __init__(self, f: Function, left_rows: Sequence[Pointer], columns: int) -> None:
-        dtype = left_rows[0].dtype
-        self._f, self._left_rows, self._columns = f, left_rows, columns
-        self._lanes = f.machine.lanes(dtype)
+    def __init__(self, f: Function, dtype: np.dtype, rows: int, columns: int) -> None:
+        self._f, self._columns, self._lanes = f, columns, f.machine.lanes(dtype)
         self._starts = range(0, columns, self._lanes)
         zero = f.constant(0, dtype, self._lanes)
-        self._sums = [[Variable(zero) for _ in self._starts] for _ in left_rows]
+        self._sums = [[Variable(zero) for _ in self._starts] for _ in range(rows)]
 
-    def add(self, left_offset: Index, right: Pointer, mask: Mask = None) -> None:
+    def add(
+        self, left_rows: Sequence[Pointer], left_offset: Index, right: Pointer, mask: Mask = None
+    ) -> None:
         """One step of the depth."""
         lanes = self._lanes
         line = [
             (right + j).load(min(lanes, self._columns - j)).padded(lanes, 0) for j in self._starts
         ]
-        for left, row in zip(self._left_rows, self._sums, strict=True):
+        for left, row in zip(left_rows, self._sums, strict=True):
             factor = (left + left_offset).load().splat(lanes)
             for vector, total in zip(line, row, strict=True):
                 if mask is None:

@@ -110,7 +110,7 @@ class _Launcher:
         self._width = blocking.column_block
         # One spare line between panels keeps them out of each other's cache sets.
         self._panel_stride = blocking.depth_block * self._packed_step + 64 // problem.dtype.itemsize
-        self._stage = 0
+        self._stage = blocking.depth_block * blocking.microtile_rows if blocking.stages else 0
         if problem.unit:
             room = room_for(words_in(problem.unit, blocking.depth_block, blocking.inner_depth))
             self._panel_stride = room * blocking.panel + TILE_SIDE
@@ -142,15 +142,22 @@ class _Launcher:
         lines = lines.astype(np.int32)  # one that wraps only makes a useless hint
         return Access.whole(Buffer("constant", lines.shape, lines.dtype, lines))
 
-    def _pace(self) -> int:
-        """Through those lines, so that they last for a block's steps. It is at most one a step."""
-        blocking = self._blocking
-        steps = (
-            ceil_div(blocking.row_block, blocking.microtile_rows) * self._width // blocking.panel
-        )
-        steps *= blocking.depth_block * size_of(blocking.inner_depth)
+    def _pace(self) -> tuple[int, int]:
+        """Through those lines, so that they last for a block's busy panels; and how many those are.
+
+        It is at most one a step, and half of that if there are panels enough.
+        """
+        if not self._looks_ahead:
+            return 0, 1
+        blocking, panels = self._blocking, self._width // self._blocking.panel
         assert self._lines.buffer is not None
-        return smaller(self._lines.buffer.shape[0], steps) * (1 << AHEAD_FRACTION) // steps
+        lines = self._lines.buffer.shape[0]
+        steps = ceil_div(blocking.row_block, blocking.microtile_rows) * blocking.depth_block
+        steps *= size_of(blocking.inner_depth)
+        busy = ceil_div(2 * lines, typical(steps))
+        has_tail = not surely(self._panel_widths()[1] <= 0)  # which has a call of its own
+        steps *= smaller(busy + has_tail, panels)
+        return smaller(lines, steps) * (1 << AHEAD_FRACTION) // steps, busy
 
     def launch(self, cycles: float) -> Launch:
         blocking, problem, done, packing = self._blocking, self._problem, self._done, self._packing
@@ -225,7 +232,10 @@ class _Launcher:
         return left, right
 
     def _streamed(self) -> tuple[int, ...]:
-        """The epilogue's operands that come from beyond the core's own cache, row by row."""
+        """The epilogue's operands that come from beyond the core's own cache, row by row.
+
+        State was last used a whole step ago.
+        """
         problem = self._problem
         if typical(problem.columns.length) < _NARROWEST_STREAMED:
             return ()  # narrow rows follow one another, and the processor fetches ahead by itself
@@ -234,7 +244,8 @@ class _Launcher:
             for k, access in enumerate(self._done.operands)
             if access.buffer is not None
             and access.buffer.dtype == problem.dtype
-            and typical(access.buffer.nbytes) > self._cache_bytes // 2
+            and typical(access.buffer.nbytes)
+            > self._cache_bytes // (16 if access.buffer.kind == "state" else 2)
             and problem.columns.strides[EPILOGUE + k] == 1
         )[:_MOST_STREAMED]
 
@@ -244,6 +255,7 @@ class _Launcher:
         totals_offset = self._packed_block if packing == "here" else 0
         row_stride = self._width * smaller(blocking.blocks_per_split - 1, 1)
         totals = blocking.row_block * row_stride + blocking.microtile_rows * self._width
+        pace, busy_panels = self._pace()
         return Extents(
             items_per_task=blocking.items_per_task,
             shared_batches=blocking.shared_batches,
@@ -262,7 +274,8 @@ class _Launcher:
             totals_row_stride=row_stride,
             stage_offset=totals_offset + totals,
             split_stride=batches * rows * problem.columns.length,
-            ahead_pace=self._pace() if self._looks_ahead else 0,
+            ahead_pace=pace,
+            busy_panels=busy_panels,
         )
 
     def _panel_widths(self) -> tuple[int, int]:
@@ -310,6 +323,7 @@ class _Launcher:
                     self._looks_ahead,
                     problem.mask,
                     self._left_ahead(),
+                    blocking.stages and columns == blocking.panel,
                 )
             rows = round_up(rows, TILE_SIDE) if unit.has_tiles else rows
             depth = tuple(dim.of(0) for dim in self._packed_depth(LEFT))

@@ -38,9 +38,10 @@ class Multiply(Routine):
         def panel(left: Pointer, right: Pointer, totals: Pointer, width: int) -> None:
             with f.loop(0, rows, self.microtile_rows) as row:
                 strip = left + row * row_stride
-                sums = Sums(f, [strip + i * row_stride for i in range(self.microtile_rows)], width)
+                lines = [strip + i * row_stride for i in range(self.microtile_rows)]
+                sums = Sums(f, strip.dtype, len(lines), width)
                 with f.loop(0, depth) as k:
-                    sums.add(k * depth_stride, right + k * self.columns)
+                    sums.add(lines, k * depth_stride, right + k * self.columns)
                 sums.store(totals + row * self.columns, self.columns, resumed)
 
         whole, tail = self.columns // self.panel * self.panel, self.columns % self.panel

@@ -115,7 +115,10 @@ def expand(x: Op, shape: Op) -> Op:
 
 @importer("Tile", since=6)
 def tile(x: Op, repeats: Op) -> Op:
-    pairs = list(zip(new_axes(known.counts(repeats)), x.axes, strict=True))
+    counts = known.counts(repeats)
+    if len(counts) != len(x.axes):
+        raise ValueError(f"it has {len(counts)} repeats for {len(x.axes)} dimensions")
+    pairs = list(zip(new_axes(counts), x.axes, strict=True))
     copies = ng.broadcast(x, [axis for pair in pairs for axis in pair])
     return reshaped(copies, [size_of(count) * size_of(axis) for count, axis in pairs])
 
