@@ -139,7 +139,7 @@ def test_a_transposed_factor_is_staged_while_the_other_is_fetched_ahead(
     target, rows, columns, terms
 ):
     x, y = ng.placeholder({"N": terms, "F": rows}), ng.placeholder({"N": terms, "G": columns})
-    call = allocate_transformer("cpu", threads=2).computation(ng.dot(x, y), x, y)
+    call = allocate_transformer("cpu", threads=2).computation(ng.dot(x, y, over="N"), x, y)
     rng = np.random.default_rng(0)
     for n in {700, terms or 333}:
         a, b = (rng.integers(-9, 9, (n, width)).astype(np.float32) for width in (rows, columns))
