@@ -18,7 +18,7 @@ VARIANTS = {
     "lstm": [dict(n=1), dict(n=1024), dict(n=19, h=333), dict(n=8, t=1000)],
     "attention": [dict(n=1), dict(n=256), dict(n=2, t=1024), dict(t=37, heads=3, k=21, m=333)],
     "resnet": [dict(n=1), dict(n=13, side=28, c=19), dict(n=256, side=16, blocks=1)],
-    "mobilenet": [dict(n=1), dict(n=7, side=45, c=19, wide=101)],
+    "mobilenet": [dict(n=2), dict(n=7, side=45, c=19, wide=101)],
     "unet": [dict(n=1, side=128, c=8), dict(n=9, side=36, c=21)],
     "gpt": [
         dict(n=1),
@@ -28,7 +28,7 @@ VARIANTS = {
     ],
     "gpt_long": [dict(t=1500, heads=3, k=40), dict(n=2, t=1024, heads=8, k=16)],
     "ragged": [dict(n=1, lengths=20), dict(n=50, lengths=10, f=45, h=201)],
-    "recommender": [dict(n=1), dict(n=10_000, f=37)],
+    "recommender": [dict(n=100), dict(n=10_000, f=37)],
     "graph": [dict(nodes=3000, edges=100_000, f=33), dict(nodes=100_000, edges=300_000, f=16)],
     "pinn": [dict(n=3001, h=75, layers=5)],
     "ode": [dict(n=256, t=30, f=7, h=100)],
