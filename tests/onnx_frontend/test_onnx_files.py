@@ -84,6 +84,7 @@ def test_changed_bytes_load_or_raise_value_error(tmp_path):
         ("y, extra = Relu(x)", "only its first 1 outputs"),
         ("y = Cast<to = 8>(x)", "the element type STRING is not supported"),
         ("y = Unsqueeze(x, x)", "computed from the input 'x'"),
+        ("k = NonZero(x) y = Squeeze(k)", "Squeeze node 'y': .* computed from the input 'x'"),
         ("y = Tile(x, x)", "Tile node 'y': it has 12 repeats for 2 dimensions"),
         ("y = local.Again(x)", "more than 50 deep"),
         ("z = Relu(x)", "nothing gives the value 'y'"),

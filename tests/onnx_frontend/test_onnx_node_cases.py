@@ -37,7 +37,7 @@ def test_all_on_numpy(tmp_path):
     factory = ngt.make_transformer_factory("numpy")
     passed, wrong = outcomes(all_cases().values(), tmp_path / "case.onnx", factory)
     assert not wrong, "\n".join(wrong)
-    assert len(passed) >= 0.85 * len(all_cases()) >= 1000
+    assert len(passed) >= 0.87 * len(all_cases()) >= 1000
 
 
 def test_a_sample_on_cpu(tmp_path):

@@ -83,7 +83,9 @@ def _asking_for(lengths: Iterable[Length]) -> ValueError:
     reached = operands_first(lengths, skip=lambda length: length.value is not None)
     names = sorted({length.name for length in reached if isinstance(length, Symbol)})
     if not names:
-        return ValueError("it needs a length at import that depends on the inputs' values")
+        causes = (obstacle(length.count) for length in reached if isinstance(length, Measured))
+        unknown = ValueError("it needs a length at import that depends on the inputs' values")
+        return next(filter(None, causes), unknown)
     example = ", ".join(f"{name!r}: ..." for name in names)
     return ValueError(
         f"it needs the length of {' and '.join(map(repr, names))} at import\n"
