@@ -463,6 +463,11 @@ def smaller(a: int, b: int) -> int:
     return a if surely(a <= b) else b if surely(b <= a) else _symbols(a, b).atom("minimum", a, b)
 
 
+def as_unknown(size: int) -> int:
+    """An atom of the same value, which must not be negative. Nothing is known of its form."""
+    return size.symbols.atom("maximum", size, 0) if isinstance(size, Symbolic) else size
+
+
 def _symbols(*sizes: int) -> Symbols:
     return next(size.symbols for size in sizes if isinstance(size, Symbolic))
 

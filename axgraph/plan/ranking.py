@@ -28,6 +28,7 @@ class _Tier(IntEnum):
     FEATURE = 4
 
 
+_MANY_CHANNELS = 16
 _FIRSTBORN, _UNBORN = (0, -1, 0), (2, 0, 0)
 
 
@@ -64,6 +65,7 @@ class Ranking:
         self._weights: set[Node] = set()  # what no feed affects
         self._pins: list[tuple[int, int]] = []
         self._looked_up: list[int] = []
+        self._channels: list[int] = []  # of depthwise filters
         self._layouts = layouts
 
         order = ordered(program.roots)
@@ -125,11 +127,14 @@ class Ranking:
                 self._spread += [y for x in views for y in links(x) if _spreads_a_matrix(y)]
             case nodes.Contract():
                 self._note_product(node)
+            case nodes.Reduce():
+                self._note_filter(node)
             case nodes.Call(looped=looped):
                 cores = (dim for arg in node.args for dim in self._dims[arg][len(looped) :])
                 self._uses += [(dim, _Tier.FEATURE) for dim in cores]
             case nodes.Gather(args=(table, _), dim=dim) if table in self._weights:
-                self._looked_up.append(self._dims[table][dim])
+                has_rows = any(n != 1 for k, n in enumerate(table.shape) if k != dim)
+                self._looked_up += [self._dims[table][dim]] * has_rows
             case nodes.Scan():
                 self._enter(node)
             case nodes.ScanResult(position=position, scan=scan) if position >= scan.carries:
@@ -167,6 +172,13 @@ class Ranking:
             if arg in self._weights:
                 self._uses += [(space[k], _Tier.FEATURE) for k in varying]
 
+    def _note_filter(self, node: nodes.Reduce) -> None:
+        terms = node.args[0]
+        if isinstance(terms, nodes.Map) and any(map(build.slides, terms.args)):
+            shared = set.intersection(*(set(build.varying_dims(x)) for x in terms.args))
+            wide = (k for k in shared - set(node.dims) if typical(terms.shape[k]) >= _MANY_CHANNELS)
+            self._channels += [self._dims[terms][k] for k in wide if len(terms.args) > 1]
+
     def _enter(self, scan: nodes.Scan) -> None:
         for k, (parameter, arg) in enumerate(zip(scan.body.parameters, scan.args, strict=True)):
             if parameter not in self._dims:
@@ -188,6 +200,8 @@ class Ranking:
             uses[find(dim)] = uses[find(dim)] or {_Tier.BATCH}
             if uses[find(dim)] == {_Tier.FEATURE}:
                 births[find(dim)] = _FIRSTBORN
+        for dim in self._channels:  # they fill a vector as well as the windows' rows do
+            uses[find(dim)] = uses[find(dim)] or {_Tier.SLIDING}
         for dim, birth in self._births:
             births[find(dim)] = min(births[find(dim)], birth)
         # Heads that are split into groups lie outside, where the features of a head can be inside.

@@ -6,6 +6,10 @@ from random_ir import KINDS, Maker, assert_close, interpret
 from random_programs import RandomProgram
 
 import axgraph as ng
+from axgraph.codegen.cpu.loops import schedule as loops
+from axgraph.codegen.cpu.loops.nest import Nest
+from axgraph.codegen.cpu.products import schedule as products
+from axgraph.codegen.cpu.products.microkernel import Microkernel
 from axgraph.codegen.llvm import machine
 from axgraph.runtime.cpu import pool
 from axgraph.transformers import allocate_transformer
@@ -144,6 +148,59 @@ def test_a_transposed_factor_is_staged_while_the_other_is_fetched_ahead(
     for n in {700, terms or 333}:
         a, b = (rng.integers(-9, 9, (n, width)).astype(np.float32) for width in (rows, columns))
         np.testing.assert_array_equal(call(a, b), a.T @ b)
+    assert any(x.stages and x.pace for x in microkernels_of(call))
+
+
+def microkernels_of(call):
     launches = call._plans.kept[-1].executable._scheduled.launches
-    microkernels = [x for launch in launches for x in launch.arguments if hasattr(x, "stages")]
-    assert any(x.stages and x.looks_ahead for x in microkernels)
+    return [x for launch in launches for x in launch.arguments if isinstance(x, Microkernel)]
+
+
+@pytest.mark.parametrize(
+    ("rows", "terms", "columns"), [(13, 203, 2048), (61, 515, 700), (None, 129, 1024)]
+)
+def test_the_first_strip_packs_the_weights_for_the_others(target, rows, terms, columns):
+    rng = np.random.default_rng(0)
+    weights = rng.integers(-9, 9, (terms, columns)).astype(np.float32)
+    x, w = ng.placeholder({"N": rows, "F": terms}), ng.placeholder({"F": terms, "G": columns})
+    call = allocate_transformer("cpu", threads=2).computation(ng.relu(ng.dot(x, w)), x, w)
+    for n in [rows] if rows else [17, 19, 23, 31]:
+        data = rng.integers(-9, 9, (n, terms)).astype(np.float32)
+        np.testing.assert_array_equal(call(data, weights), np.maximum(data @ weights, 0))
+    assert any(x.packs for x in microkernels_of(call))
+    assert any(x.unrolled > 1 for x in microkernels_of(call))
+
+
+def jammed_nests(call):
+    launches = call._plans.kept[-1].executable._scheduled.launches
+    nests = (launch.routine for launch in launches if isinstance(launch.routine, Nest))
+    return [nest for nest in nests if any(level.jam > 1 for level in nest.levels)]
+
+
+@pytest.mark.parametrize(
+    ("batch", "side", "channels", "window", "stride"),
+    [(6, 16, 40, 3, 1), (None, 13, 37, 5, 1), (9, 28, 24, 3, 2), (5, None, 48, 3, 1)],
+)
+def test_a_depthwise_filter_and_its_gradients_are_jammed(
+    target, batch, side, channels, window, stride
+):
+    x = ng.placeholder({"N": batch, "H": side, "W": side, "C": channels})
+    w = ng.placeholder({"R": window, "S": window, "C": channels})
+    y = ng.conv(x, w, {"H": "R", "W": "S"}, stride=stride, padding=window // 2, keep="C")
+    results = [y, *ng.deriv(ng.sum(y * y, out_axes=()), [x, w])]
+    call = allocate_transformer("cpu", threads=3).computation(results, x, w)
+    rng = np.random.default_rng(0)
+    shapes = (batch or 11, side or 19, side or 18, channels), (window, window, channels)
+    feeds = [rng.integers(-2, 3, shape).astype(np.float32) for shape in shapes]
+    expected = allocate_transformer("numpy").computation(results, x, w)(*feeds)
+    for ours, theirs in zip(call(*feeds), expected, strict=True):
+        np.testing.assert_array_equal(ours, theirs)
+    assert jammed_nests(call)
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("kind", KINDS)
+def test_random_kernels_with_the_code_for_long_ones(monkeypatch, kind, seed):
+    monkeypatch.setattr(loops, "_WORTH_JAMMING", 0)
+    monkeypatch.setattr(products, "_LONG_PRODUCT", 0)
+    check_program(kind, 900 + seed, 2)

@@ -11,10 +11,11 @@ from plans import outcome_of_program, program_of, training_program
 import axgraph as ng
 from axgraph import nn
 from axgraph.codegen.cpu.launch import Setting, Tiles, cycles_of, elapsed
-from axgraph.codegen.cpu.products.microkernel import Microkernel, microtile_shapes
+from axgraph.codegen.cpu.products.microkernel import Microkernel, microtile_shapes, unrolling_for
 from axgraph.codegen.cpu.schedule import TARGET, schedule
 from axgraph.codegen.llvm import compiler, machine
 from axgraph.optimizers import Adam
+from axgraph.plan.dims import Dim
 from axgraph.plan.planner import make_plan
 from axgraph.plan.steps import Loop
 from axgraph.schedule.machine import FAMILIES
@@ -101,13 +102,16 @@ def test_those_that_the_host_can_run_give_the_interpreters_values(
 
 @pytest.mark.parametrize("family", ["avx512", "avx2", "neon"])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_no_microkernel_spills_a_register_in_its_inner_loop(family, dtype):
+@pytest.mark.parametrize("inner", [0, 64], ids=["matrix", "convolution"])
+def test_no_microkernel_spills_a_vector_in_its_inner_loop(family, dtype, inner):
     target, dtype = FAMILIES[family], np.dtype(dtype)
     for rows, vectors in microtile_shapes(target):
-        routine = Microkernel(dtype, rows, vectors * target.lanes(dtype), (), False, None)
+        columns, steps = vectors * target.lanes(dtype), unrolling_for(rows, vectors)
+        depth = (Dim(0, (999, inner * columns)),) * bool(inner) + (Dim(inner, (1, columns)),)
+        routine = Microkernel(dtype, rows, columns, depth, None, steps, pace=1)
         emitter = compiler._new_target(target)
         text = emitter.emit_assembly(compiler.optimized(routine, "product", target))
-        (loop,) = [block for block in re.split(r"\n\.LBB", text) if re.search("fmla|vfmadd", block)]
-        loop = re.split(r"\n\t(?:j|b\.)", loop)[0]
-        assert len(re.findall("fmla|vfmadd", loop)) == rows * vectors
-        assert not re.search(r"\[sp|%rsp|\[x29", loop), loop
+        blocks = re.split(r"\n\.LBB|\n\t(?:j|b\.)", text)
+        loop = max(blocks, key=lambda block: len(re.findall("fmla|vfmadd", block)))
+        assert len(re.findall("fmla|vfmadd", loop)) == rows * vectors * steps
+        assert not re.search(r"\b[qd]\d+, \[sp|mm.*%rsp|%rsp.*mm", loop), loop

@@ -11,6 +11,7 @@ import axgraph as ng
 from axgraph import nn
 from axgraph.codegen.cpu.schedule import TARGET
 from axgraph.codegen.gpu.schedule import TARGET as GPU_TARGET
+from axgraph.ir.instances import as_typical
 from axgraph.plan.planner import make_plan
 from axgraph.plan.steps import Kernel, Loop, buffers_of
 from axgraph.transformers import allocate_transformer
@@ -82,6 +83,42 @@ def test_attention_with_any_mask(name, rows, order):
     whole = make_plan(program, TARGET, {})
     assert 3 * largest(plan) < largest(whole)
     assert terms(plan.steps) <= share * terms(whole.steps)
+
+
+def test_a_known_mask_hides_tiles_beside_a_fed_one():
+    real = ng.placeholder({"S": 320})
+    results, inputs = attention(
+        lambda x, t, s: ng.where((s <= t) & (real > -1), x, -np.inf), 320, 320
+    )
+    program = program_of(results, *inputs, real)
+    plan = checked_plan(program, arrays(*inputs, real))
+    assert terms(plan.steps) < 0.8 * terms(make_plan(program, TARGET, {}).steps)
+
+
+FED_MASKS = MASKS | {
+    "both": (lambda x, t, s: ng.where((s <= t + 5) & ~(t - s > 30), x, -np.inf), 0.6),
+    "either": (lambda x, t, s: ng.where((abs(s - t) < 9) | (s < 3), x, -np.inf), 1.17),
+    "steep": (lambda x, t, s: ng.where(s <= t + t, x, -np.inf), 1.17),
+}
+
+
+@pytest.mark.parametrize("name", ["causal", "added", "empty rows", "both", "either", "steep"])
+def test_masks_at_fed_lengths(name):
+    mask, share = FED_MASKS[name]
+    results, inputs = attention(mask, None, None)
+    ours, theirs = (allocate_transformer(kind) for kind in ("cpu", "numpy"))
+    ours._backend._target = SMALL
+    ours, theirs = (each.computation(results, *inputs) for each in (ours, theirs))
+    rng = np.random.default_rng(0)
+    for rows, columns in [(257, 600), (611, 258), (331, 331)]:
+        shapes = (2, rows, 8), (columns, 2, 8), (columns, 2, 8)
+        feeds = [rng.standard_normal(shape, np.float32) for shape in shapes]
+        for found, expected in zip(ours(*feeds), theirs(*feeds), strict=True):
+            np.testing.assert_allclose(found, expected, rtol=1e-3, atol=1e-4)
+    assert ours.plan_count == 1
+    steps = as_typical(ours._latest().executable._plan).steps
+    unmasked = 6 * 2 * 512 * 512 * 8  # the terms of six products, at the typical lengths
+    assert terms(steps) <= (share + 0.05) * unmasked
 
 
 def test_a_mask_that_is_an_array_hides_tiles_too():

@@ -159,3 +159,14 @@ def test_the_search_for_bands_is_linear(monkeypatch):
     plan = make_plan(program_of(y, x), TARGET, {})
     assert not tiles_of(tiling.tile(plan, COSTS._replace(threads=1)))
     assert len(plan.steps) < len(tries) < len(plan.steps) + bands.LONGEST_GAP**2
+
+
+def test_a_lookup_in_a_vector_over_tokens_leaves_the_heads_outside():
+    q, k = (ng.placeholder({"T": 40, "A": 6, "K": 16}) for _ in range(2))
+    places = ng.placeholder({"T": 40}, np.int32)
+    positions = ng.cast(ng.arange(q.axes[0]), np.float32)
+    placed = q + positions + ng.take(ng.exp(positions), places, "T")
+    scores = ng.dot(placed, ng.rename(k, {"T": "S"}), over="K")
+    program = program_of([ng.sum(ng.softmax(scores, "S") * scores)], q, k, places)
+    (product,) = (x for x in make_plan(program, TARGET, {}).steps if getattr(x, "product", None))
+    assert product.shape == (6, 40, 40)

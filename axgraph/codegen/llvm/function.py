@@ -154,6 +154,11 @@ class Function:
         self._declarations[f"@{name} = external global i8"] = None
         return Pointer(self, f"@{name}", dtype)
 
+    def keep_order(self) -> None:
+        """Stop LLVM moving later loads above here, which on Arm it does until registers spill."""
+        if self.machine.is_arm:
+            self.emit('fence syncscope("singlethread") seq_cst')
+
     # Calls
 
     def external(self, name: str, result: str, args: Sequence[Value | Pointer]) -> str:

@@ -13,13 +13,14 @@ from axgraph.ir import build, nodes
 from axgraph.ir.indexing import IndexMap
 from axgraph.ir.nodes import Node
 from axgraph.ir.program import Program, ordered, substituted
-from axgraph.ir.symbolic import are_numbers, surely
+from axgraph.ir.symbolic import are_numbers, as_unknown, larger, smaller, surely, typical
 from axgraph.plan.dims import round_up
 from axgraph.plan.strips.blocks import Recipe, Span, fetch_at
-from axgraph.plan.strips.masks import Masks
+from axgraph.plan.strips.masks import Masks, reach
 from axgraph.plan.strips.regions import Piece, Region, find_phases, find_regions, kept_dim
 
 _MOST_STAGES = 8
+_STAGES_OF_FED_LENGTHS = 4
 _STAGE_COST = 0.02  # each has kernels of its own to compile, and its own copies of the factors
 _COLUMNS_APART = 16
 
@@ -56,14 +57,7 @@ def _stages(region: Region, recipe: Recipe, masks: Masks) -> Iterator[Stage]:
     """The last strip may be shorter, but no dimension of a plan has length 1."""
     length, width, rows = region.shape[region.row], region.shape[region.column], region.strip
     if not are_numbers((length, width)):
-        count = (length - 2) // rows
-        if not surely(count >= 2):
-            yield Stage(0, 1, length, None)
-            return
-        yield from (
-            Stage(0, count, rows, None),
-            Stage(count * rows, 1, length - count * rows, None),
-        )
+        yield from _stages_of_fed_lengths(region, recipe)
         return
     count = length // rows - (length % rows == 1)
     edges = sorted({count * k // _MOST_STAGES * rows for k in range(_MOST_STAGES + 1)} | {length})
@@ -81,6 +75,31 @@ def _stages(region: Region, recipe: Recipe, masks: Masks) -> Iterator[Stage]:
 
     cuts = (sorted({whole * k // n for k in range(n + 1)} | {len(needed)}) for n in (1, 2, 4, 8))
     yield from min(([stage(a, b) for a, b in pairwise(cut)] for cut in cuts), key=cost)
+
+
+def _stages_of_fed_lengths(region: Region, recipe: Recipe) -> Iterator[Stage]:
+    """To leave columns out, the stages have fixed numbers of strips, whose height varies."""
+    length, width = region.shape[region.row], region.shape[region.column]
+    left, right = (reach(region, recipe, side) for side in (-1, 1))
+    stages = _STAGES_OF_FED_LENGTHS
+    count = typical(length) // region.strip // stages
+    rows = (length - 2) // max(stages * count, 1)
+    if (left is None and right is None) or not count or not surely(rows >= 2):
+        stages, count, rows, left, right = 1, (length - 2) // region.strip, region.strip, None, None
+        if not surely(count >= 2):
+            yield Stage(0, 1, length, None)
+            return
+
+    def stage(start: int, strips: int, rows: int) -> Stage:
+        first = 0 if left is None else smaller(larger(start + left, 0), width - 2)
+        end = width if right is None else smaller(start + strips * rows + right, width)
+        if (first, end) == (0, width):
+            return Stage(start, strips, rows, None)
+        # With one unknown for its width, each stage has the code of the others.
+        return Stage(start, strips, rows, Span(first, as_unknown(larger(end - first, 2))))
+
+    yield from (stage(k * count * rows, count, rows) for k in range(stages))
+    yield stage(stages * count * rows, 1, length - stages * count * rows)
 
 
 def _hull(needed: np.ndarray) -> Span | None:

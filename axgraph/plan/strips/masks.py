@@ -6,7 +6,8 @@ NaN in a block that is left out does not reach the rows that it is hidden from.
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from functools import reduce
 
 import numpy as np
 
@@ -15,11 +16,57 @@ from axgraph.ir.instances import holds_symbols
 from axgraph.ir.interpreter import Evaluator
 from axgraph.ir.nodes import Node
 from axgraph.ir.program import ordered
+from axgraph.ir.symbolic import larger, smaller
 from axgraph.plan.strips.blocks import Recipe, Span, fetch_at
+from axgraph.plan.strips.diagonals import Diagonals
 from axgraph.plan.strips.regions import Piece, Region
 
 _ELEMENTS_AT_ONCE = 1 << 22
 _UNKNOWN = np.array(np.nan)
+
+
+Known = Callable[[Piece, Node, Piece | None], np.ndarray | None]
+"""Given a user, its operand and that one's maker: the operand's value, if it knows better."""
+
+
+def reach(region: Region, recipe: Recipe, side: int) -> int | None:
+    """The furthest that a needed column lies from its row, to the left (−1) or the right (1).
+
+    This holds for fed lengths too. It is negative to the left of the row, and None without a limit.
+    """
+    diagonals = Diagonals(side)
+
+    def known(user: Piece, x: Node, maker: Piece | None) -> np.ndarray | None:
+        value = build.uniform_value(x)
+        if value is None and (maker is None or np.isnan(value := diagonals.compared(maker))):
+            return None
+        return np.array(value, np.float64)
+
+    if _is_needed(region, recipe, known) or not diagonals.offsets:
+        return None
+    return reduce(larger if side > 0 else smaller, diagonals.offsets)
+
+
+def _is_needed(region: Region, recipe: Recipe, known: Known) -> np.ndarray:
+    values: dict[Piece | None, np.ndarray] = {None: _UNKNOWN}
+    needed = np.array(False)
+    for piece, makers in recipe.pieces.items():
+        node, values[piece] = piece.node, _UNKNOWN
+        if isinstance(node, nodes.Gather):
+            return np.array(True)
+        if node in region.exits:
+            function = node.function if isinstance(node, nodes.Reduce) else "add"
+            nothing = functions.identity_of(function, node.dtype)
+            is_idle = reduce(np.logical_or, (values[maker] == nothing for maker in makers))
+            is_kept = piece.column not in node.dims  # type: ignore[attr-defined]
+            needed = needed | ~is_idle | (is_kept and piece.row not in node.dims)  # type: ignore[attr-defined]
+        elif isinstance(node, nodes.Map) and piece.column is not None:
+            args = [
+                values[maker] if (value := known(piece, x, maker)) is None else value
+                for x, maker in zip(node.args, makers, strict=True)
+            ]
+            values[piece] = _applied(node, args)
+    return needed
 
 
 class Masks:
@@ -31,29 +78,15 @@ class Masks:
 
     def needed(self, region: Region, recipe: Recipe, rows: Span) -> np.ndarray:
         """For each column, whether any exit gets something from it in these rows."""
-        values: dict[Piece | None, np.ndarray] = {None: _UNKNOWN}
-        needed = np.zeros(region.shape[region.column], bool)
-        for piece, makers in recipe.pieces.items():
-            node, values[piece] = piece.node, _UNKNOWN
-            if isinstance(node, nodes.Gather):
-                return ~np.zeros_like(needed)
-            if node in region.exits:
-                function = node.function if isinstance(node, nodes.Reduce) else "add"
-                nothing = functions.identity_of(function, node.dtype)
-                is_idle = np.zeros_like(needed)
-                for maker in makers:
-                    is_idle |= values[maker] == nothing
-                is_kept = piece.column not in node.dims  # type: ignore[attr-defined]
-                needed |= ~is_idle | (is_kept and piece.row not in node.dims)  # type: ignore[attr-defined]
-            elif isinstance(node, nodes.Map) and node in region.wide:
-                args = [
-                    self._mask(recipe, piece, x, maker, rows)
-                    if self._is_known(x)
-                    else values[maker]
-                    for x, maker in zip(node.args, makers, strict=True)
-                ]
-                values[piece] = _applied(node, args)
-        return needed
+
+        def known(user: Piece, x: Node, maker: Piece | None) -> np.ndarray | None:
+            if not self._is_known(x):
+                return None
+            # The parts of a known mask are not evaluated one by one.
+            is_part = self._is_known(user.node)
+            return _UNKNOWN if is_part else self._mask(recipe, user, x, maker, rows)
+
+        return np.broadcast_to(_is_needed(region, recipe, known), region.shape[region.column])
 
     def _is_known(self, x: Node) -> bool:
         for node in ordered([x], lambda node: () if node in self._known else _parts(node)):
@@ -100,6 +133,11 @@ def _applied(node: nodes.Map, args: list[np.ndarray]) -> np.ndarray:
     function, x, y = node.function, args[0], args[-1]
     if function == "where":
         return np.where(np.isnan(x), np.where(args[1] == y, y, np.nan), np.where(x, args[1], y))
+    if function in ("and", "or") and node.dtype == bool:
+        decisive = int(function == "or")
+        return np.where((x == decisive) | (y == decisive), decisive, np.where(x == y, x, np.nan))
+    if function == "xor" and node.dtype == bool:
+        return np.abs(x - y)
     if function in ("multiply", "masked_multiply"):
         return np.where(
             (x == 0) | (y == 0),

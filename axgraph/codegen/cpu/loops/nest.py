@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
+from itertools import chain
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from axgraph.codegen.cpu.body import Address, Body
 from axgraph.codegen.cpu.launch import Signature
+from axgraph.codegen.cpu.loops.jamming import offsets
 from axgraph.codegen.llvm.compiler import Routine
 from axgraph.codegen.llvm.function import Function, Index, Stepping, Variable
 from axgraph.codegen.llvm.scalar_functions import FUNCTIONS, across_lanes
@@ -16,7 +20,7 @@ from axgraph.codegen.llvm.values import UINT8, Value
 from axgraph.ir.functions import identity_of
 from axgraph.ir.symbolic import surely
 from axgraph.plan.dims import Dim, ceil_div, round_up
-from axgraph.plan.steps import Reduction
+from axgraph.plan.steps import Apply, Reduction
 from axgraph.schedule.machine import LINE_BYTES
 
 _BYTES_AHEAD = 4096  # the processor's own fetching stops at the end of each page
@@ -26,7 +30,7 @@ _OWNED_BITS = 5  # owners take turns in runs of rows, which evens out indices th
 
 @dataclass(frozen=True)
 class Level:
-    """One loop. A task takes `chunk` of its positions.
+    """One loop. A task takes `chunk` of its positions, and a pass takes `jam` of them.
 
     Each further chunk moves the operands by `chunk_strides`: that is how a reduction which is cut
     along this loop gets a separate partial result for each task.
@@ -35,6 +39,7 @@ class Level:
     dim: Dim
     chunk: int
     chunk_strides: tuple[int, ...]
+    jam: int = 1
 
 
 class Rows(NamedTuple):
@@ -82,7 +87,9 @@ class _Emitter:
         self.lengths: list[Index] = [level.dim.length for level in nest.levels]
         self.ranges: list[tuple[Index, Index]] = []
         self.scalars: list[Value] = []
-        self.totals: dict[Reduction, Variable] = {}
+        self.totals: dict[Reduction, dict[int, Variable]] = {}  # by their offsets
+        dims, jams = zip(*((level.dim, level.jam) for level in nest.levels), strict=True)
+        self.jammed = [offsets(dims, jams, k) for k in range(len(nest.body.operands))]
         # A reduction's total stays in a register through the innermost loops that it reduces.
         self.opening: dict[int, list[Reduction]] = {}
         for output in nest.body.outputs:
@@ -124,9 +131,12 @@ class _Emitter:
         for reduction in reductions:
             dtype = nest.body.code[reduction.value].dtype
             start = f.constant(identity_of(reduction.function, dtype), dtype, lanes)
-            self.totals[reduction] = Variable(start)
+            places = dict.fromkeys(self.jammed[reduction.operand])
+            self.totals[reduction] = {offset: Variable(start) for offset in places}
 
-        if k == len(nest.levels):
+        if k == len(nest.levels) and len(self.jammed[0]) > 1:
+            self.side_by_side(addresses, lanes)
+        elif k == len(nest.levels):
             self.innermost(addresses, nest.levels[nest.vector].dim.strides, lanes)
         elif k == len(nest.levels) - 1 and nest.transposed:
             self.transposing(addresses, lanes)
@@ -134,7 +144,9 @@ class _Emitter:
             self.loop(k, addresses, positions, lanes)
 
         for reduction in reductions:
-            self.finish(reduction, addresses[reduction.operand], positions)
+            for offset, total in self.totals[reduction].items():
+                target = addresses[reduction.operand] + offset
+                self.finish(reduction, total.get(), target, positions)
 
     def loop(self, k: int, addresses: list[Address], positions: list[Value], lanes: int) -> None:
         nest, f = self.nest, self.f
@@ -152,7 +164,7 @@ class _Emitter:
 
         if k == nest.vector and nest.stepping:
             return f.over_vectors(first, end, nest.stepping, inside)
-        with f.loop(first, end, nest.width if k == nest.vector else 1) as i:
+        with f.loop(first, end, nest.width if k == nest.vector else nest.levels[k].jam) as i:
             inside(i, lanes)
         if k == nest.vector and nest.tail:
             i = f.index(self.lengths[k])
@@ -205,7 +217,8 @@ class _Emitter:
             for line in range(0, lanes * start.dtype.itemsize, LINE_BYTES):
                 (start.to(UINT8) + (line + _BYTES_AHEAD)).prefetch()
         values = nest.body.emit(self.f, addresses, strides, lanes, self.scalars)
-        for reduction, total in self.totals.items():
+        for reduction, totals in self.totals.items():
+            total = totals[0]
             value, so_far = values[reduction.value].splat(lanes), total.get()
             nothing = identity_of(reduction.function, value.dtype)
             if self.f.live:
@@ -214,9 +227,32 @@ class _Emitter:
                 value = FUNCTIONS[reduction.function](so_far, value.padded(so_far.lanes, nothing))
             total.set(value)
 
-    def finish(self, reduction: Reduction, target: Any, positions: list[Value]) -> None:
+    def side_by_side(self, addresses: list[Any], lanes: int) -> None:
+        """The body at each jammed position. The totals are kept along the vector."""
+        nest, ((reduction, totals),) = self.nest, self.totals.items()
+        strides, last = nest.levels[nest.vector].dim.strides, nest.body.code[reduction.value]
+        is_product = isinstance(last, Apply) and last.function == "multiply"
+        fuses = is_product and reduction.function == "add" and last.dtype.kind == "f"
+        once = cache(lambda k, offset: SimpleNamespace(load=cache((addresses[k] + offset).load)))
+        # In turns, so that one total's additions do not wait for each other.
+        terms: dict[int, list[tuple[int, ...]]] = {offset: [] for offset in totals}
+        for place in zip(*self.jammed, strict=True):
+            terms[place[reduction.operand]].append(place)
+        for place in chain.from_iterable(zip(*terms.values(), strict=True)):
+            here = [once(k, offset) for k, offset in enumerate(place)]
+            values = replace(nest.body, outputs=()).emit(self.f, here, strides, lanes, self.scalars)
+            total = totals[place[reduction.operand]]
+            if fuses and isinstance(last, Apply):
+                total.set(values[last.args[0]].fma(values[last.args[1]], total.get()))
+            else:
+                value = values[reduction.value].splat(lanes)
+                total.set(FUNCTIONS[reduction.function](total.get(), value))
+            self.f.keep_order()
+
+    def finish(
+        self, reduction: Reduction, total: Value, target: Any, positions: list[Value]
+    ) -> None:
         """Put a total in memory, where the outer loops that it also reduces add to it."""
-        total = self.totals[reduction].get()
         stride = self.nest.levels[self.nest.vector].dim.strides[reduction.operand]
         if stride == 0:
             total = across_lanes(reduction.function, total)

@@ -16,11 +16,12 @@ from axgraph.codegen.cpu.launch import (
     Launch,
     even_share,
 )
+from axgraph.codegen.cpu.loops.jamming import jam_for
 from axgraph.codegen.cpu.loops.nest import Level, Nest, Rows
 from axgraph.codegen.llvm.function import Stepping
 from axgraph.codegen.llvm.transposing import LINES
 from axgraph.ir.indexing import row_major
-from axgraph.ir.symbolic import Symbolic, surely, typical
+from axgraph.ir.symbolic import Symbolic, surely, typical, typical_product
 from axgraph.plan import steps
 from axgraph.plan.dims import Dim, ceil_div, crosses, merged, size_of
 from axgraph.plan.steps import Access, Kernel, Reduction
@@ -33,6 +34,7 @@ _SHORTEST_PARTIAL = (
     32  # values behind a partial result, below which cutting costs more than it gains
 )
 _SMALL_WINDOW = 64
+_WORTH_JAMMING = 10_000  # vectors of terms, in all tiles
 _MOST_LINES_AHEAD = 6  # of a row; the processor goes on from there by itself
 
 
@@ -68,16 +70,16 @@ def launch_loops(kernel: Kernel, source: Kernel, costs: Costs) -> Iterator[Launc
     dims = dims_of(walked, walked.operands) if combiners else shape.whole_dims
 
     levels = [
-        Level(Dim(dim.length, whole.strides), chunk, across)
-        for dim, whole, chunk, across in zip(
-            shape.dims, dims, chunks, zip(*chunk_strides, strict=True), strict=True
+        Level(Dim(dim.length, whole.strides), chunk, across, jam)
+        for dim, whole, chunk, across, jam in zip(
+            shape.dims, dims, chunks, zip(*chunk_strides, strict=True), shape.jams, strict=True
         )
     ]
     arguments: list[Argument] = [*walked.operands, *kernel.scalars]
     first = levels[0]
     if shape.vector or not surely(first.dim.length <= shape.width):
         arguments = [first.dim.length, first.chunk, *arguments]
-        levels[0] = Level(first.dim._replace(length=0), 0, first.chunk_strides)
+        levels[0] = Level(first.dim._replace(length=0), 0, first.chunk_strides, first.jam)
     vectors = shape.vector, shape.width, shape.tail, shape.transposed, shape.stepping
     nest = Nest(
         shape.body,
@@ -136,9 +138,13 @@ class _Shape:
         dims = merged(dims_of(kernel, kernel.operands)) or [Dim(1, (0,) * len(kernel.operands))]
         vector = min(reversed(range(len(dims))), key=lambda k: self._cost_of(dims[k]))
         self.cycles = typical(size_of(dims)) * self._cost_of(dims[vector]) / 2
-        inside = self._inside_vector(dims, vector)
+        jam = None
+        if typical_product(kernel.whole.shape) >= _WORTH_JAMMING * self._lanes:
+            jam = jam_for(self.body, dims, vector, costs.machine.registers)
+        inside = list(jam.inside) if jam else self._inside_vector(dims, vector)
         outside = [k for k in range(len(dims)) if k != vector and k not in inside]
         self.whole_dims = [dims[k] for k in (*outside, vector, *inside)]
+        self.jams = [jam.factors[k] if jam else 1 for k in (*outside, vector, *inside)]
         self.vector = len(outside)
         last = self.whole_dims[-1]
         self.transposed = tuple(
@@ -148,6 +154,8 @@ class _Shape:
             if typical(last.length) >= LINES
         )
         length, self.width = dims[vector].length, self._width_for(dims[vector])
+        if jam:
+            self.width = min(self.width, self._lanes)
         self.tail, self.stepping = length % self.width, None
         if isinstance(self.tail, Symbolic) or not surely(length >= self.width):
             whole = 0 if surely(length <= self._lanes) else self.width
@@ -166,7 +174,7 @@ class _Shape:
 
     def streamed(self, kernel: Kernel) -> tuple[int, ...]:
         """The operands that come from beyond the caches, in the order in which they lie there."""
-        if self.transposed or self.body.indexed:
+        if self.transposed or self.body.indexed or max(self.jams) > 1:
             return ()
         large = self._costs.machine.cache_bytes // 4
         return tuple(
@@ -236,7 +244,7 @@ class _Shape:
         return registers * self._lanes
 
     def chunks(self, most_tasks: int) -> list[int]:
-        steps_of = [self.width if k == self.vector else 1 for k in range(len(self.dims))]
+        steps_of = [self.width if k == self.vector else n for k, n in enumerate(self.jams)]
         lengths = [dim.length for dim in self.dims]
         trips = list(map(ceil_div, map(typical, lengths), steps_of))
         chunks = list(trips)
@@ -262,8 +270,8 @@ class _Shape:
         budget = _LONGEST_CHAIN
         for k, dim in reversed(list(enumerate(self.dims))):
             if not dim.strides[reduction.operand]:
-                chunks[k] = min(chunks[k], budget)
-                budget //= chunks[k]
+                chunks[k] = min(chunks[k], max(budget // self.jams[k], 1))
+                budget //= chunks[k] * self.jams[k]
 
     def _shortest_chunk(self, k: int, chunks: list[int]) -> int:
         shortest = 4 if k == self.vector else 1
@@ -272,7 +280,7 @@ class _Shape:
         for reduction in self.reductions:
             reduced = [j for j, dim in enumerate(self.dims) if not dim.strides[reduction.operand]]
             if k in reduced:
-                others = math.prod(chunks[j] for j in reduced if j != k)
+                others = math.prod(self.jams[j] * (1 if j == k else chunks[j]) for j in reduced)
                 shortest = max(shortest, ceil_div(_SHORTEST_PARTIAL, others))
         return shortest
 

@@ -72,7 +72,7 @@ class Blocking:
         """Whether a strip's first panel copies a transposed left operand, to spare the others."""
         problem = self.problem
         rows = merged(dim.of(LEFT) for dim in problem.rows)
-        if len(rows) != 1 or self.inner_depth or problem.unit:
+        if len(rows) != 1 or problem.unit:
             return False
         length, (stride,), _ = rows[0]
         is_wide = typical(smaller(self.column_block, problem.columns.length)) >= 2 * self.panel
@@ -234,11 +234,11 @@ class _Chooser(NamedTuple):
         rows, columns, depth = size_of(problem.rows), problem.columns.length, size_of(problem.depth)
         width = round_up(ceil_div(columns, split[1]), panel)
 
+        deepest = min(max(room // typical(width), _SHALLOWEST_BLOCK * group), _DEEPEST_BLOCK)
         # Rows that are fetched ahead, at a stride of a power of two, compete for few cache sets.
         streams = problem.columns.strides[RIGHT] == 1 and not problem.is_packed_ahead
-        streams = streams and self._is_aliased(problem.depth[-1].strides[RIGHT])
-        shallowest = _SHALLOWEST_BLOCK // (2 if streams else 1) * group
-        deepest = min(max(room // typical(width), shallowest), _DEEPEST_BLOCK)
+        if streams and (fitting := self._rows_in_cache(problem.depth[-1].strides[RIGHT])) < deepest:
+            deepest = max(fitting, _SHALLOWEST_BLOCK // 4 * (2 * group if self.unit else 1))
         if problem.depth[-1].strides[LEFT] != 1:  # every step then takes a cache line of its own
             deepest = min(deepest, _SHALLOWEST_BLOCK * group)
         cut = len(problem.depth) - 1
@@ -278,11 +278,10 @@ class _Chooser(NamedTuple):
             problem, microtile_rows, panel, row_block, column_block, cut, depth_block, splits, packs
         )
 
-    def _is_aliased(self, stride: int) -> bool:
-        """Whether a block's rows, so far apart, would crowd the sets that they fall in."""
+    def _rows_in_cache(self, stride: int) -> int:
+        """How many rows, so far apart, fill half of the cache sets that they fall in."""
         cache = self.machine.cache_bytes
-        apart = math.gcd(typical(stride) * self.dtype.itemsize, cache)
-        return 2 * _SHALLOWEST_BLOCK * apart > cache
+        return cache // math.gcd(typical(stride) * self.dtype.itemsize, cache) // 2
 
     def cycles(self, blocking: Blocking, threads: int) -> float:
         problem, lanes = blocking.problem, self.machine.lanes(self.dtype)
@@ -323,8 +322,8 @@ class _Chooser(NamedTuple):
             > self.machine.cache_bytes
         )
         adjacent_rows = any(dim.strides[LEFT] == 1 for dim in problem.rows[-1:])
-        if self._is_aliased(problem.depth[-1].strides[LEFT]):  # each strip fetches its lines anew
-            lines *= 3
+        if self._rows_in_cache(problem.depth[-1].strides[LEFT]) < _SHALLOWEST_BLOCK:
+            lines *= 3  # each strip fetches them anew
         return lines * (3 if adjacent_rows else 16) * (4 if beyond_cache else 1)
 
     def _right_traffic(self, blocking: Blocking, vectors: int, depth: float) -> float:

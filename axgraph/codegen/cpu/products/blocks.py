@@ -2,8 +2,9 @@
 
 for each item: (split of the depth, batch position, block of rows, block of columns)
     for each block of the depth
-        pack that block of the right operand
+        pack that block of the right operand, or leave that to the first strip
         for each strip of rows
+            queue what to fetch ahead
             run microtiles across the columns, into a scratch block of totals
             after the last block of depth: run the epilogue on the strip
 """
@@ -19,19 +20,20 @@ import numpy as np
 
 from axgraph.codegen.cpu.body import Address, Body
 from axgraph.codegen.cpu.launch import Signature
-from axgraph.codegen.cpu.products.microkernel import MOST_ROWS, Settings
+from axgraph.codegen.cpu.products.lookahead import Queue
+from axgraph.codegen.cpu.products.microkernel import Settings
 from axgraph.codegen.cpu.products.units import Unit, configure_tiles, tile_instruction
 from axgraph.codegen.llvm.compiler import Routine
 from axgraph.codegen.llvm.function import Function, Index, Stepping
-from axgraph.codegen.llvm.values import Pointer, Value
+from axgraph.codegen.llvm.values import INT32, INT64, Pointer, Value
 from axgraph.ir.symbolic import Symbolic
 from axgraph.plan.dims import Dim, ceil_div, crosses, merged
 
 LEFT, RIGHT, EPILOGUE = 0, 1, 2  # where each operand's strides are in a `Dim`
 
-Packing = Literal["none", "here", "ahead", "only"]
-"""The right operand is read as it lies; is packed by each item; was packed by an earlier launch;
-or is packed by this launch, which does nothing else."""
+Packing = Literal["none", "here", "in passing", "ahead", "only"]
+"""The right operand is read as it lies; is packed by each item, before or in its first strip; was
+packed by an earlier launch; or is packed by this launch, which does nothing else."""
 
 
 class Extents(NamedTuple):
@@ -53,9 +55,10 @@ class Extents(NamedTuple):
     totals_offset: Any  # in the scratch, where a packed block may come first
     totals_row_stride: Any  # 0 where each strip is finished before the next begins
     split_stride: Any  # between the partial results of the splits of the depth
-    ahead_pace: Any  # see `Settings`
-    busy_panels: Any
     stage_offset: Any  # in the scratch
+    queue_offset: Any
+    lines: Any  # of a block of the right operand, to fetch ahead,
+    lines_a_strip: Any  # and how many of them each strip queues
 
 
 @dataclass(frozen=True)
@@ -63,7 +66,8 @@ class Blocks(Routine):
     """After `Extents` come the left, right and packed operands; the table of a block's lines; the
     two `Pack` routines (whole panels, last panel); the `Microkernel`s for each number of rows
     (whole panels, then a last one of each number of vectors); then the epilogue's operands and
-    scalars. The outermost lengths of `batch`, `rows` and `outer_depth` are left open.
+    scalars. If it packs in passing, the first `Pack` is a microkernel. The outermost lengths of
+    `batch`, `rows` and `outer_depth` are left open.
     """
 
     dtype: np.dtype
@@ -80,7 +84,7 @@ class Blocks(Routine):
     column_blocks: int
     packing: Packing
     streamed: tuple[int, ...]  # the epilogue's operands that are worth fetching ahead
-    looks_ahead: bool
+    looks_ahead: bool  # to the next block of the right operand
     operands: tuple[np.dtype, np.dtype]
     unit: Unit | None  # for narrow factors
 
@@ -109,7 +113,7 @@ class _Emitter:
         self.left, self.right, self.packed = map(
             arguments.pointer, (*blocks.operands, blocks.dtype)
         )
-        self.ahead_lines = arguments.integer()
+        self.line_table = arguments.pointer(INT32)
         self.packs, self.lanes = arguments.words(2), f.machine.lanes(blocks.dtype)
         self.kinds = 1 + blocks.panel // self.lanes
         self.microtiles = arguments.words(self.kinds * blocks.microtile_rows)
@@ -119,12 +123,16 @@ class _Emitter:
         self.column_blocks, self.totals_width = blocks.column_blocks, blocks.column_block
         self.tail = blocks.columns.length % blocks.panel
         self.settings = f.stack_array(len(Settings._fields))
-        self.row_table = f.stack_array(MOST_ROWS + blocks.microtile_rows * len(blocks.streamed))
+        self.row_table = f.stack_array(blocks.microtile_rows)
 
     def emit(self) -> None:
         items, unit = self.extents.items_per_task, self.blocks.unit
         self.set(stage=(self.scratch + self.extents.stage_offset).address())
-        self.set(busy_panels=self.extents.busy_panels)
+        self.set(panel_stride=self.extents.panel_stride, totals_stride=self.totals_width)
+        left_step, source_step = self.blocks.depth_strides
+        right_step = source_step if self.blocks.packing == "none" else self.blocks.packed_step
+        self.set(left_step=left_step, right_step=right_step, source_step=source_step)
+        self.set(wanted=0, wanted_end=0)
         if unit and unit.has_tiles:
             configure_tiles(self.f)
         with self.f.loop(self.first_task * items, self.end_task * items) as number:
@@ -160,13 +168,11 @@ class _Emitter:
         right += item.column_block * (blocks.column_block * blocks.columns.strides[RIGHT])
         return left, right, (extents.depth - start).at_most(extents.depth_block)
 
-    def look_ahead(self, number: Value, block: Value, is_last: Value) -> None:
-        """Point the microtiles to the block that follows this one."""
+    def next_block(self, number: Value, block: Value, is_last: Value) -> Pointer:
+        """Where the block after this one lies in the right operand."""
         item = self.locate(is_last.select(number + 1, number))
         block = is_last.select(item.split * self.extents.blocks_per_split, block + 1)
-        _, right, _ = self.operands(item, block)
-        self.set(ahead=right.address(), ahead_lines=self.ahead_lines)
-        self.set(ahead_position=0, ahead_pace=self.extents.ahead_pace)
+        return self.operands(item, block)[1]
 
     def item(self, number: Value) -> None:
         blocks, extents, f = self.blocks, self.extents, self.f
@@ -194,19 +200,23 @@ class _Emitter:
             if blocks.packing == "only":
                 return
             finishing = (block + 1).equals(end_block)
-            right_step = blocks.depth_strides[RIGHT] if panels is right else blocks.packed_step
-            self.set(left_step=blocks.depth_strides[LEFT], right_step=right_step)
-            self.set(panel_stride=extents.panel_stride, totals_stride=self.totals_width)
-            self.set(resumed=block - first_block)
-            if blocks.looks_ahead:
-                self.look_ahead(number, block, finishing)
+            self.set(resumed=block - first_block, source=right.address())
+            following = self.next_block(number, block, finishing) if blocks.looks_ahead else None
 
             with f.loop(first_row, end_row, blocks.microtile_rows) as row:
                 height = (end_row - row).at_most(blocks.microtile_rows)
                 totals = self.scratch + extents.totals_offset
                 totals += (row - first_row) * extents.totals_row_stride
-                self.list_rows(left, addresses, row, height, columns, finishing)
-                self.strip(height, panels, totals, columns, count)
+                self.list_rows(left, row, height)
+                if blocks.streamed or following:
+                    queue = Queue(f, (self.scratch + extents.queue_offset).to(INT64))
+                    if blocks.streamed:
+                        with f.when(finishing), f.loop(row, row + height) as each:
+                            self.queue_row(queue, addresses, each, first, width)
+                    if following:
+                        self.queue_share(queue, following, row - first_row)
+                    self.set(wanted=queue.start.address(), wanted_end=queue.end.address())
+                self.strip(height, panels, totals, columns, count, row.equals(first_row))
                 with f.when(finishing), f.loop(0, height) as i:
                     self.finish_row(addresses, row + i, totals + i * self.totals_width, columns)
 
@@ -216,29 +226,23 @@ class _Emitter:
         if blocks.packing == "none":
             return right
         target = self.scratch
-        if blocks.packing != "here":
+        if blocks.packing in ("ahead", "only"):
             target = self.packed + block * self.extents.packed_block
-        if blocks.packing != "ahead":
+        if blocks.packing == "ahead":
+            return target
+        if blocks.packing != "in passing":
             with f.when(columns.panels > 0):
                 f.call_closure(self.packs.load(), right, target, columns.panels, count, stride)
-            if self.tail != 0:
-                with f.when(columns.is_last):
-                    source = right + columns.panels * (blocks.panel * blocks.columns.strides[RIGHT])
-                    tail = target + columns.panels * stride
-                    f.call_closure((self.packs + 1).load(), source, tail, 1, count, stride)
+        if self.tail != 0:
+            with f.when(columns.is_last):
+                source = right + columns.panels * (blocks.panel * blocks.columns.strides[RIGHT])
+                tail = target + columns.panels * stride
+                f.call_closure((self.packs + 1).load(), source, tail, 1, count, stride)
         return target
 
-    def list_rows(
-        self,
-        left: Pointer,
-        addresses: list[Any],
-        row: Value,
-        height: Value,
-        columns: _Columns,
-        finishing: Value,
-    ) -> None:
+    def list_rows(self, left: Pointer, row: Value, height: Value) -> None:
         """Fill in the table of rows. A short strip repeats its last, for a taller microkernel."""
-        blocks, streams = self.blocks, len(self.blocks.streamed)
+        blocks = self.blocks
 
         def enter(i: Index) -> None:
             offset = offset_of(row + (height - 1).at_most(i), blocks.rows, LEFT)
@@ -251,32 +255,44 @@ class _Emitter:
         else:
             for i in range(blocks.microtile_rows):
                 enter(i)
-        self.set(streams=finishing.select(height * streams, 0))
-        if streams:
-            with self.f.loop(0, height) as r:
-                for j, k in enumerate(blocks.streamed):
-                    start = addresses[k] + offset_of(row + r, blocks.rows, EPILOGUE + k)
-                    entry = self.row_table + MOST_ROWS + r * streams + j
-                    entry.store((start + columns.first).address())
+
+    def queue_row(
+        self, queue: Queue, addresses: list[Any], row: Value, first: Value, width: Value
+    ) -> None:
+        for k in self.blocks.streamed:
+            start = addresses[k] + offset_of(row, self.blocks.rows, EPILOGUE + k)
+            queue.add_run(start + first, width)
+
+    def queue_share(self, queue: Queue, block: Pointer, rows_done: Value) -> None:
+        lines, share = self.extents.lines, self.extents.lines_a_strip
+        done = (rows_done / self.blocks.microtile_rows * share).at_most(lines)
+        queue.add_listed(block.address(), self.line_table + done, (lines - done).at_most(share))
 
     def strip(
-        self, height: Value, right: Pointer, totals: Pointer, columns: _Columns, count: Value
+        self,
+        height: Value,
+        right: Pointer,
+        totals: Pointer,
+        columns: _Columns,
+        count: Value,
+        is_first: Value,
     ) -> None:
         blocks, f = self.blocks, self.f
         microtiles = self.microtiles + (height - 1) * self.kinds
 
-        def run(microtile: Pointer, right: Pointer, totals: Pointer, panels: Index) -> None:
-            f.call_closure(
-                microtile.load(), self.row_table, right, totals, panels, count, self.settings
-            )
+        def run(microtile: Value, right: Pointer, totals: Pointer, panels: Index) -> None:
+            f.call_closure(microtile, self.row_table, right, totals, panels, count, self.settings)
 
         with f.when(columns.panels > 0):
-            run(microtiles, right, totals, columns.panels)
+            whole = microtiles.load()
+            if blocks.packing == "in passing":
+                whole = is_first.select(self.packs.load(), whole)
+            run(whole, right, totals, columns.panels)
         if self.tail != 0:
             with f.when(columns.is_last):
                 right += columns.panels * self.extents.panel_stride
                 microtile = microtiles + ceil_div(self.tail, self.lanes)
-                run(microtile, right, totals + columns.panels * blocks.panel, 1)
+                run(microtile.load(), right, totals + columns.panels * blocks.panel, 1)
 
     def finish_row(
         self, addresses: list[Address], row: Value, totals: Pointer, columns: _Columns

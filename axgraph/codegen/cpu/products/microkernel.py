@@ -4,23 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from operator import add
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from axgraph.codegen.cpu.products.lookahead import Fetcher
 from axgraph.codegen.llvm.compiler import Routine
 from axgraph.codegen.llvm.function import Function, Index, Variable
 from axgraph.codegen.llvm.scalar_functions import FUNCTIONS
-from axgraph.codegen.llvm.values import INT32, INT64, Pointer, Value
+from axgraph.codegen.llvm.values import Pointer, Value
+from axgraph.ir.indexing import row_major
 from axgraph.ir.symbolic import Symbolic
 from axgraph.plan.dims import Dim
-from axgraph.schedule.machine import LINE_BYTES, Machine
+from axgraph.schedule.machine import Machine
 
-AHEAD_FRACTION = 10  # bits
-MOST_ROWS = 32
 _LONGEST_UNROLLED = 8
+_MULTIPLY_ADDS_A_PASS = 48  # beside which a loop's own instructions no longer count
 
 Mask = Literal["left", "right"] | None
 """The factor of a masked product whose zeros hide NaN and infinities in the other."""
@@ -29,17 +30,15 @@ Mask = Literal["left", "right"] | None
 class Settings(NamedTuple):
     """The words of a microkernel's last argument."""
 
+    wanted: Any  # the head of the queue of lines to fetch,
+    wanted_end: Any  # and its end
     left_step: Any
     right_step: Any
+    source_step: Any
     panel_stride: Any
     totals_stride: Any
     resumed: Any  # whether to add to the totals
-    streams: Any  # how many of the epilogue's rows follow `MOST_ROWS` left rows in the row table
-    ahead: Any  # the address of what will be packed next,
-    ahead_lines: Any  # that of a table of its lines' offsets,
-    ahead_position: Any  # and the place in that table, in fixed point, which the microkernel moves
-    ahead_pace: Any  # by this much for each step of the depth,
-    busy_panels: Any  # in so many panels of each strip
+    source: Any  # the right operand as it lies, if the microkernel packs it
     stage: Any  # room for a packed copy of the left rows,
     is_staged: Any  # and whether it holds those of this strip
 
@@ -48,14 +47,14 @@ class Settings(NamedTuple):
 class Microkernel(Routine):
     """`totals[rows, columns] (+)= Σ left[rows, depth] · right[depth, columns]`, for several panels.
 
-    Each left element is broadcast against a row of `right`, which is contiguous. The depth is one
-    loop whose count and strides are arguments, around the fixed loops of `inner`. So a few
-    microkernels serve all the matrix products of a program.
+    Each left element is broadcast against a row of `right`, which is contiguous. The length of the
+    outermost dimension of the `depth` is an argument, and so are its strides unless it is
+    `unrolled`. So a few microkernels serve all the matrix products of a program.
 
-    The multiplications hide the wait for memory that is needed later: the epilogue's rows, a panel
-    at a time, and if the microtile `looks_ahead`, the next block of the right operand. Each further
-    instruction in the loop costs time, so only the first, *busy* panels have such chores. If it
-    `stages`, they also copy the left rows, which are neighbours, for the other panels to read.
+    The multiplications hide the time of other work. Each pass of the innermost loop fetches `pace`
+    lines ahead. One that `packs` reads the right operand where it lies, and leaves it in the panels
+    for later strips. If it `stages`, its first panel copies the left rows, which are neighbours,
+    for the other panels to read.
 
     A `mask` matters only where the plain sum is NaN, so only then is the work done again with it.
     """
@@ -63,11 +62,16 @@ class Microkernel(Routine):
     dtype: np.dtype
     rows: int
     columns: int
-    inner: tuple[Dim, ...]  # strides: left, right
-    looks_ahead: bool
-    mask: Mask
+    depth: tuple[Dim, ...]  # strides: left, right, and the right one's source if it packs
+    mask: Mask = None
+    unrolled: int = 1  # steps in a pass
+    pace: int = 0
     left_ahead: int = 0  # elements, by which to fetch the left operand ahead of its first row
     stages: bool = False
+
+    @property
+    def packs(self) -> bool:
+        return len(self.depth[0].strides) == 3
 
     def emit(self, f: Function) -> None:
         _, row_table = f.pointer_parameter(), f.pointer_parameter()
@@ -76,65 +80,52 @@ class Microkernel(Routine):
         words = f.pointer_parameter()
         settings = Settings(*((words + k).load() for k in range(len(Settings._fields))))
         left_rows = [(row_table + i).load().as_pointer(self.dtype) for i in range(self.rows)]
-        position = Variable(settings.ahead_position)
+        fetcher, stage = Fetcher(f, words), settings.stage.as_pointer(self.dtype)
+        in_stage = row_major([*(dim.length for dim in self.depth), self.rows])
+        depth = [
+            Dim(dim.length, (stride, *dim.strides))
+            for dim, stride in zip(self.depth, in_stage, strict=False)
+        ]
+        if self.unrolled == 1:
+            steps = in_stage[0], settings.left_step, settings.right_step, settings.source_step
+            depth[0] = Dim(0, steps[: len(depth[0].strides)])
+        if self.stages:
+            left_rows = [left_rows[0] + i for i in range(self.rows)]
 
-        stage = settings.stage.as_pointer(self.dtype)
-
-        def step(left_offset: Index, right_offset: Index) -> None:
-            sums.add(left_rows, left_offset, right + right_offset)
-
-        def masked_step(left_offset: Index, right_offset: Index) -> None:
-            sums.add(left_rows, left_offset, right + right_offset, self.mask)
-
-        def busy_step(left_offset: Index, right_offset: Index) -> None:
-            if self.looks_ahead:
-                entry = settings.ahead_lines.as_pointer(INT32) + (position.get() >> AHEAD_FRACTION)
-                (settings.ahead + entry.load().resized(INT64)).as_pointer().prefetch(near=False)
-                position.set(position.get() + settings.ahead_pace)
+        def step(in_stage: Index, left: Index, in_panel: Index, *in_source: Index) -> None:
             if self.left_ahead:
-                (left_rows[0] + left_offset + self.left_ahead).prefetch()
-            step(left_offset, right_offset)
+                (left_rows[0] + left + self.left_ahead).prefetch()
+            if self.stages:
+                (stage + in_stage).store((left_rows[0] + left).load(self.rows))
+            line = sums.line(source + in_source[0] if self.packs else right + in_panel)
+            for k, vector in enumerate(line * self.packs):
+                (right + in_panel + k * vector.lanes).store(vector)
+            sums.add(left_rows, left, line)
 
-        def all_steps(visit: Callable[[Index, Index], None], stages: bool = False) -> None:
-            with f.loop(0, count) as k:
-                if stages:
-                    line = (left_rows[0] + k * settings.left_step).load(self.rows)
-                    (stage + k * self.rows).store(line)
-                over_depth(f, self.inner, k * settings.left_step, k * settings.right_step, visit)
+        def staged_step(in_stage: Index, _: Index, in_panel: Index) -> None:
+            sums.add([stage + i for i in range(self.rows)], in_stage, sums.line(right + in_panel))
 
-        def staged_steps() -> None:
-            rows = [stage + i for i in range(self.rows)]
-            with f.loop(0, count) as k:
-                sums.add(rows, k * self.rows, right + k * settings.right_step)
+        def masked_step(_: Index, left: Index, in_panel: Index, *__: Index) -> None:
+            sums.add(left_rows, left, sums.line(right + in_panel), self.mask)
 
+        fetch = partial(fetcher.fetch, self.pace) if self.pace else None
         with f.loop(0, panels) as panel:
-            fetch_streams(f, row_table, settings, self.dtype, panel * self.columns, self.columns)
             right = right_start + panel * settings.panel_stride
+            source = settings.source.as_pointer(self.dtype) + panel * self.columns
             sums = Sums(f, self.dtype, self.rows, self.columns)
-            is_quiet: Value | bool = True
-            if self.looks_ahead or self.left_ahead or self.stages:
-                is_quiet = panel >= settings.busy_panels
-                with f.when(~is_quiet):
-                    all_steps(busy_step, self.stages)
-            with f.when(is_quiet):
-                staged_steps() if self.stages else all_steps(step)
+            with f.when(not self.stages or panel.equals(0)):
+                over_depth(f, depth, count, step, self.unrolled, fetch)
+            if self.stages:
+                with f.when(panel > 0):
+                    over_depth(f, depth, count, staged_step, self.unrolled, fetch)
             if self.mask is not None:
                 with f.when(sums.hold_nan()):
                     sums.clear()
-                    all_steps(masked_step)
+                    over_depth(f, depth, count, masked_step)
             totals = totals_start + panel * self.columns
             sums.store(totals, settings.totals_stride, settings.resumed)
-        if self.looks_ahead:
-            (words + Settings._fields.index("ahead_position")).store(position.get())
-
-
-def fetch_streams(
-    f: Function, row_table: Pointer, settings: Settings, dtype: np.dtype, first: Value, columns: int
-) -> None:
-    with f.loop_if_any(0, settings.streams) as k:
-        row = (row_table + MOST_ROWS + k).load().as_pointer(dtype)
-        for j in range(0, columns, LINE_BYTES // dtype.itemsize):
-            (row + first + j).prefetch()
+        if self.pace:
+            fetcher.close()
 
 
 class Sums:
@@ -146,16 +137,18 @@ class Sums:
         zero = f.constant(0, dtype, self._lanes)
         self._sums = [[Variable(zero) for _ in self._starts] for _ in range(rows)]
 
-    def add(
-        self, left_rows: Sequence[Pointer], left_offset: Index, right: Pointer, mask: Mask = None
-    ) -> None:
-        """One step of the depth."""
+    def line(self, right: Pointer) -> list[Value]:
         lanes = self._lanes
-        line = [
+        return [
             (right + j).load(min(lanes, self._columns - j)).padded(lanes, 0) for j in self._starts
         ]
+
+    def add(
+        self, left_rows: Sequence[Pointer], left_offset: Index, line: list[Value], mask: Mask = None
+    ) -> None:
+        """One step of the depth."""
         for left, row in zip(left_rows, self._sums, strict=True):
-            factor = (left + left_offset).load().splat(lanes)
+            factor = (left + left_offset).load().splat(self._lanes)
             for vector, total in zip(line, row, strict=True):
                 if mask is None:
                     total.set(factor.fma(vector, total.get()))
@@ -199,23 +192,54 @@ def step_cycles(rows: int, vectors: int) -> float:
     return max(rows * vectors / 2, (rows + vectors) / 1.8, 4) + 0.1 * (rows + vectors)
 
 
+def unrolling_for(rows: int, vectors: int) -> int:
+    """How far it pays to unroll a microkernel's loop."""
+    return 2 if 2 * rows * vectors >= _MULTIPLY_ADDS_A_PASS else 4
+
+
 def over_depth(
     f: Function,
     dims: Sequence[Dim],
-    first: Index,
-    second: Index,
-    visit: Callable[[Index, Index], None],
+    count: Value,
+    visit: Callable[..., None],
+    unrolled: int = 1,
+    each_pass: Callable[[], None] | None = None,
 ) -> None:
-    """Call `visit` with two operands' offsets at every position of `dims`."""
-    if not dims:
-        visit(first, second)
-        return
-    (length, (first_stride, second_stride), _), *inner = dims
-    if inner or isinstance(length, Symbolic):
-        unrolled = 2 if not inner and length % 2 == 0 else 1
-    else:
-        unrolled = length if length <= _LONGEST_UNROLLED else 2 - length % 2
-    with f.loop(0, length, unrolled) as i:
-        first, second = first + i * first_stride, second + i * second_stride
-        for k in range(unrolled):
-            over_depth(f, inner, first + k * first_stride, second + k * second_stride, visit)
+    """Call `visit` with the operands' offsets at every position of `dims`, the first `count` long.
+
+    The innermost loop takes up to `unrolled` steps in a pass, or all if it is short.
+    """
+
+    def moved(offsets: Sequence[Index], dim: Dim, steps: Index) -> list[Index]:
+        return [x + steps * stride for x, stride in zip(offsets, dim.strides, strict=True)]
+
+    def passes(level: int, offsets: Sequence[Index], i: Value, steps: int) -> None:
+        is_innermost = level == len(dims) - 1
+        if is_innermost and each_pass:
+            each_pass()
+        start = moved(offsets, dims[level], i)
+        for k in range(steps):
+            here = moved(start, dims[level], k)
+            visit(*here) if is_innermost else walk(level + 1, here)
+            f.keep_order()
+
+    def walk(level: int, offsets: Sequence[Index]) -> None:
+        steps = steps_in_a_pass(dims[: level + 1], unrolled) if level == len(dims) - 1 else 1
+        if level or steps == 1:
+            with f.loop(0, dims[level].length if level else count, steps) as i:
+                return passes(level, offsets, i, steps)
+        with f.loop_if_any(0, count & -steps, steps) as i:
+            passes(level, offsets, i, steps)
+        with f.loop_if_any(count & -steps, count) as i:
+            visit(*moved(offsets, dims[level], i))
+
+    walk(0, [0] * len(dims[0].strides))
+
+
+def steps_in_a_pass(dims: Sequence[Dim], unrolled: int) -> int:
+    if len(dims) == 1:
+        return unrolled
+    length = dims[-1].length
+    if not isinstance(length, Symbolic) and length <= _LONGEST_UNROLLED:
+        return length
+    return next(n for n in (max(unrolled, 2), 2, 1) if length % n == 0)

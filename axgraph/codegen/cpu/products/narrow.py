@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from axgraph.codegen.cpu.products.microkernel import Settings, fetch_streams
+from axgraph.codegen.cpu.products.lookahead import Fetcher
+from axgraph.codegen.cpu.products.microkernel import Settings
 from axgraph.codegen.cpu.products.units import TILE_SIDE, Unit, tile_instruction
 from axgraph.codegen.cpu.products.words import Packer, room_for
 from axgraph.codegen.llvm.compiler import Routine
@@ -48,8 +49,9 @@ class NarrowMicrokernel(Routine):
             self._stage(packer, table, stage, room)
         by_row = packer.is_along or self.unit.has_tiles
         apart = (room, 1) if by_row else (1, round_up(self.rows, packer.lanes))
+        fetcher = Fetcher(f, words)
         with f.loop(0, panels) as panel:
-            fetch_streams(f, table, settings, self.dtype, panel * self.columns, self.columns)
+            fetcher.fetch_share(panels - panel)
             right, totals = (
                 right_start + panel * settings.panel_stride,
                 totals_start + panel * self.columns,
@@ -58,6 +60,7 @@ class NarrowMicrokernel(Routine):
                 self._in_tiles(stage, room, right, totals, packer.words, settings)
             else:
                 self._in_vectors(stage, apart, right, totals, packer.words, settings)
+        fetcher.close()
 
     def _stage(self, packer: Packer, table: Pointer, stage: Pointer, room: Value) -> None:
         f, lanes = stage.f, packer.lanes

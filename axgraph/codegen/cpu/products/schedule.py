@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 
@@ -19,25 +20,27 @@ from axgraph.codegen.cpu.products.blocks import (
     Extents,
     Packing,
 )
-from axgraph.codegen.cpu.products.microkernel import AHEAD_FRACTION, Microkernel
+from axgraph.codegen.cpu.products.lookahead import AT_ONCE, table_of_lines
+from axgraph.codegen.cpu.products.microkernel import Microkernel, steps_in_a_pass, unrolling_for
 from axgraph.codegen.cpu.products.narrow import NarrowMicrokernel
 from axgraph.codegen.cpu.products.pack import Pack
 from axgraph.codegen.cpu.products.units import TILE_SIDE
 from axgraph.codegen.cpu.products.words import PackWords, room_for, words_in
 from axgraph.codegen.llvm.compiler import Routine
 from axgraph.ir.indexing import row_major
-from axgraph.ir.instances import as_typical
 from axgraph.ir.symbolic import Symbolic, are_numbers, smaller, surely, typical
 from axgraph.plan.dims import Dim, ceil_div, merged, open_ended, round_up, size_of
 from axgraph.plan.steps import Access, Buffer, Kernel
 from axgraph.schedule.convolutions import convolutions
 from axgraph.schedule.footprint import touches
-from axgraph.schedule.machine import LINE_BYTES, Machine
+from axgraph.schedule.machine import LINE_BYTES
 from axgraph.schedule.splitting import epilogue_alone, split_product
 
 _NARROWEST_STREAMED = 64
-_MOST_STREAMED = 3
+_MOST_STREAMED = 6
 _MANY_STRIPS = 16
+_FASTEST_PACE = 8
+_LONG_PRODUCT = 50_000  # cycles in a call; a shorter one gets the code that is quickest to compile
 _METHODS = {
     "tiles": "AMX tiles",
     "dpbf16ps": "AVX-512 BF16",
@@ -72,13 +75,10 @@ def launch_product(
         problem, done, combiner = _split_k(kernel, blocking.problem, blocking.splits)
         blocking = replace(blocking, problem=problem)
         after = list(launch_loops(combiner, kernel, setting.costs))
-    packing: Packing = "none"
-    if blocking.packs:
-        packing = "ahead" if blocking.problem.right in unchanging else "here"
-    launcher = _Launcher(done, kernel, blocking, setting.machine, packing)
+    launcher = _Launcher(done, kernel, blocking, setting, cycles, unchanging)
     method = f"by {_METHODS[unit.instruction]}" if (unit := blocking.problem.unit) else ""
-    launch = replace(launcher.launch(cycles), slowed_by=why_direct, method=method)
-    return [launcher.packing_alone()] if packing == "ahead" else [], [launch, *after]
+    launch = replace(launcher.launch(), slowed_by=why_direct, method=method)
+    return [launcher.packing_alone()] if launcher.packing == "ahead" else [], [launch, *after]
 
 
 def _split_k(kernel: Kernel, problem: Problem, splits: int) -> tuple[Problem, Kernel, Kernel]:
@@ -99,9 +99,15 @@ def _split_k(kernel: Kernel, problem: Problem, splits: int) -> tuple[Problem, Ke
 
 class _Launcher:
     def __init__(
-        self, done: Kernel, source: Kernel, blocking: Blocking, machine: Machine, packing: Packing
+        self,
+        done: Kernel,
+        source: Kernel,
+        blocking: Blocking,
+        setting: Setting,
+        cycles: float,
+        unchanging: set[Access],
     ) -> None:
-        self._packing = packing
+        machine, self._setting, self._cycles = setting.machine, setting, cycles
         self._done, self._source, self._blocking = done, source, blocking
         problem = self._problem = blocking.problem
         self._lanes, self._cache_bytes = machine.lanes(problem.dtype), machine.cache_bytes
@@ -110,7 +116,8 @@ class _Launcher:
         self._width = blocking.column_block
         # One spare line between panels keeps them out of each other's cache sets.
         self._panel_stride = blocking.depth_block * self._packed_step + 64 // problem.dtype.itemsize
-        self._stage = blocking.depth_block * blocking.microtile_rows if blocking.stages else 0
+        self._steps = blocking.depth_block * size_of(blocking.inner_depth)
+        self._stage = self._steps * blocking.microtile_rows if blocking.stages else 0
         if problem.unit:
             room = room_for(words_in(problem.unit, blocking.depth_block, blocking.inner_depth))
             self._panel_stride = room * blocking.panel + TILE_SIDE
@@ -118,57 +125,58 @@ class _Launcher:
         self._packed_block = self._width // blocking.panel * self._panel_stride
         blocks = size_of(problem.batch) * blocking.column_blocks * blocking.blocks
         self._packed = Access(Buffer("scratch", (blocks, self._packed_block), problem.dtype), 0, ())
+        self._is_long = cycles * setting.repeats >= _LONG_PRODUCT and not problem.unit
+        self.packing: Packing = "here" if blocking.packs else "none"
+        if blocking.packs and problem.right in unchanging:
+            self.packing = "ahead"
+        elif blocking.packs and self._is_long and problem.columns.strides[RIGHT] == 1:
+            is_tall = typical(blocking.row_block) >= blocking.microtile_rows
+            if is_tall and self._panel_widths()[0]:
+                self.packing = "in passing"
         right_size = size_of(problem.batch) * size_of(problem.depth) * problem.columns.length
         is_large = typical(right_size) * problem.dtype.itemsize > machine.cache_bytes // 4
         is_known = are_numbers(dim.strides[RIGHT] for dim in (*problem.depth, problem.columns))
-        self._looks_ahead = packing == "here" and is_large and is_known and typical(blocks) > 1
-        self._looks_ahead &= not problem.unit
+        self._looks_ahead = is_large and is_known and typical(blocks) > 1 and not problem.unit
+        self._looks_ahead &= self.packing in ("here", "in passing")
 
     @cached_property
-    def _lines(self) -> Access:
-        """The offsets, in bytes, of the cache lines of one block of the right operand."""
+    def _line_table(self) -> Buffer:
         blocking, problem = self._blocking, self._problem
-        offsets = np.zeros(1, np.int64)
-        dims = [self._cut._replace(length=blocking.depth_block), *blocking.inner_depth]
-        width = smaller(blocking.column_block, problem.columns.length)
-        for dim in as_typical((*dims, problem.columns._replace(length=width))):
-            stride = dim.strides[RIGHT] * problem.dtype.itemsize
-            positions = np.r_[
-                0 : dim.length : max(LINE_BYTES // max(abs(stride), 1), 1), dim.length - 1
-            ]
-            offsets = np.add.outer(offsets, positions * stride).ravel()
-        offsets.sort()
-        lines = offsets[np.diff(offsets, prepend=offsets[0] - LINE_BYTES) >= LINE_BYTES // 2]
-        lines = lines.astype(np.int32)  # one that wraps only makes a useless hint
-        return Access.whole(Buffer("constant", lines.shape, lines.dtype, lines))
+        columns = problem.columns._replace(length=smaller(self._width, problem.columns.length))
+        dims = self._cut._replace(length=blocking.depth_block), *blocking.inner_depth, columns
+        size = problem.dtype.itemsize
+        return table_of_lines(tuple((typical(x.length), x.strides[RIGHT] * size) for x in dims))
 
-    def _pace(self) -> tuple[int, int]:
-        """Through those lines, so that they last for a block's busy panels; and how many those are.
+    @cached_property
+    def _queued(self) -> tuple[int, int, int]:
+        """The lines of a strip's epilogue, of a block, and of a strip's share of that."""
+        blocking, size = self._blocking, self._problem.dtype.itemsize
+        row = len(self._streamed) * ceil_div(self._width * size, LINE_BYTES)
+        block = self._line_table.shape[0] - AT_ONCE if self._looks_ahead else 0
+        strips = ceil_div(typical(blocking.row_block), blocking.microtile_rows)
+        return row * blocking.microtile_rows, block, ceil_div(block, strips)
 
-        It is at most one a step, and half of that if there are panels enough.
-        """
-        if not self._looks_ahead:
-            return 0, 1
-        blocking, panels = self._blocking, self._width // self._blocking.panel
-        assert self._lines.buffer is not None
-        lines = self._lines.buffer.shape[0]
-        steps = ceil_div(blocking.row_block, blocking.microtile_rows) * blocking.depth_block
-        steps *= size_of(blocking.inner_depth)
-        busy = ceil_div(2 * lines, typical(steps))
-        has_tail = not surely(self._panel_widths()[1] <= 0)  # which has a call of its own
-        steps *= smaller(busy + has_tail, panels)
-        return smaller(lines, steps) * (1 << AHEAD_FRACTION) // steps, busy
+    def _pace(self, steps_a_pass: int) -> int:
+        """Enough for a strip to work off its queue, in a power of two so that code is shared."""
+        own, _, share = map(typical, self._queued)
+        panels = typical(self._width) // self._blocking.panel
+        passes = ceil_div(typical(self._steps) * panels, steps_a_pass)
+        needed = ceil_div(own + share, passes)
+        return needed and min(1 << (needed - 1).bit_length(), _FASTEST_PACE)
 
-    def launch(self, cycles: float) -> Launch:
-        blocking, problem, done, packing = self._blocking, self._problem, self._done, self._packing
-        extents = self._extents(packing)
+    def launch(self) -> Launch:
+        blocking, problem, done, packing = self._blocking, self._problem, self._done, self.packing
+        extents, (own, _, share) = self._extents(packing), self._queued
+        packs: Sequence[Argument] = (0, 0) if packing in ("none", "ahead") else self._packs()
+        if packing == "in passing":
+            packs = self._microkernel(blocking.microtile_rows, blocking.panel, packs=True), packs[1]
         arguments = (
             *extents,
             problem.left,
             0 if packing == "ahead" else problem.right,
             self._packed if packing == "ahead" else 0,
-            self._lines if self._looks_ahead else 0,
-            *(self._packs() if packing == "here" else (0, 0)),
+            Access.whole(self._line_table) if self._looks_ahead else 0,
+            *packs,
             *self._microtiles(),
             *done.operands,
             *done.scalars,
@@ -177,25 +185,18 @@ class _Launcher:
             self._routine(Body.of(done), packing),
             arguments,
             blocking.tasks,
-            cycles,
+            self._cycles,
             self._source,
             done if done is self._source else None,
-            (extents.stage_offset + self._stage) * problem.dtype.itemsize,
+            extents.queue_offset * problem.dtype.itemsize + 8 * (own + share + AT_ONCE),
         )
 
     def packing_alone(self) -> Launch:
         blocking = self._blocking
         extents = self._extents("only")._replace(items_per_task=1, row_blocks=1)
         no_microtiles = [0] * (blocking.microtile_rows * (1 + blocking.panel // self._lanes))
-        arguments = (
-            *extents,
-            0,
-            self._problem.right,
-            self._packed,
-            0,
-            *self._packs(),
-            *no_microtiles,
-        )
+        factors = 0, self._problem.right, self._packed, 0
+        arguments = (*extents, *factors, *self._packs(), *no_microtiles)
         tasks = blocking.splits * size_of(self._problem.batch) * blocking.column_blocks
         cycles = 2 * typical(self._packed_block * blocking.blocks * tasks) / self._lanes
         return Launch(
@@ -218,7 +219,7 @@ class _Launcher:
             blocking.column_block,
             blocking.column_blocks,
             packing,
-            self._streamed() if epilogue.operands else (),
+            self._streamed if epilogue.operands else (),
             self._looks_ahead,
             self._dtypes,
             problem.unit,
@@ -231,6 +232,7 @@ class _Launcher:
         )
         return left, right
 
+    @cached_property
     def _streamed(self) -> tuple[int, ...]:
         """The epilogue's operands that come from beyond the core's own cache, row by row.
 
@@ -252,10 +254,9 @@ class _Launcher:
     def _extents(self, packing: Packing) -> Extents:
         blocking, problem = self._blocking, self._problem
         batches, rows = size_of(problem.batch), size_of(problem.rows)
-        totals_offset = self._packed_block if packing == "here" else 0
+        totals_offset = self._packed_block if packing in ("here", "in passing") else 0
         row_stride = self._width * smaller(blocking.blocks_per_split - 1, 1)
         totals = blocking.row_block * row_stride + blocking.microtile_rows * self._width
-        pace, busy_panels = self._pace()
         return Extents(
             items_per_task=blocking.items_per_task,
             shared_batches=blocking.shared_batches,
@@ -274,8 +275,9 @@ class _Launcher:
             totals_row_stride=row_stride,
             stage_offset=totals_offset + totals,
             split_stride=batches * rows * problem.columns.length,
-            ahead_pace=pace,
-            busy_panels=busy_panels,
+            queue_offset=round_up(totals_offset + totals + self._stage, TILE_SIDE),
+            lines=self._queued[1],
+            lines_a_strip=self._queued[2],
         )
 
     def _panel_widths(self) -> tuple[int, int]:
@@ -301,37 +303,61 @@ class _Launcher:
         return [0 if width == 0 else Pack(problem.dtype, width, stride, depth) for width in widths]
 
     def _microtiles(self) -> list[Argument]:
-        blocking, problem, lanes = self._blocking, self._problem, self._lanes
-        (whole, tail), inner = self._panel_widths(), blocking.inner_depth
+        blocking, lanes = self._blocking, self._lanes
+        whole, tail = self._panel_widths()
         if blocking.packs:
-            tail, inner = round_up(tail, lanes), merged(self._packed_depth(LEFT)[1:])
+            tail = round_up(tail, lanes)
         widths = [whole]
         for width in range(lanes, blocking.panel + 1, lanes):
             if isinstance(tail, Symbolic):
                 widths.append(0 if surely(tail < width) or surely(tail > width) else width)
             else:
                 widths.append(tail * (round_up(tail, lanes) == width))
+        return [
+            rows and n and self._microkernel(rows, n) for rows in self._heights() for n in widths
+        ]
 
-        def microkernel(rows: int, columns: int) -> Routine:
-            dtype, unit = problem.dtype, problem.unit
-            if unit is None:
-                return Microkernel(
-                    dtype,
-                    rows,
-                    columns,
-                    tuple(inner),
-                    self._looks_ahead,
-                    problem.mask,
-                    self._left_ahead(),
-                    blocking.stages and columns == blocking.panel,
-                )
+    def _microkernel(self, rows: int, columns: int, packs: bool = False) -> Routine:
+        blocking, problem, packed = self._blocking, self._problem, self._packed_depth(LEFT)
+        if unit := problem.unit:
             rows = round_up(rows, TILE_SIDE) if unit.has_tiles else rows
-            depth = tuple(dim.of(0) for dim in self._packed_depth(LEFT))
-            touch = problem.rows[-1].strides[LEFT] == 1
-            left = self._dtypes[LEFT]
-            return NarrowMicrokernel(unit, dtype, left, rows, columns, blocking.panel, depth, touch)
-
-        return [rows and n and microkernel(rows, n) for rows in self._heights() for n in widths]
+            return NarrowMicrokernel(
+                unit,
+                problem.dtype,
+                self._dtypes[LEFT],
+                rows,
+                columns,
+                blocking.panel,
+                tuple(dim.of(0) for dim in packed),
+                problem.rows[-1].strides[LEFT] == 1,
+            )
+        dims = [self._cut._replace(length=0), *blocking.inner_depth]
+        if blocking.packs:
+            dims = [
+                Dim(x.length, x.strides + lying.strides[RIGHT:] * packs)
+                for x, lying in zip(packed, dims, strict=True)
+            ]
+        depth, unrolled, pace = [dims[0], *merged(dims[1:])], 1, 0
+        # Only those that do most of the work are made to measure. The others are shared widely.
+        is_wide = columns == blocking.panel or 4 * columns > typical(problem.columns.length)
+        if is_wide and rows >= min(blocking.microtile_rows, typical(blocking.row_block)):
+            if self._is_long and not packs and are_numbers(depth[0].strides):
+                unrolled = unrolling_for(rows, ceil_div(columns, self._lanes))
+            pace = self._pace(steps_in_a_pass(depth, unrolled))
+        if unrolled == 1:
+            depth[0] = Dim(0, (0,) * len(depth[0].strides))
+        stages = blocking.stages and columns == blocking.panel and not packs
+        return Microkernel(
+            problem.dtype,
+            rows,
+            columns,
+            tuple(depth),
+            problem.mask,
+            unrolled,
+            pace,
+            self._left_ahead(),
+            stages,
+        )
 
     def _left_ahead(self) -> int:
         """A transposed left operand is read a line for each step, which later strips use too."""

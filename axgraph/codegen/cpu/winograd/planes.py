@@ -41,7 +41,7 @@ class Multiply(Routine):
                 lines = [strip + i * row_stride for i in range(self.microtile_rows)]
                 sums = Sums(f, strip.dtype, len(lines), width)
                 with f.loop(0, depth) as k:
-                    sums.add(lines, k * depth_stride, right + k * self.columns)
+                    sums.add(lines, k * depth_stride, sums.line(right + k * self.columns))
                 sums.store(totals + row * self.columns, self.columns, resumed)
 
         whole, tail = self.columns // self.panel * self.panel, self.columns % self.panel
