@@ -8,7 +8,7 @@ demo: $(VENV)/.demo  ## Train a small network on handwritten digits
 	$(BIN)/python examples/digits_mlp.py -b cpu
 
 test: $(VENV)/.dev  ## Run the tests; add pytest's options with ARGS="..."
-	$(BIN)/python -m pytest -n 2 $(ARGS)
+	$(BIN)/python -m pytest -n 2 --dist worksteal $(ARGS)
 
 test-windows test-arm: test-%: $(VENV)/.dev  ## Run kernel, op and checkpoint tests under Wine or qemu
 	tests/platforms.sh $* $(ARGS)

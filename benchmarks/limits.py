@@ -17,11 +17,20 @@ from timing import interleaved
 
 import axgraph as ng
 import axgraph.transformers as ngt
+from axgraph.codegen.cpu.products.microkernel import (
+    Sums,
+    microtile_shapes,
+    over_depth,
+    unrolling_for,
+)
 from axgraph.codegen.llvm import machine
 from axgraph.codegen.llvm.compiler import Library, Routine
 from axgraph.codegen.llvm.function import Variable
+from axgraph.plan.dims import Dim
+from axgraph.runtime.cpu.memory import aligned_zeros
 
 CHAINS, PASSES = 12, 10_000_000
+DEPTH, WORDS = 40, 8192
 FLOAT32 = np.dtype(np.float32)
 
 
@@ -38,12 +47,30 @@ class OnlyMultiplyAdds(Routine):
             (data + k * lanes).store(total.get())
 
 
-def peak(threads):
-    """A step that does nothing but multiply and add on every thread, and its flops."""
+@dataclass(frozen=True)
+class OneMicrotile(Routine):
+    """The products' inner loop, over and over, on operands that stay in the first-level cache."""
+
+    def emit(self, f):
+        data, (rows, vectors) = f.pointer_parameter(FLOAT32), microtile_shapes(f.machine)[0]
+        columns = vectors * f.machine.lanes(FLOAT32)
+        sums, lines = Sums(f, FLOAT32, rows, columns), [data + k * DEPTH for k in range(rows)]
+
+        def step(left, right):
+            sums.add(lines, left, sums.line(data + 1024 + right))
+
+        with f.loop(0, CHAINS * PASSES // (rows * vectors * DEPTH)):
+            depth = [Dim(0, (1, columns))]
+            over_depth(f, depth, f.index(DEPTH), step, unrolling_for(rows, vectors))
+        sums.store(data + WORDS - 1024, columns, f.index(0))
+
+
+def peak(threads, kind=OnlyMultiplyAdds):
+    """A step that does nothing but run a routine of that kind on every thread, and its flops."""
     target, pool = machine.current(), ThreadPoolExecutor(threads)
-    library = Library([OnlyMultiplyAdds()], target)
-    function = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(library.addresses[OnlyMultiplyAdds()])
-    data = np.zeros((threads, 1024), FLOAT32)
+    library = Library([kind()], target)
+    function = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(library.addresses[kind()])
+    data = aligned_zeros((threads, WORDS), FLOAT32)
 
     def step(keep=library):
         list(pool.map(function, [row.ctypes.data for row in data]))
@@ -63,6 +90,7 @@ def main():
     spin, peak_flops = peak(transformer.threads)
     contenders = {
         "peak (GFLOP/s)": (spin, [()], peak_flops),
+        "a microtile in cache": (peak(transformer.threads, OneMicrotile)[0], [()], peak_flops),
         "axgraph": (transformer.computation(ng.assign(z, ng.dot(x, y)), x, y), [(a, b)], 2 * n**3),
         "NumPy's BLAS": (np.matmul, [(a, b, c)], 2 * n**3),
         "reading 512 MiB (GB/s)": (

@@ -2,7 +2,8 @@
 
 The limit is the sum, over a step's kernels, of the longer of two times: that of its products'
 arithmetic at the peak rate, and that of moving what does not stay in the cores' caches. Winograd's
-method can beat it. The figures for 16 and 64 threads are the cost model's estimates.
+method can beat it. The second share takes the rate of a microtile whose operands are in the first
+cache, which unlike the peak includes their loads. The figures for 16 and 64 threads are the cost model's estimates.
 """
 
 import argparse
@@ -12,7 +13,7 @@ import statistics
 from unittest import mock
 
 import numpy as np
-from limits import peak
+from limits import OneMicrotile, peak
 from timing import interleaved
 
 import axgraph as ng
@@ -93,24 +94,30 @@ def main():
     parser.add_argument("names", nargs="*", default=list(SUITES["models"].SIZES))
     names, threads = parser.parse_args().names, allocate_transformer("cpu").threads
     multiply, flops = peak(threads)
+    microtile, _ = peak(threads, OneMicrotile)
     data = np.ones(1 << 26, np.float32)
     x = ng.placeholder({"k": data.size})
     read = allocate_transformer("cpu").computation(x.sum(), x)
-    print("|Workload|Step, ms|Limit, ms|Share|" + "Speed-up|Serial|Barriers|Imbalance|" * 2)
+    print(
+        "|Workload|Step, ms|Limit, ms|Share|With loads|" + "Speed-up|Serial|Barriers|Imbalance|" * 2
+    )
     for name in names:
         step, batch = built(name)
         step(*batch)
-        contenders = [(step, [batch]), (multiply, [()]), (read, [(data,)])]
-        took, adding, reading = map(statistics.median, interleaved(contenders, 3))
+        contenders = [(step, [batch]), (multiply, [()]), (microtile, [()]), (read, [(data,)])]
+        took, adding, loading, reading = map(statistics.median, interleaved(contenders, 3))
         executable = step._latest().executable
         plan, machine = as_typical(executable._plan), executable._costs.machine
         steps = tile(plan, Costs(machine, threads)).steps
-        least = limit(steps, flops / adding, data.nbytes / reading, machine.cache_bytes * threads)
-        many = "|".join(scaling(plan, machine, n) for n in (16, 64))
-        print(
-            f"|`{name}`|{took * 1e3:.3g}|{least * 1e3:.3g}|{least / took:.0%}|{many}|", flush=True
+        least, loaded = (
+            limit(steps, flops / seconds, data.nbytes / reading, machine.cache_bytes * threads)
+            for seconds in (adding, loading)
         )
-    print(f"{flops / adding / 1e9:.0f} GFLOP/s, {data.nbytes / reading / 1e9:.0f} GB/s")
+        shares = f"{least / took:.0%}|{loaded / took:.0%}"
+        many = "|".join(scaling(plan, machine, n) for n in (16, 64))
+        print(f"|`{name}`|{took * 1e3:.3g}|{least * 1e3:.3g}|{shares}|{many}|", flush=True)
+    rates = f"{flops / adding / 1e9:.0f} GFLOP/s, {flops / loading / 1e9:.0f} with loads"
+    print(f"{rates}, {data.nbytes / reading / 1e9:.0f} GB/s")
 
 
 if __name__ == "__main__":

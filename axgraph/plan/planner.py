@@ -38,7 +38,6 @@ from axgraph.plan.steps import (
 )
 from axgraph.plan.strips.loops import strip_mine
 from axgraph.plan.target import Target
-from axgraph.plan.variance import in_one_pass
 from axgraph.plan.work import Breakdown, Destination, Work, scratch_for
 
 
@@ -52,7 +51,7 @@ def make_plan(program: Program, target: Target, layouts: Layouts, is_long: bool 
         program = replace(program, fault=(build.constant(0, np.int64),) * 2)
     program = update_sparsely(accumulate_overlaps(lay_out(legalize(program, target), layouts)))
     if target.cache_bytes:
-        program = strip_mine(in_one_pass(program, target.cache_bytes), target.cache_bytes)
+        program = strip_mine(program, target.cache_bytes)
     inputs = tuple(Buffer("input", x.shape, x.dtype, x.position, x.origin) for x in program.inputs)
     by_position = {buffer.source: buffer for buffer in inputs}
     given: dict[Node, Access] = {}

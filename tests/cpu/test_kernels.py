@@ -1,17 +1,22 @@
 """Kernels agree with the interpreter on each target, and repeat bit for bit."""
 
+import ctypes
+
 import numpy as np
 import pytest
 from random_ir import KINDS, Maker, assert_close, interpret
 from random_programs import RandomProgram
 
 import axgraph as ng
+from axgraph.codegen.cpu.exchange import ForeignCall
+from axgraph.codegen.cpu.launch import Launch
 from axgraph.codegen.cpu.loops import schedule as loops
 from axgraph.codegen.cpu.loops.nest import Nest
 from axgraph.codegen.cpu.products import schedule as products
 from axgraph.codegen.cpu.products.microkernel import Microkernel
 from axgraph.codegen.llvm import machine
-from axgraph.runtime.cpu import pool
+from axgraph.plan.steps import Opaque
+from axgraph.runtime.cpu import pool, scheduled
 from axgraph.transformers import allocate_transformer
 from axgraph.transformers.cpu import executable
 from axgraph.transformers.cpu.transformer import CPUBackend
@@ -149,6 +154,17 @@ def test_a_transposed_factor_is_staged_while_the_other_is_fetched_ahead(
         a, b = (rng.integers(-9, 9, (n, width)).astype(np.float32) for width in (rows, columns))
         np.testing.assert_array_equal(call(a, b), a.T @ b)
     assert any(x.stages and x.pace for x in microkernels_of(call))
+
+
+def test_workers_are_kept_awake_while_the_padding_is_filled(monkeypatch):
+    transformer, seen = allocate_transformer("cpu", threads=2), []
+    words = transformer._backend._workspace.pool.words
+    look = ctypes.CFUNCTYPE(ctypes.c_int64)(lambda: seen.append(words[pool.IN_CALL]) or 0)
+    launch = Launch(ForeignCall(0), (ctypes.cast(look, ctypes.c_void_p).value,), 1, 0, Opaque())
+    monkeypatch.setattr(scheduled, "launch_fills", lambda buffers: [launch])
+    x = ng.placeholder({"N": 1 << 20})
+    transformer.computation(ng.tanh(x), x)(np.ones(1 << 20, np.float32))
+    assert seen == [1]
 
 
 def microkernels_of(call):

@@ -137,6 +137,7 @@ class Worker(Routine):
                 with f.when(is_bored):  # the caller may be in a library with threads of its own
                     system.doze(f)
                 system.yield_core(f)
+        (pool + DROWSY).release(1)  # here, since its Python may wait long for the interpreter lock
 
 
 class Pool:
@@ -194,7 +195,6 @@ def _live(
 ) -> None:
     while alarm.acquire() and not words[STOPPING]:
         serve(address_of(words), thread)
-        words[DROWSY] = 1
 
 
 def _ring(workers: list[tuple[threading.Thread, threading.Lock]]) -> None:

@@ -43,12 +43,12 @@ class Run(Routine):
         (pool + threads.POLL).store(call.poll)
         (pool + threads.NEXT_POLL).store(0)
         scratch = (pool + threads.SCRATCH).load()
+        with f.when(call.uses_workers.differs(0)):  # or they fall asleep during the prologue
+            (pool + threads.IN_CALL).release(1)
         with f.when((pool + threads.ARENA_USER).load().differs(words.address())):
             (pool + threads.ARENA_USER).store(0)
             f.call(call.driver, call.prologue, pool, scratch, 0)
             (pool + threads.ARENA_USER).store(words.address())
-        with f.when(call.uses_workers.differs(0)):
-            (pool + threads.IN_CALL).release(1)
         status = f.call(call.driver, call.commands, pool, scratch, 0)
         (pool + threads.IN_CALL).release(0)
         with f.when(status.differs(Status.DONE)):

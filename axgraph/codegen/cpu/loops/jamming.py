@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from axgraph.codegen.cpu.body import Body
@@ -19,6 +19,7 @@ from axgraph.plan.steps import Load, Reduction
 
 _HIGHEST_COST = 8  # of a body; in a longer one, loads hardly count
 _LARGEST_FACTOR = 8
+_UNEVEN_FACTORS = (4, 6)  # for one loop, which then has a second for its last positions
 _TERMS_IN_REGISTERS = 16  # of each total, so that adding it to memory costs little
 _LEAST_GAIN = 1.3
 
@@ -41,7 +42,7 @@ def jam_for(body: Body, dims: Sequence[Dim], vector: int, registers: int) -> Jam
     ):
         return None
     loops = tuple(
-        _Loop(typical(n), k != vector and not isinstance(n, Symbolic), tuple(map(typical, steps)))
+        _Loop(typical(n), k != vector, isinstance(n, Symbolic), tuple(map(typical, steps)))
         for k, (n, steps, _) in enumerate(dims)
     )
     loaded = tuple(x.operand for x in body.code if isinstance(x, Load))
@@ -51,7 +52,12 @@ def jam_for(body: Body, dims: Sequence[Dim], vector: int, registers: int) -> Jam
 class _Loop(NamedTuple):
     length: int
     may_unroll: bool
+    is_fed: bool
     strides: tuple[int, ...]
+
+    def left_over(self, factor: int) -> float:
+        """The share of its positions that remain after whole passes."""
+        return ((factor - 1) / 2 if self.is_fed else self.length % factor) / self.length
 
 
 @lru_cache(maxsize=256)
@@ -69,14 +75,21 @@ def _best(
         each = (_factors(x) if k in kept + inside[-2:] else [1] for k, x in enumerate(loops))
         for factors in itertools.product(*each):
             totals = math.prod(factors[k] for k in kept)
-            if totals <= registers // 2 + 1 and math.prod(factors) <= registers * 5 // 2:
+            fits = totals <= registers // 2 + 1 and math.prod(factors) <= registers * 5 // 2
+            if fits and sum(map(bool, map(_Loop.left_over, loops, factors))) <= 1:
                 yield factors
 
-    def instructions(factors: Sequence[int]) -> float:
+    @cache
+    def instructions(factors: tuple[int, ...]) -> float:
         """For a term. Longer code must gain something, since it takes longer to compile."""
         terms = math.prod(factors)
         loads = sum(len(set(offsets(loops, factors, operand))) for operand in loaded)
-        return 1 + (loads + 3) / terms + 2 / depth + terms / 1000
+        whole = 1 + (loads + 3) / terms + 2 / depth + terms / 1000
+        for k, share in enumerate(map(_Loop.left_over, loops, factors)):
+            if share:
+                rest = instructions((*factors[:k], 1, *factors[k + 1 :]))
+                return (1 - share) * whole + share * rest + 0.05
+        return whole
 
     best = min(options(), key=instructions)
     gain = (1 + len(loaded) + 2 / depth) / instructions(best)
@@ -84,8 +97,8 @@ def _best(
 
 
 def _factors(loop: _Loop) -> list[int]:
-    largest = _LARGEST_FACTOR if loop.may_unroll else 1
-    return [n for n in range(1, largest + 1) if loop.length % n == 0]
+    factors = range(1, min(loop.length, _LARGEST_FACTOR if loop.may_unroll else 1) + 1)
+    return [n for n in factors if not loop.left_over(n) or n in _UNEVEN_FACTORS]
 
 
 def offsets(loops: Sequence[_Loop | Dim], factors: Sequence[int], operand: int) -> list[int]:

@@ -40,6 +40,7 @@ class Level:
     chunk: int
     chunk_strides: tuple[int, ...]
     jam: int = 1
+    has_rest: bool = False  # after those passes
 
 
 class Rows(NamedTuple):
@@ -88,14 +89,16 @@ class _Emitter:
         self.ranges: list[tuple[Index, Index]] = []
         self.scalars: list[Value] = []
         self.totals: dict[Reduction, dict[int, Variable]] = {}  # by their offsets
-        dims, jams = zip(*((level.dim, level.jam) for level in nest.levels), strict=True)
-        self.jammed = [offsets(dims, jams, k) for k in range(len(nest.body.operands))]
+        self.jams = [level.jam for level in nest.levels]  # of the loops being emitted
         # A reduction's total stays in a register through the innermost loops that it reduces.
         self.opening: dict[int, list[Reduction]] = {}
         for output in nest.body.outputs:
             if isinstance(output, Reduction):
                 kept = [k for k in range(len(nest.levels)) if not self.reduces(output, k)]
                 self.opening.setdefault(max(kept, default=-1) + 1, []).append(output)
+
+    def jammed(self, operand: int) -> list[int]:
+        return offsets([level.dim for level in self.nest.levels], self.jams, operand)
 
     def reduces(self, reduction: Reduction, level: int) -> bool:
         return self.nest.levels[level].dim.strides[reduction.operand] == 0
@@ -131,10 +134,10 @@ class _Emitter:
         for reduction in reductions:
             dtype = nest.body.code[reduction.value].dtype
             start = f.constant(identity_of(reduction.function, dtype), dtype, lanes)
-            places = dict.fromkeys(self.jammed[reduction.operand])
+            places = dict.fromkeys(self.jammed(reduction.operand))
             self.totals[reduction] = {offset: Variable(start) for offset in places}
 
-        if k == len(nest.levels) and len(self.jammed[0]) > 1:
+        if k == len(nest.levels) and any(level.jam > 1 for level in nest.levels):
             self.side_by_side(addresses, lanes)
         elif k == len(nest.levels):
             self.innermost(addresses, nest.levels[nest.vector].dim.strides, lanes)
@@ -164,6 +167,13 @@ class _Emitter:
 
         if k == nest.vector and nest.stepping:
             return f.over_vectors(first, end, nest.stepping, inside)
+        if nest.levels[k].has_rest:
+            rest = f.index(end) - divmod(f.index(end) - first, self.jams[k])[1]
+            for start, stop, self.jams[k] in ((first, rest, self.jams[k]), (rest, end, 1)):
+                with f.loop_if_any(start, stop, self.jams[k]) as i:
+                    inside(i, lanes)
+            self.jams[k] = nest.levels[k].jam
+            return None
         with f.loop(first, end, nest.width if k == nest.vector else nest.levels[k].jam) as i:
             inside(i, lanes)
         if k == nest.vector and nest.tail:
@@ -236,7 +246,7 @@ class _Emitter:
         once = cache(lambda k, offset: SimpleNamespace(load=cache((addresses[k] + offset).load)))
         # In turns, so that one total's additions do not wait for each other.
         terms: dict[int, list[tuple[int, ...]]] = {offset: [] for offset in totals}
-        for place in zip(*self.jammed, strict=True):
+        for place in zip(*map(self.jammed, range(len(addresses))), strict=True):
             terms[place[reduction.operand]].append(place)
         for place in chain.from_iterable(zip(*terms.values(), strict=True)):
             here = [once(k, offset) for k, offset in enumerate(place)]

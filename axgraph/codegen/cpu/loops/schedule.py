@@ -70,7 +70,7 @@ def launch_loops(kernel: Kernel, source: Kernel, costs: Costs) -> Iterator[Launc
     dims = dims_of(walked, walked.operands) if combiners else shape.whole_dims
 
     levels = [
-        Level(Dim(dim.length, whole.strides), chunk, across, jam)
+        Level(Dim(dim.length, whole.strides), chunk, across, jam, dim.length % jam != 0)
         for dim, whole, chunk, across, jam in zip(
             shape.dims, dims, chunks, zip(*chunk_strides, strict=True), shape.jams, strict=True
         )
@@ -79,7 +79,7 @@ def launch_loops(kernel: Kernel, source: Kernel, costs: Costs) -> Iterator[Launc
     first = levels[0]
     if shape.vector or not surely(first.dim.length <= shape.width):
         arguments = [first.dim.length, first.chunk, *arguments]
-        levels[0] = Level(first.dim._replace(length=0), 0, first.chunk_strides, first.jam)
+        levels[0] = replace(first, dim=first.dim._replace(length=0), chunk=0)
     vectors = shape.vector, shape.width, shape.tail, shape.transposed, shape.stepping
     nest = Nest(
         shape.body,

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from axgraph.codegen.cpu.products.microkernel import Sums
+from axgraph.codegen.cpu.products.microkernel import Sums, over_depth, unrolling_for
 from axgraph.codegen.llvm.compiler import Routine
-from axgraph.codegen.llvm.function import Function
+from axgraph.codegen.llvm.function import Function, Index
 from axgraph.codegen.llvm.values import Pointer
+from axgraph.plan.dims import Dim
 
 
 @dataclass(frozen=True)
@@ -40,8 +41,12 @@ class Multiply(Routine):
                 strip = left + row * row_stride
                 lines = [strip + i * row_stride for i in range(self.microtile_rows)]
                 sums = Sums(f, strip.dtype, len(lines), width)
-                with f.loop(0, depth) as k:
-                    sums.add(lines, k * depth_stride, sums.line(right + k * self.columns))
+
+                def step(in_left: Index, in_right: Index) -> None:
+                    sums.add(lines, in_left, sums.line(right + in_right))
+
+                steps = unrolling_for(len(lines), width // f.machine.lanes(self.dtype))
+                over_depth(f, [Dim(0, (depth_stride, self.columns))], depth, step, steps)
                 sums.store(totals + row * self.columns, self.columns, resumed)
 
         whole, tail = self.columns // self.panel * self.panel, self.columns % self.panel
