@@ -25,12 +25,13 @@ from axgraph.transformers import allocate_transformer
 
 SIZES = workloads.SIZES | {"gpt": MODELS["gpt"]}
 WARM_STEPS = 10
+JOBS = ((1, 1), (2, 1), (1, 2))  # ranks and threads; the last shows what a second core is worth
 HOSTS = (8, 64)
 # Assumed, not measured: the seconds that a message takes, and the bytes a second of a host's link.
 NETWORKS = {"10 Gb/s Ethernet": (25e-6, 1.2e9), "100 Gb/s InfiniBand": (2e-6, 12e9)}
 
 
-def work(name, steps):
+def work(name, steps, threads):
     """What every rank runs. The first prints the median step and the bytes of each collective."""
     suite = "blocks" if name in workloads.SIZES else "models"
     given, with_axgraph = (
@@ -43,7 +44,7 @@ def work(name, steps):
         if name == "gpt"
         else GradientDescentMomentum(given.RATES[name], given.MOMENTUM)
     )
-    transformer = allocate_transformer("hetr", threads=1)
+    transformer = allocate_transformer("hetr", threads=threads)
     train = transformer.computation([ng.mean(cost, out_axes=()), rule(cost)], *inputs)
     losses = [float(train(*batches[k % 4])[0]) for k in range(WARM_STEPS)]
     times = []
@@ -56,7 +57,7 @@ def work(name, steps):
         print(json.dumps({"step": statistics.median(times), "loss": losses[7], "bytes": sent}))
 
 
-def measure(name, ranks, steps):
+def measure(name, ranks, threads, steps):
     mpiexec = shutil.which("mpiexec", path=Path(sys.executable).parent) or "mpiexec"
     command = [
         mpiexec,
@@ -64,7 +65,7 @@ def measure(name, ranks, steps):
         str(ranks),
         sys.executable,
         __file__,
-        "--as-rank",
+        f"--as-rank={threads}",
         "--steps",
         str(steps),
     ]
@@ -103,26 +104,26 @@ def main():
     )
     parser.add_argument("--rounds", type=int, default=5, help="jobs of each size, taken in turn")
     parser.add_argument("--steps", type=int, default=200, help="timed steps in a job")
-    parser.add_argument("--as-rank", action="store_true", help=argparse.SUPPRESS)
+    parser.add_argument("--as-rank", type=int, help=argparse.SUPPRESS)
     args = parser.parse_args()
     if unknown := set(args.workloads) - set(SIZES):
         parser.error(f"unknown workloads {sorted(unknown)}; choose from {list(SIZES)}")
     if args.as_rank:
-        return work(args.workloads[0], args.steps)
+        return work(args.workloads[0], args.steps, args.as_rank)
 
-    print("| Workload | One rank, ms | Two ranks, ms | Speed-up | Collectives | Bytes |")
-    print("|-|-|-|-|-|-|")
+    print("| Workload | One rank, ms | Two, ms | Speed-up | Two threads | Collectives | Bytes |")
+    print("|-|-|-|-|-|-|-|")
     rows = []
     for name in args.workloads:
-        rounds = [[measure(name, n, args.steps) for n in (1, 2)] for _ in range(args.rounds)]
-        alone, pair = rounds[0]
+        rounds = [[measure(name, *job, args.steps) for job in JOBS] for _ in range(args.rounds)]
+        alone, pair, _ = rounds[0]
         if not math.isclose(alone["loss"], pair["loss"], rel_tol=1e-3):
             sys.exit(f"{name}: one rank reaches the loss {alone['loss']}, but two {pair['loss']}")
-        one, two = (
+        one, two, threaded = (
             statistics.median(job["step"] for job in jobs) for jobs in zip(*rounds, strict=True)
         )
         sent = pair["bytes"]
-        times = f"{one * 1e3:.2f} | {two * 1e3:.2f} | {one / two:.2f}×"
+        times = f"{one * 1e3:.2f} | {two * 1e3:.2f} | {one / two:.2f}× | {one / threaded:.2f}×"
         print(f"| {name} | {times} | {len(sent)} | {sum(sent):,} |", flush=True)
         rows += estimates(name, one, sent)
     print("\n| Workload | Network | Hosts | Talking, ms | Speed-up | Break-even samples a host |")

@@ -3,7 +3,8 @@
 The limit is the sum, over a step's kernels, of the longer of two times: that of its products'
 arithmetic at the peak rate, and that of moving what does not stay in the cores' caches. Winograd's
 method can beat it. The second share takes the rate of a microtile whose operands are in the first
-cache, which unlike the peak includes their loads. The figures for 16 and 64 threads are the cost model's estimates.
+cache, which unlike the peak includes their loads. The figures for 16 and 64 threads are the cost
+model's estimates.
 """
 
 import argparse

@@ -168,11 +168,13 @@ class _Emitter:
         if k == nest.vector and nest.stepping:
             return f.over_vectors(first, end, nest.stepping, inside)
         if nest.levels[k].has_rest:
-            rest = f.index(end) - divmod(f.index(end) - first, self.jams[k])[1]
-            for start, stop, self.jams[k] in ((first, rest, self.jams[k]), (rest, end, 1)):
-                with f.loop_if_any(start, stop, self.jams[k]) as i:
+            jam = nest.levels[k].jam
+            rest = f.index(end) - divmod(f.index(end) - first, jam)[1]
+            for start, stop, step in ((first, rest, jam), (rest, end, 1)):
+                self.jams[k] = step
+                with f.loop_if_any(start, stop, step) as i:
                     inside(i, lanes)
-            self.jams[k] = nest.levels[k].jam
+            self.jams[k] = jam
             return None
         with f.loop(first, end, nest.width if k == nest.vector else nest.levels[k].jam) as i:
             inside(i, lanes)
