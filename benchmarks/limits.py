@@ -62,7 +62,7 @@ class OneMicrotile(Routine):
         with f.loop(0, CHAINS * PASSES // (rows * vectors * DEPTH)):
             depth = [Dim(0, (1, columns))]
             over_depth(f, depth, f.index(DEPTH), step, unrolling_for(rows, vectors))
-        sums.store(data + WORDS - 1024, columns, f.index(0))
+        sums.store(data + (WORDS - 1024), columns, f.index(0))
 
 
 def peak(threads, kind=OnlyMultiplyAdds):
