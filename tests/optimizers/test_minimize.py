@@ -18,8 +18,9 @@ def rosenbrock():
 @pytest.mark.parametrize("method", ["L-BFGS-B", "Nelder-Mead", "Newton-CG", "trust-exact"])
 def test_the_optimum_stays_in_the_variables(method):
     (x, y, a, loss), transformer = rosenbrock(), allocate_transformer("numpy")
-    result = minimize(transformer, loss, {a: 2}, method=method, maxiter=2000)
-    np.testing.assert_allclose(result.x, [2, 4], 1e-3)
+    # At its default tolerance, Newton-CG stops wherever rounding gives it one short step.
+    result = minimize(transformer, loss, {a: 2}, method=method, maxiter=2000, tol=1e-10)
+    np.testing.assert_allclose(result.x, [2, 4], 1e-6)
     assert [transformer.get_value(x), transformer.get_value(y)] == result.x.tolist()
 
 
