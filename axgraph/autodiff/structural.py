@@ -44,7 +44,7 @@ def no_derivative(op: Op, error: Op, wanted: Wanted) -> Gradients:
 
 
 @derivative(graph.Read, graph.Print, graph.Broadcast, graph.Final, graph.Stacked)
-@derivative(graph.Barrier, inputs=_first)
+@derivative(graph.Barrier, graph.Require, inputs=_first)
 @derivative(graph.Sequential, graph.Recomputed, inputs=lambda op: op.args[-1:])
 def same_derivative(op: Op, error: Op, wanted: Wanted) -> Gradients:
     return (error,)

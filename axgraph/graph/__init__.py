@@ -8,6 +8,7 @@ from axgraph.graph.arithmetic import Contract, Cumsum, Map, Reduce
 from axgraph.graph.binding import Binding, LengthSnapshot
 from axgraph.graph.broadcasting import Broadcast
 from axgraph.graph.calls import Call, CallResult
+from axgraph.graph.checks import Failure, Require
 from axgraph.graph.effects import Assign, ComputationOp, DoAll, Sequential
 from axgraph.graph.indexing import CheckIndex, Gather, Scatter, Update
 from axgraph.graph.loops import Final, Scan, Stacked, Steps, all_ops
@@ -48,6 +49,7 @@ __all__ = [
     "Cumsum",
     "CustomGradient",
     "DoAll",
+    "Failure",
     "Final",
     "Fold",
     "Gather",
@@ -63,6 +65,7 @@ __all__ = [
     "Recomputed",
     "Reduce",
     "Rename",
+    "Require",
     "Reshape",
     "Result",
     "Scan",

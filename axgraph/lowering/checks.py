@@ -1,4 +1,4 @@
-"""Checks that run with the program: indices, loops' limits, and NaN under `check_nans`.
+"""Checks that run with the program: indices, conditions, loops' limits, and NaN under `check_nans`.
 
 A check's *verdict* is a code, 0 if all is well, and a detail: two int64 scalars.
 """
@@ -12,7 +12,7 @@ from functools import partial, reduce
 import numpy as np
 
 from axgraph import graph
-from axgraph.axes import Axis
+from axgraph.axes import Axes, Axis
 from axgraph.errors import report
 from axgraph.graph import Op
 from axgraph.graph.dtypes import INT64, is_float
@@ -74,12 +74,21 @@ class Checks:
         return self._verdict(failed, remaining, partial(_steps_error, op, length))
 
     def factored(self, op: graph.Call, status: Node) -> Verdict:
-        """The detail is the first row-major position where the status is not 0."""
-        shape, size = status.shape, status.size
+        """Fails where a library routine's status is not 0."""
+        remedy = "With check=False, such a matrix alone gives NaN."
+        failure = graph.Failure(np.linalg.LinAlgError, f"{op.kind}: {op.function.failure}", remedy)
+        return self._everywhere(op, apply("equal", status, 0), op.looped, failure)
+
+    def required(self, op: graph.Require, holds: Node) -> Verdict:
+        return self._everywhere(op, holds, op.args[1].axes, op.failure)
+
+    def _everywhere(self, op: Op, holds: Node, axes: Axes, failure: graph.Failure) -> Verdict:
+        """The detail is the first row-major position where `holds` is false."""
+        shape, size = holds.shape, holds.size
         position = build.reshape(build.iota((size,), 0, INT64, op), shape)
-        rank = apply("where", apply("equal", status, 0), size, position)
-        first = build.reduce("minimum", rank, range(len(shape)))
-        return self._verdict(apply("less", first, size), first, partial(_matrix_error, op, shape))
+        first = build.reduce("minimum", apply("where", holds, size, position), range(len(shape)))
+        explanation = partial(_error_at_position, op, failure, axes, shape)
+        return self._verdict(apply("less", first, size), first, explanation)
 
     def _first_position(self, op: Op, nan: Node, infinite: Node, made: bool = True) -> Verdict:
         """The detail is the first row-major position, plus the size if it is an infinity."""
@@ -120,10 +129,11 @@ def _position(axes: Iterable[Axis], shape: Shape, flat: int) -> list[str]:
     return [f"first at position {position}"] if position else []
 
 
-def _matrix_error(op: graph.Call, shape: Shape, first: int) -> Exception:
-    problem, details = f"{op.kind}: {op.function.failure}", _position(op.looped, shape, first)
-    remedy = "No state was changed. With check=False, such a matrix alone gives NaN."
-    return np.linalg.LinAlgError(report(problem, *details, remedy=remedy, at=op.location))
+def _error_at_position(
+    op: Op, failure: graph.Failure, axes: Axes, shape: Shape, first: int
+) -> Exception:
+    details, remedy = _position(axes, shape, first), f"No state was changed. {failure.remedy}"
+    return failure.error(report(failure.problem, *details, remedy=remedy.strip(), at=op.location))
 
 
 def _steps_error(op: graph.Scan, length: int, remaining: int) -> RuntimeError:

@@ -206,6 +206,9 @@ class _Scope:
                 self._checked.add(check)
                 self.verdicts.append(self.call.checks.index(op, *check))
             return args[0]
+        if isinstance(op, graph.Require):
+            self.verdicts.append(self.call.checks.required(op, args[1]))
+            return args[0]
         if isinstance(op, graph.Random):
             assert self.key is not None
             key = random.derive(self.key, self.call.source.streams[op.draw], op)

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from axgraph.axes import Axes, AxesLike, Axis, AxisLike
 from axgraph.errors import called_from, report
-from axgraph.graph import CustomGradient, Op, Random, StopGradient
+from axgraph.graph import CustomGradient, Failure, Op, Random, Require, StopGradient
 from axgraph.graph.dtypes import FLOAT64, INT32, INT64, floating, is_float, largest_whole, working
 from axgraph.graph.matching import joint_axes, own_axis
 from axgraph.graph.op import operand
@@ -30,6 +32,7 @@ from axgraph.ops.elementwise import (
     clip,
     exp,
     floor,
+    is_true,
     log,
     masked_multiply,
     maximum,
@@ -41,6 +44,7 @@ from axgraph.ops.elementwise import (
 from axgraph.ops.indexing import one_axis
 from axgraph.ops.loops import while_loop
 from axgraph.ops.ordering import argsort
+from axgraph.ops.random import rounded_within
 from axgraph.ops.reductions import argmax, reduced
 from axgraph.ops.shape import permuted
 from axgraph.ops.special import digamma
@@ -70,34 +74,53 @@ def _parameters(
     return Axes([joint[joint.index(axis)] for axis in order]), parameters, result
 
 
-def _require(what: str, holds: bool | np.bool_, rule: str) -> None:
-    if not holds:
+def _checked(
+    what: str, draws: Op, rule: str, test: Callable[..., Any], *parameters: tuple[Operand, Op]
+) -> Op:
+    """`draws`, for parameters that pass `test`. Each comes as it was given, and as an op.
+
+    Numbers and arrays are checked now. Each call checks ops, and arrays that lie on different axes.
+    """
+    given, ops = zip(*parameters, strict=True)
+    arrays = [numeric_array(x) for x in given if not isinstance(x, Op)]
+    if len(arrays) < len(given) or len({x.axes for x in ops if x.axes}) > 1:
+        return Require(draws, is_true(test(*ops)), Failure(ValueError, f"{what}: {rule}"))
+    if not np.all(test(*arrays)):
         raise ValueError(report(f"{what}: {rule}"))
+    return draws
 
 
-def _known(x: Operand, default: float) -> np.ndarray:
-    """An op's values are not known yet."""
-    return np.array(default) if isinstance(x, Op) else numeric_array(x)
+def _is_positive(x: Any) -> Any:
+    return (x > 0) & (x < math.inf)
 
 
 def normal(axes: AxesLike, loc: Operand = 0.0, scale: Operand = 1.0) -> Op:
     """Gaussian draws with mean `loc` and standard deviation `scale`."""
-    _require("normal", (_known(scale, 1) >= 0).all(), "scale must not be negative")
-    axes, (loc, scale), dtype = _parameters("normal", axes, (loc, scale))
-    return converted(permuted(Random("normal", axes, loc.dtype) * scale + loc, axes), dtype)
+    axes, (mean, spread), dtype = _parameters("normal", axes, (loc, scale))
+    draws = converted(permuted(Random("normal", axes, mean.dtype) * spread + mean, axes), dtype)
+    rule = "scale must not be negative or NaN"
+    return _checked("normal", draws, rule, lambda x: x >= 0, (scale, spread))
 
 
 def uniform(axes: AxesLike, low: Operand = 0.0, high: Operand = 1.0) -> Op:
-    """Draws spread evenly from `low` to `high`."""
-    axes, (low, high), dtype = _parameters("uniform", axes, (low, high))
-    return converted(permuted(Random("uniform", axes, low.dtype) * (high - low) + low, axes), dtype)
+    """Draws spread evenly from `low` up to but without `high`. Equal ends give that number."""
+    axes, (least, most), dtype = _parameters("uniform", axes, (low, high))
+    draws = permuted(Random("uniform", axes, least.dtype) * (most - least) + least, axes)
+    draws = rounded_within(draws, least, most, dtype)
+
+    def is_range(low: Any, high: Any) -> Any:
+        return (low <= high) & (low > -math.inf) & (high < math.inf)
+
+    rule = "low and high must be finite, and low must not be above high"
+    return _checked("uniform", draws, rule, is_range, (low, least), (high, most))
 
 
 def bernoulli(axes: AxesLike, p: Operand) -> Op:
     """1 with the chance `p`, and otherwise 0, as floats."""
-    _require("bernoulli", (abs(_known(p, 0) - 0.5) <= 0.5).all(), "p must be from 0 to 1")
-    axes, (p,), dtype = _parameters("bernoulli", axes, [p])
-    return converted(permuted(apply("less", Random("uniform", axes, p.dtype), p), axes), dtype)
+    axes, (chance,), dtype = _parameters("bernoulli", axes, [p])
+    draws = apply("less", Random("uniform", axes, chance.dtype), chance)
+    draws, rule = converted(permuted(draws, axes), dtype), "p must be from 0 to 1"
+    return _checked("bernoulli", draws, rule, lambda p: (p >= 0) & (p <= 1), (p, chance))
 
 
 def randint(axes: AxesLike, low: Operand, high: Operand | None = None) -> Op:
@@ -107,24 +130,31 @@ def randint(axes: AxesLike, low: Operand, high: Operand | None = None) -> Op:
     """
     bounds = (0, low) if high is None else (low, high)
     kinds = [x.dtype if isinstance(x, Op) else numeric_array(x).dtype for x in bounds]
-    _require("randint", not any(map(is_float, kinds)), "the bounds must be whole numbers")
-    least, most = _known(bounds[0], -math.inf), _known(bounds[1], math.inf)
-    _require("randint", (least < most).all(), "low must be below high")
+    if any(map(is_float, kinds)):
+        raise ValueError(report("randint: the bounds must be whole numbers"))
     dtype = common_dtype([filled(0, INT32), *bounds], widen=True)
     axes, (low, high), _ = _parameters("randint", axes, bounds, INT64)
     count = converted(high, FLOAT64) - converted(low, FLOAT64)
     steps = converted(floor(Random("uniform", axes, FLOAT64) * count), INT64)
-    return converted(permuted(maximum(minimum(low + steps, high - 1), low), axes), dtype)
+    draws = converted(permuted(minimum(low + steps, high - 1), axes), dtype)
+    ends = zip(bounds, (low, high), strict=True)
+    return _checked("randint", draws, "low must be below high", operator.lt, *ends)
 
 
 def categorical(logits: Operand, axis: AxisLike) -> Op:
-    """An int32 position along `axis`, drawn with the chances `softmax(logits, over=axis)`."""
+    """An int32 position along `axis`, drawn with the chances `softmax(logits, over=axis)`.
+
+    The call raises `ValueError` if a logit is NaN, or all along `axis` are −inf.
+    """
     logits = widened(logits)
     axis = own_axis("categorical", logits, axis)
     draws = maximum(Random("uniform", logits.axes, logits.dtype), np.finfo(logits.dtype).tiny)
     peak = reduced("maximum", logits, logits.axes - axis)  # or large logits would round the noise
     scores = where(apply("equal", logits, peak), 0, logits - peak) - log(-log(draws))
-    return argmax(permuted(scores, logits.axes), over=axis)
+    problem = f"categorical: the logits along axis {axis.label!r} hold a NaN, or are all −inf"
+    remedy = "Leave each draw a class that is not masked. check_nans=True finds where a NaN arose."
+    chosen = argmax(permuted(scores, logits.axes), over=axis)
+    return Require(chosen, apply("greater", peak, -math.inf), Failure(ValueError, problem, remedy))
 
 
 def permutation(axis: Axis) -> Op:
@@ -135,19 +165,19 @@ def permutation(axis: Axis) -> Op:
 
 def gamma(axes: AxesLike, concentration: Operand) -> Op:
     """Draws from the gamma distribution of scale 1, with a pathwise derivative."""
-    _require("gamma", (_known(concentration, 1) > 0).all(), "concentration must be positive")
-    axes, (concentration,), dtype = _parameters("gamma", axes, [concentration])
-    return converted(maximum(exp(_log_gamma(axes, concentration)), _tiny(dtype)), dtype)
+    axes, (a,), dtype = _parameters("gamma", axes, [concentration])
+    draws = converted(maximum(exp(_log_gamma(axes, a)), _tiny(dtype)), dtype)
+    rule = "concentration must be positive and finite"
+    return _checked("gamma", draws, rule, _is_positive, (concentration, a))
 
 
 def beta(axes: AxesLike, a: Operand, b: Operand) -> Op:
     """Draws from the beta distribution, with pathwise derivatives."""
-    _require(
-        "beta", (_known(a, 1) > 0).all() and (_known(b, 1) > 0).all(), "a and b must be positive"
-    )
-    axes, (a, b), dtype = _parameters("beta", axes, (a, b))
-    draws = sigmoid(_log_gamma(axes, a) - _log_gamma(axes, b))
-    return converted(clip(draws, _tiny(dtype), 1 - 1 / largest_whole(dtype)), dtype)
+    axes, (first, second), dtype = _parameters("beta", axes, (a, b))
+    draws = sigmoid(_log_gamma(axes, first) - _log_gamma(axes, second))
+    draws = converted(clip(draws, _tiny(dtype), 1 - 1 / largest_whole(dtype)), dtype)
+    draws = _checked("beta", draws, "a must be positive and finite", _is_positive, (a, first))
+    return _checked("beta", draws, "b must be positive and finite", _is_positive, (b, second))
 
 
 def _tiny(dtype: np.dtype) -> float:

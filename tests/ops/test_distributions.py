@@ -1,5 +1,6 @@
 """`ng.random` against SciPy's distributions."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 from scipy import stats
@@ -96,6 +97,7 @@ def test_draws_follow_the_transformers_counter(exact_factory):
     ("name", "args"),
     [
         ("normal", (0, -1)),
+        ("uniform", (2, 1)),
         ("bernoulli", (1.5,)),
         ("randint", (3, 3)),
         ("gamma", (0,)),
@@ -105,3 +107,53 @@ def test_draws_follow_the_transformers_counter(exact_factory):
 def test_impossible_parameters_are_refused(name, args):
     with pytest.raises(ValueError, match=name):
         getattr(ng.random, name)(S, *args)
+
+
+@pytest.mark.parametrize(
+    ("draw", "good", "bad"),
+    [
+        (lambda x: ng.random.normal((), 0, x), 0, [-1, np.nan]),
+        (lambda x: ng.random.uniform((), 1, x), 1, [0, np.nan, np.inf]),
+        (lambda x: ng.random.bernoulli((), x), 1, [-0.1, 1.5, np.nan]),
+        (lambda x: ng.random.randint((), ng.cast(x, np.int32)), 1, [0, -3]),
+        (lambda x: ng.random.gamma((), x), 2, [0, np.nan, np.inf]),
+        (lambda x: ng.random.beta((), 1, x), 2, [-1, np.nan]),
+    ],
+)
+def test_impossible_parameters_that_are_fed_fail_the_call(exact_factory, draw, good, bad):
+    x, calls = ng.placeholder({"B": None}), ng.persistent_tensor(())
+    transformer = exact_factory()
+    run = transformer.computation([draw(x), ng.assign(calls, calls + 1)], x)
+    for value in bad:
+        with pytest.raises(ValueError, match=r"(?s)must.*B=1"):
+            run([good, value, good])
+    assert np.isfinite(run([good] * 3)[0]).all() and transformer.get_value(calls) == 1
+
+
+@pytest.mark.parametrize("bad", [[0, 1, np.nan, 50], [-np.inf] * 4, [np.inf, np.nan, 0, 0]])
+def test_logits_that_are_no_distribution_fail_the_call(exact_factory, bad):
+    row, rows = ng.placeholder({"K": 4}), ng.placeholder({"T": 2, "K": 4})
+    token, good = ng.random.categorical(row, "K"), [0, -np.inf, 1, 2]
+    _, in_a_loop = ng.scan(lambda _, x: (None, ng.random.categorical(x, "K")), None, rows, "T")
+    for tokens in ng.random.categorical(rows, "K"), ng.substitute(token, {row: rows}), in_a_loop:
+        run, fresh = (exact_factory(rng_seed=5).computation(tokens, rows) for _ in range(2))
+        with pytest.raises(ValueError, match=r"(?s)categorical.*test_distributions"):
+            run([good, bad])
+        assert all((run([good, good]) == fresh([good, good])).all() for _ in range(5))
+
+
+@pytest.mark.parametrize("dtype", [ml_dtypes.bfloat16, np.float16, np.float32, np.float64])
+def test_uniform_draws_stay_within_their_ends(exact_factory, dtype):
+    large = 4 / float(ml_dtypes.finfo(dtype).eps)  # where the numbers are 4 apart
+    ends = np.array([(0, 1), (-1, 0), (-3, -2), (0.5, 0.75), (large, large + 8), (2, 2)])
+    low, high = (ng.placeholder({"E": len(ends)}, dtype) for _ in range(2))
+    draws = [ng.random.uniform(S, low, high), ng.uniform([S, *low.axes], low, high, dtype=dtype)]
+    odd = ng.uniform(S, 0.7, 0.9, dtype=dtype)  # ends that the dtype lacks
+    *found, odd = exact_factory().computation([*draws, odd], low, high)(*ends.T)
+    for x in found:
+        assert x.dtype == dtype
+        x = x.astype(np.float64)
+        assert (x >= ends[:, 0]).all() and (x < ends[:, 1])[:, :-1].all() and (x[:, -1] == 2).all()
+        np.testing.assert_allclose(x.mean(0)[:4], ends.mean(1)[:4], atol=0.01)
+        assert set(x[:, 4]) == {large, large + 4}
+    assert 0.7 <= float(odd.min()) < 0.71 and 0.89 < float(odd.max()) < 0.9

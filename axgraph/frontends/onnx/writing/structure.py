@@ -18,7 +18,7 @@ from axgraph.ops.shape import permuted
 
 
 @rule(graph.Read, graph.Broadcast, graph.StopGradient, graph.Print, graph.CheckIndex)
-@rule(graph.CustomGradient, graph.Recomputed, graph.Barrier)
+@rule(graph.CustomGradient, graph.Recomputed, graph.Barrier, graph.Require)
 def _same(w: Writer, op: Op) -> Tensor:
     return w.tensors[op.args[0]]
 
