@@ -1,15 +1,107 @@
-"""The older layer helpers, as adapters over `axgraph.nn`."""
+"""nGraph's layers and their helpers, where they differ from those of `axgraph.nn`."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from typing import Any
 
+import axgraph as ng
+from axgraph import nn
 from axgraph.errors import report
+from axgraph.nn.activations import Transform
 from axgraph.nn.convolution import Conv
 from axgraph.nn.initializers import Init
 from axgraph.nn.layer import count
+from axgraph.nn.recurrent import Gated
 from axgraph.ops.slicing import width_pair
+
+
+class Dropout(nn.Dropout):
+    """`nn.Dropout`, where a number by position is `keep`."""
+
+    def __init__(self, keep: float | None = None, **options: Any) -> None:
+        super().__init__(keep=keep, **options)
+
+
+class Linear(nn.Linear):
+    """`nn.Linear`, where any number by position is an initialiser."""
+
+    _refuses_sizes = False
+
+
+class Bias(nn.Bias):
+    """`nn.Bias`, where any number by position is an initialiser."""
+
+    _refuses_sizes = False
+
+
+class Affine(nn.Affine):
+    """`nn.Affine`, where any number by position is an initialiser."""
+
+    _refuses_sizes = False
+
+
+class LookupTable(nn.LookupTable):
+    """`nn.LookupTable`, where any number by position is an initialiser."""
+
+    _refuses_sizes = False
+
+
+class Recurrent(nn.Recurrent):
+    """`nn.Recurrent`, where any number by position is an initialiser."""
+
+    _refuses_sizes = False
+
+
+class RNNCell(nn.RNNCell):
+    """`nn.RNNCell`, where any number by position is an initialiser."""
+
+    _refuses_sizes = False
+
+
+class _GatesFollowActivation(Gated):
+    _refuses_sizes = False
+
+    def __init__(
+        self,
+        nout: int | ng.Axis,
+        init: Init = None,
+        init_inner: Init = None,
+        activation: Transform | None = None,
+        gate_activation: Transform | None = None,
+        *args: Any,
+        **options: Any,
+    ) -> None:
+        gates = activation if gate_activation is None else gate_activation
+        super().__init__(nout, init, init_inner, activation, gates, *args, **options)
+
+
+class LSTM(_GatesFollowActivation, nn.LSTM):
+    """`nn.LSTM`, whose gates use `activation` if that alone is given."""
+
+
+class GRU(_GatesFollowActivation, nn.GRU):
+    """`nn.GRU`, whose gates use `activation` if that alone is given."""
+
+
+class BiRNN(nn.BiRNN):
+    """`nn.BiRNN`, which carries its state from call to call unless `reset_cells` is true."""
+
+    _refuses_sizes = False
+
+    def __init__(
+        self,
+        nout: int | ng.Axis,
+        init: Init = None,
+        init_inner: Init = None,
+        activation: Transform | None = None,
+        batch_norm: bool | nn.BatchNorm = False,
+        reset_cells: bool = False,
+        *args: Any,
+        **options: Any,
+    ) -> None:
+        given = nout, init, init_inner, activation, batch_norm, reset_cells
+        super().__init__(*given, *args, **options)
 
 
 class ConvBase(Conv):

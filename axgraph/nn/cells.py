@@ -10,6 +10,7 @@ from axgraph.axes import AxesLike
 from axgraph.graph.dtypes import FLOAT32, promote
 from axgraph.graph.matching import axes_error
 from axgraph.nn.activations import Transform
+from axgraph.nn.arguments import refusing_sizes
 from axgraph.nn.initializers import Init
 from axgraph.nn.layer import Layer, as_transform, count
 from axgraph.nn.linear import Affine, Linear
@@ -39,6 +40,7 @@ class RNNCell(Layer):
         feature_axes: The hidden axis, as `Axes`.
     """
 
+    @refusing_sizes(lambda *sizes: f"nout={sizes[:2][-1]}")
     def __init__(
         self,
         nout: int | ng.Axis,
@@ -56,8 +58,10 @@ class RNNCell(Layer):
         self.activation = as_transform("activation", activation, ng.tanh)
         self.reset_cells = reset_cells
         shared: dict[str, Any] = {"axes": self.feature_axes, "dtype": self.dtype}
-        self.i2h = Affine(init, bias_init=bias_init, batch_norm=batch_norm, name="i2h", **shared)
-        self.h2h = Linear(init if init_h2h is None else init_h2h, name="h2h", **shared)
+        self.i2h = Affine(
+            init=init, bias_init=bias_init, batch_norm=batch_norm, name="i2h", **shared
+        )
+        self.h2h = Linear(init=init if init_h2h is None else init_h2h, name="h2h", **shared)
         self._carried = CarriedStates()
 
     def initialize_states(self, batch_axis: AxesLike, reset_cells: bool = True) -> dict[str, ng.Op]:

@@ -39,6 +39,7 @@ class Layer(SubGraph):
 
     inference_mode = InferenceMode()
     dtype: np.dtype | None = None
+    _refuses_sizes = True  # see `axgraph.nn.arguments`
 
     def __init__(self, name: str | None = None, dtype: DTypeLike | None = None) -> None:
         super().__init__(name=name)

@@ -13,6 +13,7 @@ from axgraph.graph.dtypes import FLOAT32
 from axgraph.graph.matching import own_axes
 from axgraph.graph.roles import is_shadow_axis
 from axgraph.nn.activations import Identity, Transform
+from axgraph.nn.arguments import dense_sizes, refusing_sizes
 from axgraph.nn.features import applied, check_kept, check_summed
 from axgraph.nn.initializers import GaussianInit, GlorotInit, Init
 from axgraph.nn.layer import Layer, as_transform, count
@@ -38,6 +39,7 @@ class Linear(Layer):
 
     W: ng.Op
 
+    @refusing_sizes(dense_sizes)
     def __init__(
         self,
         init: Init = None,
@@ -80,6 +82,7 @@ class Bias(Layer):
 
     W: ng.Op
 
+    @refusing_sizes(lambda *_: "")
     def __init__(self, init: Init = None, shared: bool = True, **options: Any) -> None:
         super().__init__(**options)
         self.init = 0.0 if init is None else init
@@ -117,7 +120,7 @@ class Finishing(Layer):
         self.activation = as_transform("activation", activation, Identity())
         self.batch_norm = batch_norm_from(batch_norm, self.dtype)
         init = default_bias if bias_init is None else bias_init
-        self.bias = None if batch_norm or init is None else Bias(init, dtype=self.dtype)
+        self.bias = None if batch_norm or init is None else Bias(init=init, dtype=self.dtype)
 
     def _finish(self, product: ng.Op, channel_axes: AxesLike) -> ng.Op:
         shift = self.batch_norm or self.bias
@@ -127,10 +130,11 @@ class Finishing(Layer):
 class Affine(Finishing):
     """A fully connected layer: `.linear`, then `.bias` or `.batch_norm`, then `activation`.
 
-    `weight_init`, `nout`, `axes` and `keep_axes` are `Linear`'s. The bias starts at zero unless
-    `bias_init` is given. `batch_norm`, True or a `BatchNorm`, takes the bias's place.
+    `init` (or `weight_init`), `nout`, `axes` and `keep_axes` are `Linear`'s. The bias starts at
+    zero unless `bias_init` is given. `batch_norm`, True or a `BatchNorm`, takes the bias's place.
     """
 
+    @refusing_sizes(dense_sizes)
     def __init__(
         self,
         weight_init: Init = None,
@@ -140,11 +144,15 @@ class Affine(Finishing):
         batch_norm: bool | BatchNorm = False,
         axes: AxesLike = None,
         *,
+        init: Init = None,
         keep_axes: AxesLike = None,
         **options: Any,
     ) -> None:
         super().__init__(bias_init, activation, batch_norm, 0.0, **options)
-        self.linear = Linear(weight_init, nout, axes, keep_axes, dtype=self.dtype)
+        if init is not None and weight_init is not None:
+            raise ValueError(report(f"{self.name}: give init or weight_init, which are the same"))
+        init = weight_init if init is None else init
+        self.linear = Linear(init=init, nout=nout, axes=axes, keep_axes=keep_axes, dtype=self.dtype)
 
     @SubGraph.scope_op_creation
     def __call__(self, x: ng.Op) -> ng.Op:
@@ -167,6 +175,7 @@ class LookupTable(Layer):
 
     W: ng.Op
 
+    @refusing_sizes(lambda *sizes: f"..., pad_idx={sizes[-1]}")
     def __init__(
         self,
         vocab_size: int,

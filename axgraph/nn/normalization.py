@@ -8,7 +8,7 @@ import numpy as np
 
 import axgraph as ng
 from axgraph.axes import AxesLike, AxisLike, listed
-from axgraph.errors import report, warn
+from axgraph.errors import report
 from axgraph.graph import Assign, Size
 from axgraph.graph.dtypes import INT64, floating, promote, working
 from axgraph.graph.matching import own_axes, own_axis
@@ -253,7 +253,7 @@ class Dropout(Layer):
         rate: The chance to drop an element. Training divides the others by `1 − rate`, and
             inference changes nothing.
         keep: The chance to keep one. Training leaves those unscaled, and inference multiplies by
-            `keep`. A number given by position is this.
+            `keep`.
 
     Attributes:
         mask: The latest training call's op of 0s and 1s.
@@ -263,31 +263,21 @@ class Dropout(Layer):
     _scales_in_training = False
 
     def __init__(
-        self,
-        keep_by_position: float | None = None,
-        /,
-        *,
-        rate: float | None = None,
-        keep: float | None = None,
-        **options: Any,
+        self, *unnamed: float, rate: float | None = None, keep: float | None = None, **options: Any
     ) -> None:
         super().__init__(**options)
-        given = [chance for chance in (keep_by_position, keep, rate) if chance is not None]
-        if len(given) > 1:
+        if unnamed:
+            chance = unnamed[0]
+            problem = f"Dropout: {chance} could be the chance to drop an element, or to keep it"
+            remedy = f"Write Dropout(keep={chance}) to keep, or Dropout(rate={chance}) to drop."
+            raise ValueError(report(problem, remedy=remedy))
+        if rate is not None and keep is not None:
             remedy = "Give only rate=, the chance to drop an element."
-            raise ValueError(report(f"{self.name}: give rate or keep, once", remedy=remedy))
+            raise ValueError(report(f"{self.name}: give rate or keep, not both", remedy=remedy))
         if rate is not None:
             self.keep, self._scales_in_training = 1 - _fraction("rate", rate), True
         else:
-            self.keep = _fraction("keep", given[0] if given else 0.5)
-        if keep_by_position is not None and self.keep < 0.5:
-            warn(
-                UserWarning,
-                f"Dropout({self.keep:g}) drops {1 - self.keep:.0%} of the elements: "
-                "a number given by position is the chance to keep one",
-                remedy=f"If this is meant, write Dropout(keep={self.keep:g}); "
-                f"to drop {self.keep:.0%}, write Dropout(rate={self.keep:g}).",
-            )
+            self.keep = _fraction("keep", 0.5 if keep is None else keep)
 
     @SubGraph.scope_op_creation
     def __call__(self, x: ng.Op) -> ng.Op:

@@ -7,9 +7,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 import axgraph as ng
-from axgraph.errors import report, warn
+from axgraph.errors import report
 from axgraph.graph.dtypes import promote
 from axgraph.nn.activations import Transform
+from axgraph.nn.arguments import recurrent_sizes, refusing_sizes
 from axgraph.nn.containers import with_feature_axis
 from axgraph.nn.features import check_summed
 from axgraph.nn.initializers import GlorotInit, Init
@@ -22,7 +23,6 @@ from axgraph.nn.states import (
     after,
     features_first,
     hidden_size,
-    is_stored,
     kept_for_next_call,
     real_steps,
     state_axis,
@@ -66,6 +66,7 @@ class Recurrent(Layer):
     _gates: ClassVar[Sequence[str]] = ("",)
     _state_names: ClassVar[Sequence[str]] = ("h_init",)
 
+    @refusing_sizes(recurrent_sizes)
     def __init__(
         self,
         nout: int | ng.Axis,
@@ -220,9 +221,10 @@ class Recurrent(Layer):
         self.b = weights("b", hidden, 0.0)
 
 
-class _Gated(Recurrent):
+class Gated(Recurrent):
     """A recurrent layer whose weights and batch norms are dicts by gate."""
 
+    @refusing_sizes(recurrent_sizes)
     def __init__(
         self,
         nout: int | ng.Axis,
@@ -236,10 +238,18 @@ class _Gated(Recurrent):
         backward: bool = False,
         **options: Any,
     ) -> None:
-        loop = reset_cells, return_sequence, backward
-        super().__init__(nout, init, init_inner, activation, batch_norm, *loop, **options)
-        default = ng.sigmoid if activation is None else activation
-        self.gate_activation = as_transform("gate_activation", gate_activation, default)
+        super().__init__(
+            nout,
+            init=init,
+            init_inner=init_inner,
+            activation=activation,
+            batch_norm=batch_norm,
+            reset_cells=reset_cells,
+            return_sequence=return_sequence,
+            backward=backward,
+            **options,
+        )
+        self.gate_activation = as_transform("gate_activation", gate_activation, ng.sigmoid)
         if self.batch_norm:
             self.batch_norm = {gate: _unused_copy(self.batch_norm) for gate in self._gates}
 
@@ -251,13 +261,12 @@ def _unused_copy(norm: BatchNorm) -> BatchNorm:
     return copy.copy(norm)
 
 
-class LSTM(_Gated):
+class LSTM(Gated):
     """Long short-term memory: `c = f·c + i·g` and `h = o·activation(c)`.
 
     `W_input`, `W_recur`, `b` and `batch_norm` are dicts over the gates `i`, `f`, `o` and `g`.
-    `g` uses `activation` and the others `gate_activation`. With neither given they are tanh and
-    the logistic; with `activation` alone, **the gates use it too**. The other arguments are
-    `Recurrent`'s.
+    `g` uses `activation`, by default tanh, and the others `gate_activation`, by default the
+    logistic. The other arguments are `Recurrent`'s.
 
     Attributes:
         c_init: The cell state from which the latest graph starts.
@@ -292,7 +301,7 @@ class LSTM(_Gated):
         return o * self.activation(c), c
 
 
-class GRU(_Gated):
+class GRU(Gated):
     """A gated recurrent unit: `h = z·h + (1 − z)·n`.
 
     `n = activation(W_input·x + b + r·(W_recur·h))`. The weights are dicts over the gates `r`, `z`
@@ -329,13 +338,13 @@ class BiRNN(Layer):
 
     The result is the pair of theirs, or with `sum_out` their sum, or with `concat_out` the two end
     to end along the hidden axis. `layer` is their class: `Recurrent`, `LSTM` or `GRU`. The other
-    arguments are `Recurrent`'s, but `reset_cells` is false unless given, and it warns if that
-    default makes it carry state from call to call.
+    arguments are `Recurrent`'s.
 
     Each of a stack's `layers` reads both directions of the one below. `above` has those after the
     first, and `init_state` is the first's alone.
     """
 
+    @refusing_sizes(recurrent_sizes)
     def __init__(
         self,
         nout: int | ng.Axis,
@@ -343,7 +352,7 @@ class BiRNN(Layer):
         init_inner: Init = None,
         activation: Transform | None = None,
         batch_norm: bool | BatchNorm = False,
-        reset_cells: bool | None = None,
+        reset_cells: bool = True,
         return_sequence: bool = True,
         sum_out: bool = False,
         concat_out: bool = False,
@@ -359,28 +368,33 @@ class BiRNN(Layer):
         if not (isinstance(layer, type) and issubclass(layer, Recurrent)):
             raise ValueError(report(f"layer must be Recurrent, LSTM or GRU, not {layer!r}"))
         self.sum_out, self.concat_out = sum_out, concat_out
-        self._must_warn = reset_cells is None
         norm = batch_norm_from(batch_norm, self.dtype)
         self._dropout = Dropout(rate=dropout)
         self.above: list[BiRNN] = []
+        shared: dict[str, Any] = {"init": init, "init_inner": init_inner, "activation": activation}
+        shared |= {"reset_cells": reset_cells, "dtype": self.dtype}
         for number in range(2, count("layers", layers) + 1):
             is_top = number == layers
-            joining = (return_sequence, sum_out, concat_out) if is_top else (True, False, True)
-            shared = nout, init, init_inner, activation, _unused_copy(norm) if norm else False
-            own: Any = {"layer": layer, "name": f"layer{number}", "dtype": self.dtype}
-            self.above.append(BiRNN(*shared, bool(reset_cells), *joining, **own))
+            self.above.append(
+                BiRNN(
+                    nout,
+                    batch_norm=_unused_copy(norm) if norm else False,
+                    return_sequence=return_sequence or not is_top,
+                    sum_out=sum_out and is_top,
+                    concat_out=concat_out or not is_top,
+                    layer=layer,
+                    name=f"layer{number}",
+                    **shared,
+                )
+            )
         self.fwd_rnn, self.bwd_rnn = (
             layer(
                 nout,
-                init,
-                init_inner,
-                activation,
                 batch_norm=_unused_copy(norm) if norm else False,
-                reset_cells=bool(reset_cells),
                 return_sequence=return_sequence or bool(self.above),
                 backward=name == "bwd_rnn",
                 name=name,
-                dtype=self.dtype,
+                **shared,
             )
             for name in ("fwd_rnn", "bwd_rnn")
         )
@@ -400,15 +414,6 @@ class BiRNN(Layer):
         padding: Any = {} if mask is None else {"mask": mask}
         forward = self.fwd_rnn(inputs[0], states[0], **padding)
         backward = self.bwd_rnn(inputs[1], states[1], **padding)
-        if self._must_warn and any(is_stored(rnn.h_init) for rnn in (self.fwd_rnn, self.bwd_rnn)):
-            warn(
-                UserWarning,
-                f"{self.name} starts each call from the states in which the call before ended, "
-                "since reset_cells is false by default",
-                remedy="To carry them, give reset_cells=False; to start from zeros, "
-                "give reset_cells=True.",
-            )
-            self._must_warn = False
         if not (self.sum_out or self.concat_out or self.above):
             return forward, backward
         (hidden,) = forward.axes.feature_axes()

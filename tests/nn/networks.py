@@ -48,7 +48,7 @@ def _inputs(lengths, dtype):
 def mlp(batch=8, dtype=np.float32, keep=0.8):
     """Two layers, with batch norm and dropout between them."""
     hidden = nn.Affine(axes=ng.make_axis(12, "hidden"), activation=ng.relu, batch_norm=True)
-    return _classifier([hidden, nn.Dropout(keep)], *_inputs({"N": batch, "F": 6}, dtype), 3)
+    return _classifier([hidden, nn.Dropout(keep=keep)], *_inputs({"N": batch, "F": 6}, dtype), 3)
 
 
 def conv_net(batch=4, dtype=np.float32):

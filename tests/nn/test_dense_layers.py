@@ -158,3 +158,44 @@ def test_initialisers_see_a_layers_fan_in_and_fan_out(init, mean, std, bound):
     assert values.mean() == pytest.approx(mean, abs=std / 40)
     assert values.std() == pytest.approx(std, rel=0.02)
     np.testing.assert_array_equal(values, weights())
+
+
+@pytest.mark.parametrize(
+    ("kind", "sizes", "meant"),
+    [
+        (nn.Linear, (2, 3), "Linear(nout=3)"),
+        (nn.Linear, (np.int64(2), 3), "Linear(nout=3)"),
+        (nn.Affine, (128,), "Affine(nout=128)"),
+        (nn.Affine, (None, 4, 1), "bias_init=1"),
+        (nn.Bias, (5,), "Bias()"),
+        (nn.LookupTable, (9, 4, 1), "pad_idx=1"),
+        (nn.Recurrent, (10, 20), "Recurrent(nout=20)"),
+        (nn.LSTM, (10, 20, 2), "LSTM(nout=20, layers=2)"),
+        (nn.GRU, (10, 20), "GRU(nout=20)"),
+        (nn.BiRNN, (10, 20), "BiRNN(nout=20)"),
+        (nn.RNNCell, (10, 20), "RNNCell(nout=20)"),
+    ],
+)
+def test_a_size_in_an_initialisers_place_is_refused(kind, sizes, meant):
+    with pytest.raises(ValueError, match="stands where the initialiser") as caught:
+        kind(*sizes)
+    assert meant in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: nn.Linear(init=2, nout=3),
+        lambda: nn.Linear(2.0, 3),
+        lambda: nn.Affine(init=2, nout=3, bias_init=2),
+        lambda: nn.Affine(weight_init=2, nout=3),
+        lambda: nn.LSTM(3, init=2, layers=2),
+        lambda: nn.BiRNN(3, init=2, layer=nn.GRU, layers=2),
+        lambda: nn.RNNCell(3, init=2),
+    ],
+)
+def test_a_whole_number_by_name_fills_the_weights(build):
+    layer = build()
+    layer(ng.placeholder({"N": 2, "F": 2} | ({} if hasattr(layer, "i2h") else {"REC": 2})))
+    matrices = [op for op in layer.variables.values() if len(op.axes) == 2]
+    assert matrices and all((op.initial_value == 2).all() for op in matrices)

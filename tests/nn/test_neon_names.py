@@ -12,13 +12,33 @@ from axgraph.frontends import neon
 
 def test_neon_has_every_name():
     for module in (nn, optimizers, training):
-        assert all(getattr(neon, name) is getattr(module, name) for name in module.__all__)
+        for name in module.__all__:
+            ours, theirs = getattr(module, name), getattr(neon, name)
+            assert theirs is ours or (theirs.__name__ == name and issubclass(theirs, ours))
         assert set(module.__all__) < set(neon.__all__)
     assert len(set(neon.__all__)) == len(neon.__all__)
     assert all(hasattr(neon, name) for name in neon.__all__)
     assert {"Saver", "FlexNgraphArgparser", "ConvBase"} < set(neon.__all__)
     assert neon.flex_gpu_transformer_name == "flexgpu"
     assert "".join(getattr(neon.ax, letter).name for letter in "CDHWRSTJKMPQ") == "CDHWRSTJKMPQ"
+
+
+@pytest.mark.filterwarnings("error")
+def test_neon_keeps_ngraphs_meanings():
+    assert [neon.Dropout(0.3).keep, neon.Dropout().keep] == [0.3, 0.5]
+    assert neon.Dropout(rate=0.25).keep == 0.75
+    for kind in (neon.LSTM, neon.GRU):
+        assert kind(2, activation=abs).gate_activation is abs
+        assert kind(2, 1, 1, abs, np.tanh, False, False).gate_activation is np.tanh
+        assert kind(2).gate_activation is nn.LSTM(2).gate_activation
+    x = on(REC=1, N=1, F=1)
+    assert evaluate(neon.LSTM(1, 1, activation=nn.Identity())(x), {x: 2}).item() == 8
+    both = neon.BiRNN(2, 1, layers=2)
+    both(x)
+    assert len(both.side_effects) == 4 and neon.BiRNN(2, reset_cells=True).fwd_rnn.reset_cells
+    dense = neon.Sequential([neon.Linear(2, 3), neon.Bias(1), neon.Affine(1, 1, 5)])
+    assert evaluate(dense(x), {x: 1}).item() == 14
+    assert neon.Recurrent(2, 3).init == neon.RNNCell(2, 3).h2h.init == 3
 
 
 def test_conv_base_ignores_unknown_keys():

@@ -145,21 +145,19 @@ def test_dropout_rounds_a_16_bit_result_once():
     np.testing.assert_array_equal(y, (values.astype(float) / 0.9).astype(x.dtype) * mask)
 
 
-@pytest.mark.filterwarnings("error")
-def test_only_a_small_keep_given_by_position_warns():
-    with pytest.warns(UserWarning, match=r"(?s)drops 90%.*Dropout\(rate=0.1\)\.$") as caught:
-        assert nn.Dropout(0.1).keep == 0.1
-    assert [(w.category, w.filename) for w in caught] == [(UserWarning, __file__)]
-    quiet = nn.Dropout(), nn.Dropout(0.5), nn.Dropout(keep=0.1), nn.Dropout(rate=0.75)
-    assert [layer.keep for layer in quiet] == [0.5, 0.5, 0.1, 0.25]
+@pytest.mark.parametrize("chance", [0, 0.3, 0.9, 1])
+def test_dropout_refuses_a_number_by_position(chance):
+    with pytest.raises(ValueError, match=rf"keep={chance}\).*rate={chance}\)"):
+        nn.Dropout(chance)
+    named = nn.Dropout(), nn.Dropout(keep=chance), nn.Dropout(rate=chance)
+    assert [layer.keep for layer in named] == [0.5, chance, 1 - chance]
 
 
 @pytest.mark.parametrize(
     ("build", "message"),
     [
-        (lambda: nn.Dropout(1.5), "keep must be from 0 to 1"),
+        (lambda: nn.Dropout(keep=1.5), "keep must be from 0 to 1"),
         (lambda: nn.Dropout(rate=1.5), "rate must be from 0 to 1"),
-        (lambda: nn.Dropout(0.5, rate=0.5), "rate or keep"),
         (lambda: nn.Dropout(keep=0.5, rate=0.5), "rate or keep"),
         (lambda: nn.BatchNorm(rho=-1), "rho must be from 0 to 1"),
         (lambda: nn.BatchNorm(eps=-1), "eps must be"),

@@ -66,8 +66,10 @@ def test_an_lstm_returns_its_cell_state(transformer_factory):
     case.check(layer, c, ["N", "H"], lambda t: by_torch(layer, t, t[x])[1][1][0])
 
 
-def test_gates_take_a_lone_activation():
-    assert nn.LSTM(2, activation=ng.relu).gate_activation is ng.relu
+def test_gates_are_logistic_unless_told():
+    for kind in (nn.LSTM, nn.GRU):
+        assert kind(2, activation=ng.relu).gate_activation is ng.sigmoid
+        assert nn.BiRNN(2, activation=ng.relu, layer=kind).bwd_rnn.gate_activation is ng.sigmoid
     assert nn.LSTM(2, gate_activation=ng.relu).activation is ng.tanh
     x = on(REC=1, N=1, F=1)
     y = nn.LSTM(1, 1.0, activation=nn.Identity(), gate_activation=lambda z: z + 1)(x)
@@ -101,18 +103,13 @@ def test_a_bidirectional_layer_takes_one_state_or_one_for_each_direction():
     assert lstm.bwd_rnn.h_init is b and lstm.bwd_rnn.c_init is a
 
 
-@pytest.mark.filterwarnings("error")
-def test_a_bidirectional_layer_warns_once_if_only_the_default_carries_its_state():
-    x, layer = on(REC=2, N=2, F=3), nn.BiRNN(4, sum_out=True)
-    for quiet in (nn.BiRNN(4, reset_cells=False), nn.BiRNN(4, reset_cells=True)):
-        quiet(x)
-    layer(x, on(F=4, N=2))
-    with pytest.warns(UserWarning, match=r"reset_cells=True\.$") as caught:
-        y = layer(x)
-        layer(x)
-    assert [(w.category, w.filename) for w in caught] == [(UserWarning, __file__)]
-    run = ngt.allocate_transformer("numpy").computation(y, x)
-    assert (run(1) != run(1)).any()
+@pytest.mark.parametrize("layers", [1, 2])
+def test_a_bidirectional_layer_starts_from_zeros_unless_told(layers):
+    x = on(REC=2, N=2, F=3)
+    for options in ({}, {"reset_cells": False}):
+        y = nn.BiRNN(4, sum_out=True, layers=layers, **options)(x)
+        run = ngt.allocate_transformer("numpy").computation(y, x)
+        assert (run(1) != run(1)).any() == bool(options)
 
 
 def plain_loop(inputs, U, backward=False):

@@ -73,7 +73,7 @@ def test_another_rate_or_seed_compiles_nothing(monkeypatch, optimizer):
 
     def objective(rate, seed):
         x = ng.placeholder(ng.make_axes({"N": 3, "F": 2}))
-        loss = ng.squared_L2(Sequential([Dropout(0.5), Affine(nout=2)])(x) - 1)
+        loss = ng.squared_L2(Sequential([Dropout(keep=0.5), Affine(nout=2)])(x) - 1)
         with ngt.allocate_transformer("cpu", rng_seed=seed) as transformer:
             step = transformer.computation([loss, optimizer(rate)(loss)], x)
             return [step(1)[0].sum() for _ in range(2)][-1]

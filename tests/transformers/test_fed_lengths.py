@@ -48,7 +48,7 @@ def convolutional():
 def recurrent():
     x = ng.placeholder({"N": None, "REC": None, "F": 5})
     both = nn.BiRNN(ng.make_axis(8, "hidden"), layer=nn.GRU, concat_out=True, reset_cells=True)
-    return nn.Dropout(0.9)(both(x)), (x,), lambda n, t: [(n, t, 5)]
+    return nn.Dropout(keep=0.9)(both(x)), (x,), lambda n, t: [(n, t, 5)]
 
 
 def training(model, transformer):

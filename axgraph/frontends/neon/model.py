@@ -1,6 +1,6 @@
-"""An older path to the layers that hold others, and so to all of `axgraph.nn`."""
+"""nGraph's path to the layers that hold others, and so to all layers."""
 
 from axgraph import nn
-from axgraph.nn import *  # noqa: F403
+from axgraph.frontends.neon.layer import *  # noqa: F403
 
 __all__ = list(nn.__all__)
