@@ -20,6 +20,8 @@ AxisLike: TypeAlias = "Axis | str"
 AxesLike: TypeAlias = "Axis | Iterable[Any] | None"
 """What `make_axes` takes; also names, where the axes are those of an existing tensor."""
 
+_BATCH_NAMES = ("batch", "batch_size")  # in any case; `N` only as a capital
+
 _unnamed = itertools.count()
 _PROCESS = os.urandom(3).hex()
 
@@ -36,6 +38,8 @@ class Axis:
 
     _latest_renaming: ClassVar[int] = -1
     _earlier_names: tuple[tuple[int, object], ...] = ()  # each with the serial at which it ended
+    _made_with: frozenset[str] = frozenset()  # the names in the dict that `make_axes` made it from
+    _stands_for: frozenset[str] = frozenset()  # the labels of the axes that were renamed to it
 
     def __init__(
         self,
@@ -120,8 +124,10 @@ class Axis:
 
     @property
     def is_batch(self) -> bool:
-        """Whether this axis counts samples: it is named `N`, unless a flag said otherwise."""
-        return self._name == "N" if self._batch is None else bool(self._batch)
+        """Whether this axis counts samples, by its flag or else by its name. See `make_axis`."""
+        if self._batch is not None:
+            return bool(self._batch)
+        return self._name == "N" or self._name.lower() in _BATCH_NAMES
 
     @property
     def is_recurrent(self) -> bool:
@@ -430,8 +436,8 @@ def make_axis(
 ) -> Axis:
     """Make an axis. A length left as None is set later, or taken from the arrays that are fed.
 
-    An axis named `N` is the batch axis and one named `REC` the recurrent axis; the flags `batch`
-    and `recurrent` overrule the name.
+    An axis named `N`, or `batch` or `batch_size` in any case, is the batch axis, and one named
+    `REC` the recurrent axis. The flags `batch` and `recurrent` overrule the name.
     """
     return Axis(length, name, docstring, batch=batch, recurrent=recurrent)
 
@@ -439,9 +445,15 @@ def make_axis(
 def make_axes(axes: AxesLike = ()) -> Axes:
     """Make `Axes` from an axis, an iterable of axes, a dict `{name: length}` or None.
 
-    A nested list or tuple becomes one flattened axis.
+    A nested list or tuple becomes one flattened axis. The axes of one dict are known to differ,
+    so they are never warned of for looking alike.
     """
-    return Axes(axes)
+    made = Axes(axes)
+    if isinstance(axes, Mapping):
+        names = frozenset(made.names)
+        for axis in made:
+            axis._made_with = names
+    return made
 
 
 NO_AXES = Axes()

@@ -28,7 +28,7 @@ class AxisIndexError(AxisError, IndexError):
 
 
 class AxisWarning(UserWarning):
-    """The program runs, but its axes are probably not what was meant. The message ends in a fix."""
+    """Two axes look alike, so one may be a misspelling of the other. The message ends in a fix."""
 
 
 class Location(NamedTuple):
@@ -55,7 +55,7 @@ def user_location() -> Location:
 def called_from(*modules: str) -> Location | None:
     """The user's line, if it called one of these modules itself and they did the rest.
 
-    Warnings about axes are for such calls alone: the library knows what it means by its own ops.
+    Checks for likely mistakes are for such calls alone: the library means the ops that it makes.
     """
     frame = sys._getframe(1)
     while frame.f_back is not None and frame.f_globals.get("__name__", "").startswith(modules):

@@ -10,11 +10,11 @@ from axgraph import trees
 from axgraph.autodiff.backward import backpropagate, conformed, inputs_of, zeros_like
 from axgraph.autodiff.elementwise import STEPWISE
 from axgraph.autodiff.mapping import at_each_position
+from axgraph.autodiff.unused_views import note_used_views, refuse_unused_views
 from axgraph.axes import Axes, AxesLike
-from axgraph.errors import AxisWarning, UnmatchedAxesError, called_from, report, warn
+from axgraph.errors import UnmatchedAxesError, called_from, report
 from axgraph.graph import (
     Assign,
-    Broadcast,
     CustomGradient,
     DoAll,
     Final,
@@ -23,11 +23,8 @@ from axgraph.graph import (
     Parameter,
     Read,
     Recomputed,
-    Rename,
-    Reshape,
     Scan,
     Sequential,
-    Slice,
     Stacked,
     all_ops,
     ordered,
@@ -41,8 +38,6 @@ from axgraph.graph.renaming import check_names
 from axgraph.graph.roles import check_flags
 from axgraph.ops.conversion import Operand, as_op, constant_beside, filled, promoted
 from axgraph.ops.shape import broadcast_for
-
-_VIEWS = (Slice, Broadcast, Rename, Reshape, Read)
 
 
 def deriv(
@@ -79,7 +74,8 @@ def deriv(
         for x in unreached:
             refuse_enclosed("deriv", x, unless="recompute")
         if called_from(__name__):
-            _check_views(graph, unreached)
+            refuse_unused_views(graph, unreached, differentiable_sources(dependent))
+    note_used_views(x for x in targets if x in found)
     gradients = [found[x] if x in found else zeros_like(x) for x in targets]
     if keep:
         gradients = at_each_position(gradients, seed, value, keep)
@@ -138,20 +134,6 @@ def _refuse_skipped(graph: list[Op], targets: set[Op]) -> None:
             problem = "deriv: a loss in a loop, branch or recompute skips these probabilities"
             remedy = "Differentiate with respect to the logits, or make the loss outside."
             raise ValueError(report(problem, f"the loss is at {op.location}", remedy=remedy))
-
-
-def _check_views(graph: list[Op], unreached: list[Op]) -> None:
-    """A view that was made only to be differentiated gets zeros, whatever its source gets."""
-    used = set(graph)
-    for view in unreached:
-        source = view
-        while source not in used and isinstance(source, _VIEWS):
-            source = source.args[0]
-        if source in used and source is not view and not isinstance(view, Read):
-            problem = f"deriv: the dependent does not use this {view.kind}, so the result is 0"
-            details = f"view:   {view.describe()}", f"source: {source.describe()}"
-            remedy = "Differentiate with respect to its source, and take the view of that."
-            warn(AxisWarning, problem, *details, remedy=remedy)
 
 
 def _after_writes(dependent: Op, graph: list[Op], gradients: list[Op]) -> list[Op]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import re
 from collections.abc import Sequence
-from difflib import SequenceMatcher
 
 from axgraph.axes import Axis
 from axgraph.errors import AxisWarning, Location, warn
@@ -15,14 +14,15 @@ from axgraph.graph.matching import operand_rows
 from axgraph.graph.op import Op
 from axgraph.graph.regions import Parameter
 from axgraph.graph.roles import apparent_role, check_flags
-from axgraph.graph.sources import Arange
+from axgraph.graph.sources import Arange, Constant, Random
 from axgraph.graph.views import Rename, Reshape
 
 _POSITIONS = ""  # stands for `arange` among the labels of axes, which are never empty
+_KEYBOARD_ROWS = "qwertyuiop asdfghjkl zxcvbnm"
 
 
 def check_operands(what: str, operands: Sequence[Op], at: Location) -> None:
-    """Warn if the operands of an elementwise op are broadcast along what may be one axis."""
+    """Check the operands of an elementwise op: their axes' roles, and axes that look alike."""
     check_flags(what, operands, at)
     check_outer(what, operands, at, "write x, y = ng.outer(x, y) first")
 
@@ -33,10 +33,13 @@ def check_outer(what: str, operands: Sequence[Op], at: Location, spelling: str) 
         for ours, theirs in _equally_long(x, y):
             if len(operands) > 2 and any(ours in z.axes and theirs in z.axes for z in operands):
                 continue
-            if _have_different_roles(ours, theirs) or _are_related(x, ours, y, theirs):
+            if _were_made_together(ours, theirs) or _have_different_roles(ours, theirs):
                 continue
+            if _are_related(x, ours, y, theirs):
+                continue
+            alike = "both of a fed length" if ours.length is None else "equally long"
             problem = (
-                f"{what}: axes {ours.label!r} and {theirs.label!r} are equally long "
+                f"{what}: axes {ours.label!r} and {theirs.label!r} are {alike} "
                 "but different, so the result has both"
             )
             remedy = f"If they are one axis, give it one name. If both are meant, {spelling}."
@@ -51,6 +54,12 @@ def _equally_long(x: Op, y: Op) -> list[tuple[Axis, Axis]]:
         if left.pop(axis.label, None) is None:
             right.append(axis)
     return [(a, b) for a in left.values() for b in right if a.length == b.length]
+
+
+def _were_made_together(first: Axis, second: Axis) -> bool:
+    """Whether one call of `make_axes` named both, which shows that they are meant to differ."""
+    names = {first.name, second.name}
+    return len(names) == 2 and (names <= first._made_with or names <= second._made_with)
 
 
 def _have_different_roles(first: Axis, second: Axis) -> bool:
@@ -74,9 +83,17 @@ def _resemble(first: str, second: str) -> bool:
     ours, theirs = (re.sub(r"[\W\d_]|(.)(?=\1)", "", name) for name in (first, second))
     if min(len(ours), len(theirs)) < 3:
         return ours == theirs != ""
-    return ours[0] == theirs[0] and (
-        sorted(ours) == sorted(theirs) or SequenceMatcher(None, ours, theirs).ratio() >= 0.75
-    )
+    return ours[0] == theirs[0] and _is_a_slip(*sorted((ours, theirs), key=len))
+
+
+def _is_a_slip(short: str, long: str) -> bool:
+    """Whether letters changed places, one was left out, or the key beside one was hit."""
+    if len(short) < len(long):
+        return any(long[:k] + long[k + 1 :] == short for k in range(len(long)))
+    changed = [a + b for a, b in zip(short, long, strict=True) if a != b]
+    if len(changed) == 1:
+        return changed[0] in _KEYBOARD_ROWS or changed[0][::-1] in _KEYBOARD_ROWS
+    return sorted(short) == sorted(long)
 
 
 def _are_related(x: Op, ours: Axis, y: Op, theirs: Axis) -> bool:
@@ -100,7 +117,7 @@ def _ancestry(op: Op, label: str) -> frozenset[str]:
     while stack:
         user, own, sources = stack.pop()
         if sources is not None:
-            found = {own, _POSITIONS} if isinstance(user, Arange) and user.is_users else {own}
+            found = {own, *_known_at_the_source(user, own)}
             for arg, name in sources:
                 is_a_part = name != own and isinstance(user, Reshape)  # and so not the same axis
                 found |= arg.ancestry[name] & {_POSITIONS} if is_a_part else arg.ancestry[name]
@@ -110,6 +127,15 @@ def _ancestry(op: Op, label: str) -> frozenset[str]:
             stack.append((user, own, sources))
             stack += [(arg, name, None) for arg, name in sources]
     return op.ancestry[label]
+
+
+def _known_at_the_source(op: Op, label: str) -> frozenset[str]:
+    """The ancestry of an axis that `op` was made on, with no operand to follow it through."""
+    if isinstance(op, Arange) and op.is_users:
+        return frozenset([_POSITIONS])
+    if isinstance(op, Random) or (isinstance(op, Constant) and not op.value.ndim):
+        return op.axes[op.axes.index(label)]._stands_for if label in op.axes else frozenset()
+    return frozenset()
 
 
 def _sources(op: Op, label: str) -> list[tuple[Op, str]]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from fractions import Fraction
+
 from axgraph.axes import Axes, Axis
 from axgraph.graph.arithmetic import Cumsum
 from axgraph.graph.calls import Call
@@ -43,3 +45,46 @@ def moved(op: Op) -> list[Axis]:
 def _place(axis: Axis, axes: Axes) -> object:
     before = axes[: axes.index(axis)]
     return before if before.size is None else before.size
+
+
+def first_mixed(old: Axes, new: Axes) -> Axis | None:
+    """An axis of both whose positions a reshape from `old` to `new` fills with other elements.
+
+    One that only grows by taking in its neighbours, or shrinks by being split, mixes nothing.
+    """
+    if 0 in old.lengths:
+        return None
+    for axis in new & old:
+        was, now = old.index(axis), new.index(axis)
+        if 1 in (old[was].length, axis.length):
+            continue
+        sides = (old[:was], new[:now]), (old[was + 1 :], new[now + 1 :])
+        ratios = [ratio for side in sides if (ratio := _ratio_of_sizes(*side)) is not None]
+        if old[was].length == axis.length:
+            if any(ratio != 1 for ratio in ratios) or _passes_a_fed_axis(axis, old, new):
+                return axis
+        elif len(ratios) == 2:
+            is_merged = all(ratio.denominator == 1 for ratio in ratios)
+            is_split = all(ratio.numerator == 1 for ratio in ratios)
+            if not (is_merged or is_split):
+                return axis
+    return None
+
+
+def _ratio_of_sizes(first: Axes, second: Axes) -> Fraction | None:
+    """None unless the axes whose lengths are unset cancel."""
+    unset = _unset(first)
+    if unset != _unset(second):
+        return None
+    above, below = (first - unset).size, (second - unset).size
+    return Fraction(above, below) if above and below else None
+
+
+def _passes_a_fed_axis(axis: Axis, old: Axes, new: Axes) -> bool:
+    """Whether an axis of unset length changes from one side of `axis` to the other."""
+    changed_sides = _unset(old[: old.index(axis)]) ^ _unset(new[: new.index(axis)])
+    return bool(changed_sides & _unset(old) & _unset(new))
+
+
+def _unset(axes: Axes) -> set[Axis]:
+    return {axis for axis in axes if axis.length is None}

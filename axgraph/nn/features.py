@@ -1,4 +1,4 @@
-"""Warnings about an axis that a layer takes for a feature, though it is named like the batch."""
+"""Errors for an axis that a layer takes for a feature, though its name suggests a role."""
 
 from __future__ import annotations
 
@@ -36,12 +36,7 @@ def check_summed(
     what: str, axes: Iterable[ng.Axis], flags: Collection[str] = _BOTH, alternative: str = ""
 ) -> None:
     """`check_features`, for the feature `axes` that a layer's result loses."""
-    checked = _CHECKED.get()
-    checked = set() if checked is None else checked
-    for axis in axes:
-        if unchecked := [flag for flag in flags if (axis.label, flag) not in checked]:
-            checked.update((axis.label, flag) for flag in unchecked)
-            check_features(what, [axis], unchecked, alternative)
+    check_features(what, axes, flags, alternative)
 
 
 def check_kept(

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from axgraph.arrays import by_name, dimension_names, to_numpy
 from axgraph.axes import NO_AXES, Axes, AxesLike, Axis
-from axgraph.errors import AxisWarning, IncompatibleAxesError, report, warn
+from axgraph.errors import IncompatibleAxesError, report
 from axgraph.graph import Broadcast, Constant, Map, Op, Random
 from axgraph.graph.dtypes import (
     BOOL,
@@ -53,13 +53,12 @@ def arranged_for(what: str, data: Any, axes: Axes) -> Any:
 
 
 def _goes_by_name(what: str, data: Any, axes: Iterable[Axis]) -> bool:
-    """Whether `data` has a name in common with `axes`. If it has only others, that is warned of."""
+    """Whether `data` has names for its dimensions. If `axes` has none of them, it is refused."""
     names, labels = dimension_names(data), _labels(axes)
     if names and labels and set(names).isdisjoint(labels):
         problem = f"{what}: a DataArray on {names} has none of the axes {labels}"
         remedy = "Rename its dimensions, or pass its .values if they are to go by position."
-        warn(AxisWarning, problem, "so it is taken by position", remedy=remedy)
-        return False
+        raise IncompatibleAxesError(report(problem, remedy=remedy))
     return bool(names)
 
 
@@ -75,7 +74,10 @@ def _own_axes(data: Any, known: Iterable[Axis] = ()) -> Axes:
 
 
 def frozen_copy(data: Any, dtype: np.dtype) -> np.ndarray:
-    """A read-only copy of `data` in `dtype`. An integer that does not fit is refused."""
+    """A read-only copy of `data` in `dtype`. An integer that does not fit is refused.
+
+    So is a finite number that overflows a 16-bit float.
+    """
     array = numeric_array(data)
     if array.dtype.kind in "iu" and dtype.kind in "iu" and not _fits(array, dtype):
         problem = f"{dtype} cannot hold {data if array.ndim == 0 else 'these integers'}"
@@ -91,9 +93,9 @@ def frozen_copy(data: Any, dtype: np.dtype) -> np.ndarray:
 def _check_range(given: np.ndarray, rounded: np.ndarray) -> None:
     lost = given[np.isinf(rounded) & np.isfinite(given)]
     if lost.size:
-        problem = f"{float(lost[0]):g} overflows {rounded.dtype}, and becomes an infinity"
-        remedy = "Use a smaller number, or cast the tensor to float32; mask with ng.where."
-        warn(UserWarning, problem, remedy=remedy)
+        problem = f"{float(lost[0]):g} overflows {rounded.dtype}, and would become an infinity"
+        remedy = "Use a smaller number, or cast to float32; mask with ng.where(mask, x, -np.inf)."
+        raise ValueError(report(problem, remedy=remedy))
 
 
 def _known(data: Any, axes: Axes, dtype: np.dtype | None) -> Constant:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import DTypeLike
 
-from axgraph.errors import called_from, warn
+from axgraph.errors import called_from, report
 from axgraph.graph import Map, Op, operators
 from axgraph.graph.dtypes import BOOL, FLOAT32, INT32, as_dtype, floating, is_float, promote
 from axgraph.graph.lookalikes import check_operands
@@ -251,8 +251,11 @@ def where(condition: Operand, a: Operand, b: Operand) -> Op:
     ops = [x for x in (condition, a, b) if isinstance(x, Op)]
     if isinstance(condition, bool) and called_from(__name__):
         problem = f"where: the condition is Python's {condition}, so one branch is always taken"
-        remedy = "Compare tensors with ==, <, & and |, not with is, in, not, and or or."
-        warn(UserWarning, problem, remedy=remedy)
+        remedy = (
+            "Compare tensors with ==, <, & and |, not with is, in, not, and or or; "
+            "for a setting, write a if setting else b."
+        )
+        raise ValueError(report(problem, remedy=remedy))
     if not isinstance(condition, Op):
         condition = constant_beside("where", condition, BOOL, ops)
     dtype = common_dtype((a, b))

@@ -67,5 +67,5 @@ def take(x: Operand, indices: Operand, axis: AxisLike) -> Op:
     axis = own_axis("take", x, axis)
     indices = checked_indices("take", indices, axis)
     if at := called_from(__name__):
-        check_flags("take", [x, indices], at)
+        check_flags("take", [x, indices], at, consumed=[axis])
     return Gather(x, indices, x.axes.index(axis))

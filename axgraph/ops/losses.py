@@ -6,8 +6,8 @@ import math
 from numbers import Integral, Real
 
 from axgraph.axes import Axes, AxesLike, Axis, AxisLike
-from axgraph.errors import UnmatchedAxesError, called_from, report, warn
-from axgraph.graph import Arange, CustomGradient, Gather, Op, Size, StopGradient
+from axgraph.errors import UnmatchedAxesError, called_from, report
+from axgraph.graph import Arange, Broadcast, CustomGradient, Gather, Op, Size, Slice, StopGradient
 from axgraph.graph.context import CONTEXT
 from axgraph.graph.dtypes import INT32, floating, is_float
 from axgraph.graph.markers import Skipped
@@ -116,6 +116,16 @@ def _log_of_softmax(y: Op) -> Op | None:
     return None
 
 
+def _classes(y: Op) -> Axes:
+    """The axes along which the probabilities `y` add up to 1, as far as can be told."""
+    source = y
+    while isinstance(source, Broadcast | Slice):
+        source = source.args[0]
+    if isinstance(source, CustomGradient) and source.kind == "softmax":
+        return y.axes & source.over
+    return y.axes.feature_axes()
+
+
 def _capped_log(y: Op) -> Op:
     return safelog(widened(y))
 
@@ -148,12 +158,12 @@ def cross_entropy_multi(
     """
     what = "cross_entropy_multi"
     y, t = _prediction_and_target(what, y, t)
-    classes = y.axes.feature_axes()
-    if isinstance(y, CustomGradient) and y.kind == "softmax":
-        classes = y.over
+    classes = _classes(y)
     if classes and t.axes and not classes & t.axes:
-        remedy = "Give class numbers as ng.one_hot(t, axis)."
-        warn(UserWarning, f"{what}: the target lacks {classes}", remedy=remedy)
+        remedy = (
+            "For class numbers, write ng.cross_entropy(logits, t, axis) or ng.one_hot(t, axis)."
+        )
+        raise axes_error(what, f"the target lacks the classes' axes {classes}", [y, t], remedy)
     target = widened(t)
     capped = _capped_log(y)
     found = through_views(y, _log_of_softmax, _capped_log)

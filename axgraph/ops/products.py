@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from numpy.typing import DTypeLike
 
 from axgraph.axes import Axes, AxesLike, Axis
-from axgraph.errors import AxisWarning, Location, called_from, report, warn
+from axgraph.errors import Location, called_from, report
 from axgraph.graph import Contract, Op
 from axgraph.graph.context import CONTEXT
 from axgraph.graph.dtypes import BOOL, INT32, as_dtype, is_float
 from axgraph.graph.lookalikes import check_outer
-from axgraph.graph.matching import operand_rows, own_axes, tied
+from axgraph.graph.matching import axes_error, own_axes, tied
 from axgraph.graph.roles import check_flags
 from axgraph.ops.conversion import Operand, common_dtype, operands_in
 from axgraph.ops.shape import renamed
@@ -39,9 +39,11 @@ def dot(x: Operand, y: Operand, over: AxesLike = None, dtype: DTypeLike | None =
     equal = equal & right.axes if over is None else own_axes("dot", right, equal)
     result = Contract(left, right, (left.axes | right.axes) - equal - Axes(common.values()))
     if at := called_from(__name__):
-        check_flags("dot", [x, y], at)
         if over is None:
-            _check_default_sum(x, y, [*equal, *duals], at)
+            _refuse_summed_batch(x, y, equal, at)
+        check_flags("dot", [x, y], at, consumed=equal)
+        if over is None and not equal and not duals:
+            check_outer("dot", [x, y], at, "write over=() for an outer product")
     return result
 
 
@@ -56,11 +58,8 @@ def _factors(x: Operand, y: Operand, wanted: DTypeLike | None) -> Sequence[Op]:
     return operands_in("dot", dtype, (x, y))
 
 
-def _check_default_sum(x: Op, y: Op, summed: list[Axis], at: Location) -> None:
-    if not summed:
-        check_outer("dot", [x, y], at, "write over=() for an outer product")
-    for axis in summed:
-        if axis.is_batch:
-            problem = f"dot: both operands have the batch axis {axis.label!r}, so it is summed"
-            remedy = "Name the axes to sum with over=; the other shared axes are then kept."
-            warn(AxisWarning, problem, *operand_rows([x, y]), remedy=remedy, at=at)
+def _refuse_summed_batch(x: Op, y: Op, summed: Axes, at: Location) -> None:
+    for axis in (*summed.batch_axes(), *(y.axes & summed).batch_axes()):
+        problem = f"both operands have the batch axis {axis.label!r}, so it would be summed"
+        remedy = "Name the axes to sum with over=; the other shared axes are then kept."
+        raise axes_error("dot", problem, [x, y], remedy, at)

@@ -9,7 +9,7 @@ from typing import Any, TypeVar, cast
 from numpy.typing import DTypeLike
 
 from axgraph.axes import Axes, AxesLike, Axis, listed
-from axgraph.errors import AxisWarning, called_from, report, warn
+from axgraph.errors import AxisError, called_from, report
 from axgraph.graph import Arange, Op, Reduce, Size
 from axgraph.graph.context import CONTEXT
 from axgraph.graph.dtypes import BOOL, FLOAT32, INT32, as_dtype, floating, is_float, promote
@@ -35,16 +35,16 @@ def either(what: str, over: AxesLike, *older: AxesLike) -> AxesLike:
 
 
 def _keeping_by_position(reduction: F) -> F:
-    """Warn of axes that are given by position, which most reductions would reduce."""
+    """Refuse axes to keep that are given by position, which most reductions would reduce."""
 
     @functools.wraps(reduction)
     def checked(*args: Any, **kwargs: Any) -> Any:
         if len(args) > 1 and args[1] is not None and called_from(*_FUNCTIONS_OF_THE_USER):
             args = (args[0], listed(args[1]), *args[2:])
-            if args[1]:
-                problem = f"{reduction.__name__}: axes given by position are kept, not reduced"
+            if args[1] and kwargs.get("over") is None and kwargs.get("reduction_axes") is None:
+                problem = f"{reduction.__name__}: axes given by position would be kept, not reduced"
                 remedy = "Write over= for the axes to reduce, or out_axes= for those to keep."
-                warn(AxisWarning, problem, remedy=remedy)
+                raise AxisError(report(problem, remedy=remedy))
         return reduction(*args, **kwargs)
 
     return cast(F, checked)

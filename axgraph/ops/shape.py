@@ -9,9 +9,10 @@ from numbers import Integral
 from typing import Any
 
 from axgraph.axes import Axes, AxesLike, Axis, AxisLike, listed
-from axgraph.errors import AxisError, AxisWarning, called_from, report, warn
+from axgraph.errors import AxisError, called_from, report
 from axgraph.graph import Broadcast, Op, Rename, Reshape
 from axgraph.graph.matching import axes_error, joint_axes, own_axes, own_axis, shared, tied
+from axgraph.graph.mixing import first_mixed
 from axgraph.graph.op import Tie
 from axgraph.graph.roles import check_flags
 from axgraph.lengths import Length
@@ -92,13 +93,14 @@ def inserted(what: str, x: Op, axis: Axis, dim: int) -> Axes:
     return x.axes[: dim % rank] + axis + x.axes[dim % rank :]
 
 
+def _named(x: Op, name: str) -> Axis:
+    """A new axis without a length. A name that `x` has keeps its flags."""
+    flagged = next((axis for axis in x.axes if axis._has_flags and axis.label == name), None)
+    return Axis(name=name) if flagged is None else flagged.with_extent(Length())
+
+
 def _one_for_each(what: str, x: Op, axes: AxesLike) -> Axes:
-    flagged = {axis.name: axis for axis in x.axes if axis._has_flags}
-
-    def named(name: str) -> Axis:  # a name that `x` has keeps its flags
-        return flagged[name].with_extent(Length()) if name in flagged else Axis(name=name)
-
-    targets = Axes([named(a) if isinstance(a, str) else a for a in listed(axes)])
+    targets = Axes([_named(x, a) if isinstance(a, str) else a for a in listed(axes)])
     if len(targets) != len(x.axes):
         problem = f"{len(targets)} axes {targets} were given for a tensor that has {len(x.axes)}"
         raise axes_error(what, problem, [x], "Give one axis for each of the tensor's, in order.")
@@ -108,6 +110,9 @@ def _one_for_each(what: str, x: Op, axes: AxesLike) -> Axes:
 def relabelled(what: str, x: Op, axes: AxesLike) -> Op:
     """`cast_axes` on behalf of the function `what`, which errors then name."""
     pairs = list(zip(x.axes, _one_for_each(what, x, axes), strict=True))
+    for old, new in pairs if called_from(__name__) else ():
+        if new != old:  # a draw on the new axis has no operand through which to find the old one
+            new._stands_for |= {old.label, *old._stands_for}
     result = [
         new.with_extent(old.extent) if new.length is None and not new.is_flattened else new
         for old, new in pairs
@@ -137,7 +142,7 @@ def rename(tensor: Operand, axes_map: Mapping[Any, AxisLike]) -> Op:
     new = {}
     for old, target in zip(own_axes("rename", x, list(axes_map)), axes_map.values(), strict=True):
         if isinstance(target, str):
-            new[old] = old.alias(target)
+            new[old] = _named(x, target).with_extent(old.extent)
         else:
             (target,) = Axes([target])
             new[old] = target.with_extent(old.extent) if target.length is None else target
@@ -211,32 +216,15 @@ def reshaped(what: str, x: Op, axes: AxesLike) -> Op:
     if None not in (result.size, x.axes.size) and result.size != x.axes.size:
         problem = f"{x.axes.size} elements do not fit the {result.size} of {result}"
         raise axes_error(what, problem, [x], "Give axes of the same total size.")
-    if called_from(__name__) and (mixed := _first_mixed(x.axes, result)):
-        problem = f"{what}: from {x.axes} to {result}, the elements along {mixed.label!r} are mixed"
-        remedy = "Reorder axes with ng.axes_with_order first, and divide one with ng.split_axis."
-        warn(AxisWarning, problem, remedy=remedy)
+    if called_from(__name__) and (mixed := first_mixed(x.axes, result)):
+        problem = f"from {x.axes} to {result}, the elements along {mixed.label!r} are mixed"
+        remedy = (
+            "If that is meant, give the new axis another name. If not, "
+            "reorder axes with ng.axes_with_order first, and divide one with ng.split_axis."
+        )
+        raise axes_error(what, problem, [], remedy)
     ties = [Tie(given, made) for given, made in found.items() if given is not made]
     return Reshape(x, result, ties)
-
-
-def _first_mixed(old: Axes, new: Axes) -> Axis | None:
-    """An axis of both that has another number of positions before it than it had."""
-    for axis in new & old:
-        was, now = old.index(axis), new.index(axis)
-        if 1 in (old[was].length, axis.length) or 0 in old.lengths:
-            continue
-        before = _differ(old[:was], new[:now], old & new)
-        if before or (before is None and _differ(old[was:], new[now:], old & new)):
-            return axis
-    return None
-
-
-def _differ(first: Axes, second: Axes, common: Axes) -> bool | None:
-    """Whether the two have different sizes; None if that cannot be told yet."""
-    unset = [{axis for axis in axes if axis.length is None} for axes in (first, second)]
-    if unmatched := unset[0] ^ unset[1]:
-        return all(axis in common for axis in unmatched) or None
-    return (first - unset[0]).size != (second - unset[1]).size
 
 
 def split_axis(x: Operand, axis: AxisLike, new_axes: AxesLike) -> Op:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from axgraph.arrays import dimension_names, to_numpy
-from axgraph.errors import AxisWarning, IncompatibleAxesError, report, warn
+from axgraph.errors import IncompatibleAxesError, report
 
 
 def plain_array(what: str, value: Any, names: Sequence[str | None] = ()) -> np.ndarray:
@@ -45,10 +45,8 @@ def _dimension_order(
     problem = f"{what} has the dimensions {dims}, but the axes {tuple(names)}"
     remedy = "Rename its dimensions, or pass its .values to match them by position."
     others = [dim for dim in dims if dim not in names]
-    if len(others) == len(dims):
-        warn(AxisWarning, f"{problem}, so it is taken by position", remedy=remedy)
     gaps = [name for name in names if name not in dims]
-    if len(gaps) == len(others):
+    if len(gaps) == len(others) < len(dims):
         rest = iter(others)
         order = tuple(name if name in dims else next(rest) for name in names)
         if order == dims or len(gaps) == 1 or not any(gaps):

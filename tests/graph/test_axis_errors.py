@@ -149,11 +149,10 @@ def test_losses_need_one_set_of_axes_to_contain_the_other():
             loss(y, t)
 
 
-def test_class_numbers_as_targets_get_a_warning():
+def test_class_numbers_as_targets_are_refused():
     y, labels = ng.placeholder({"A": 2, "N": 3}), ng.placeholder({"N": 3})
-    with pytest.warns(UserWarning, match="one_hot") as warned:
+    with pytest.raises(ValueError, match="one_hot"):
         ng.cross_entropy_multi(ng.softmax(y), labels)
-    assert warned[0].filename == __file__
 
 
 def test_positional_habits_are_pointed_to_the_named_way():

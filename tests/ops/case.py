@@ -74,5 +74,5 @@ class Case(NamedTuple):
         ]
         with warnings.catch_warnings():
             if not lengths_known:  # the cases broadcast on purpose, along axes that now look alike
-                warnings.filterwarnings("ignore", ".* equally long but different", ng.AxisWarning)
+                warnings.filterwarnings("ignore", ".* but different", ng.AxisWarning)
             return inputs, self.build(*inputs, **{name: axes[name] for name in self.uses})

@@ -3,7 +3,6 @@ import pytest
 import xarray
 
 import axgraph as ng
-from axgraph.errors import AxisWarning
 from axgraph.training import (
     ArrayIterator,
     ReplayBuffer,
@@ -53,8 +52,8 @@ def test_dimensions_are_matched_by_name(axes):
 def test_dimensions_that_cannot_be_matched():
     np.testing.assert_array_equal(through_iterator(LABELLED.T), VALUES.T)
     np.testing.assert_array_equal(through_iterator(LABELLED, ("N", "y", "x")), VALUES)
-    with pytest.warns(AxisWarning, match="taken by position"):
-        np.testing.assert_array_equal(through_iterator(LABELLED, ("n", "y", "x")), VALUES)
+    with pytest.raises(ng.IncompatibleAxesError, match=r"pass its \.values"):
+        through_iterator(LABELLED, ("n", "y", "x"))
     with pytest.raises(ng.IncompatibleAxesError, match="Rename"):
         through_iterator(LABELLED.T, ("N", "y", "x"))
 

@@ -62,11 +62,10 @@ USES = [
 
 
 @pytest.mark.parametrize("use", USES)
-def test_one_without_any_of_the_names_goes_by_position_and_warns(use):
-    with pytest.warns(ng.AxisWarning, match="by position") as caught:
-        op = use(xr.DataArray(DATA))
-    assert len(caught) == 1
-    np.testing.assert_array_equal(on_a_and_b(op), DATA)
+def test_one_without_any_of_the_names_is_refused(use):
+    with pytest.raises(ng.AxisError, match=r"(?s)none of the axes.*pass its \.values"):
+        use(xr.DataArray(DATA))
+    np.testing.assert_array_equal(on_a_and_b(use(xr.DataArray(DATA).values)), DATA)
 
 
 @pytest.mark.parametrize("use", USES[:3])

@@ -1,5 +1,6 @@
-"""Each likely mistake with axes warns at the user's line, and each way to say what is meant helps.
+"""Each likely mistake is reported at the user's line, and each way to say what is meant helps.
 
+Axes that look alike warn, and the rest raise.
 The project's tests run with `AxisWarning` as an error, so whatever is merely built here is quiet.
 """
 
@@ -25,15 +26,24 @@ def value(op, *pairs):
     return allocate_transformer("numpy").computation(op, *pairs[::2])(*pairs[1::2])
 
 
-def warned(build, match, category=ng.AxisWarning):
+def warned(build, match):
     """What `build`, a one-line function, gives. It must warn once, from that line."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         result = build()
-    assert [w.category for w in caught] == [category]
+    assert [w.category for w in caught] == [ng.AxisWarning]
     assert match in str(caught[0].message)
     assert (caught[0].filename, caught[0].lineno) == (__file__, inspect.getsourcelines(build)[1])
     return result
+
+
+def refused(build, match, error=ng.AxisError):
+    """`build`, a one-line function, must raise, name that line and end with a fix."""
+    with pytest.raises(error, match=match) as caught:
+        build()
+    rows = str(caught.value).split("\n")
+    assert rows[1] == f"  at {__file__}:{inspect.getsourcelines(build)[1]}"
+    assert rows[-1][0].isupper() and rows[-1].endswith(".")
 
 
 y, t = tensor(N=4, out=3), tensor(N=4, outt=3)
@@ -72,7 +82,34 @@ LOOKALIKES = [
 
 @pytest.mark.parametrize("build", LOOKALIKES)
 def test_axes_that_look_alike(build):
-    warned(build, "equally long")
+    warned(build, "but different")
+
+
+def test_only_known_lengths_are_called_equal():
+    warned(lambda: y - t, "are equally long but")
+    warned(lambda: tensor(a=None) * tensor(b=None), "are both of a fed length but")
+
+
+@pytest.mark.parametrize("length", [4, None])
+def test_axes_of_one_make_axes_call_are_known_to_differ(length):
+    row, column, N, n = ng.make_axes(dict.fromkeys(["row", "column", "N", "n"], length))
+    (other,) = ng.make_axes({"other": length})
+    a, b = ng.placeholder(row), ng.placeholder(column)
+    quiet = [a - b, ng.dot(a, b), ng.where(a, b, 0), a[1:] * b[1:], a * tensor(column=length)]
+    quiet.append(ng.placeholder(N) * ng.placeholder(n))
+    assert all(len(x.axes) == 2 for x in quiet)
+    warned(lambda: a - ng.placeholder(other), "but different")
+    warned(lambda: a - ng.placeholder(row - 1), "but different")
+
+
+def test_a_draw_on_a_renamed_axis_with_a_length_of_its_own():
+    points, other = tensor(point=3), ng.make_axis(3, "other")
+    renamed = ng.rename(points, {"point": other})
+    again = ng.rename(renamed, {other: "third"})
+    draws = [ng.normal(renamed), ng.uniform(renamed.axes), ng.normal([other]), ng.normal(again)]
+    assert all(len((points * x).axes) == 2 for x in [*draws, ng.ones_like(renamed)])
+    warned(lambda: points * ng.normal({"pont": 3}), "but different")
+    warned(lambda: points * ng.placeholder(other), "but different")
 
 
 def test_the_message_names_both_axes_and_ends_with_the_fix():
@@ -117,7 +154,8 @@ def test_other_words_do_not_resemble_a_role():
     pairs = [
         *((tensor(REC=4), tensor(**{name: 4})) for name in ("res", "record", "recipe")),
         (flagged("batch", batch=True), tensor(branch=4)),
-        (flagged("time", recurrent=True), tensor(theme=4)),
+        (flagged("batch", batch=True), tensor(beach=4)),
+        *((flagged("time", recurrent=True), tensor(**{x: 4})) for x in ("theme", "tile", "tide")),
         (tensor(N=4), flagged("sample", batch=False)),
         (tensor(REC=4), flagged("time", recurrent=False)),
     ]
@@ -137,12 +175,35 @@ def test_positions_and_renamings_are_followed_through_reshapes():
 
 
 def test_a_dot_that_sums_the_batch_axis():
-    warned(lambda: ng.dot(y, y), "batch axis 'N'")
+    refused(lambda: ng.dot(y, y), "batch axis 'N'")
+    refused(lambda: ng.dot(tensor(item=4), flagged("item", batch=True)), "batch axis 'item'")
+    assert not ng.dot(ng.placeholder(y.axes[0] - 1), y[:, 0]).axes  # a dual says what is meant
     assert ng.dot(y, y, over="out").axes.names == ("N",)
     assert not ng.dot(y, y, over=["N", "out"]).axes
 
 
-x = tensor(Batch=4, k=3)
+@pytest.mark.parametrize("name", ["batch", "Batch", "BATCH_SIZE", "batch_size"])
+def test_an_axis_named_batch_is_the_batch_axis(name):
+    plain = tensor(a=4, k=3)
+    spellings = [
+        tensor(**{name: 4}, k=3),
+        ng.placeholder([ng.make_axis(4).named(name), plain.axes[1]]),
+        ng.placeholder([ng.make_axis(4, name, recurrent=False), plain.axes[1]]),
+        ng.rename(plain, {"a": name}),
+        ng.cast_axes(plain, [name, "k"]),
+        ng.cast_role(plain, {name: None, "k": None}),
+        ng.split_axis(ng.flatten(plain), "(a*k)", {name: None, "k": 3}),
+        tensor(**{name: 8}, k=3)[::2],
+    ]
+    assert [ng.sum(x).axes.names for x in spellings] == [(name,)] * len(spellings)
+    assert (spellings[0] * flagged(name, batch=True)).axes.batch_axis().name == name
+    feature = flagged(name, batch=False)
+    same = [feature, feature[1:], ng.rename(feature, {name: name}), ng.cast_axes(feature, [name])]
+    assert not any(ng.sum(x).axes for x in same)
+    refused(lambda: spellings[0] + feature, "in one operand only")
+
+
+x = tensor(Sample=4, k=3)
 BY_DEFAULT = [
     lambda: ng.sum(x),
     lambda: x.mean(),
@@ -161,18 +222,18 @@ BY_DEFAULT = [
 
 @pytest.mark.parametrize("build", BY_DEFAULT)
 def test_a_feature_that_is_named_like_the_batch_or_like_time(build):
-    warned(build, "treated as a feature")
+    refused(build, "treated as a feature")
 
 
 def test_ways_to_say_which_axes_are_features():
-    assert ng.sum(x, over="k").axes.names == ng.sum(x, out_axes="Batch").axes.names == ("Batch",)
+    assert ng.sum(x, over="k").axes.names == ng.sum(x, out_axes="Sample").axes.names == ("Sample",)
     assert ng.sum(ng.placeholder(ng.make_axis(2, "time", recurrent=True))).axes.names == ("time",)
     assert not ng.sum(ng.placeholder(ng.make_axis(2, "time", recurrent=False))).axes
     assert not ng.sum(tensor(batch_norm=2, timestamp=3)).axes
     assert not ng.squared_L2(tensor(time=2)).axes  # it would reduce a recurrent axis too
 
 
-marked = ng.placeholder([ng.make_axis(4, "Batch", batch=True), x.axes[1]])
+marked = ng.placeholder([ng.make_axis(4, "Sample", batch=True), x.axes[1]])
 PAIRINGS = [
     lambda: marked + x,
     lambda: ng.dot(x, marked, over="k"),
@@ -189,11 +250,18 @@ PAIRINGS = [
 
 @pytest.mark.parametrize("build", PAIRINGS)
 def test_one_name_with_different_flags(build):
-    warned(build, "in one operand only")
+    refused(build, "in one operand only")
+
+
+def test_flags_do_not_matter_on_an_axis_that_the_result_lacks():
+    signal = flagged("time", recurrent=True)
+    assert ng.dot(signal, tensor(time=4, out=2)).axes.names == ("out",)
+    assert ng.dot(marked, tensor(Sample=4), over="Sample").axes.names == ("k",)
+    assert ng.take(signal, tensor(np.int32, time=2), "time").axes.lengths == (2,)
 
 
 def test_casting_to_an_axis_s_own_name_keeps_its_flags():
-    assert ng.cast_axes(marked, ["Batch", "q"]).axes.batch_axis() == marked.axes[0]
+    assert ng.cast_axes(marked, ["Sample", "q"]).axes.batch_axis() == marked.axes[0]
 
 
 def test_flags_that_agree_and_flags_that_are_set_on_purpose():
@@ -206,12 +274,31 @@ MIXING = [
     lambda: ng.reshape(tensor(C=6, N=4), [ng.make_axis(2), "N", ng.make_axis(3)]),
     lambda: ng.reshape(tensor(N=None, F=4), ["F", "N"]),
     lambda: ng.reshape(tensor(a=None, b=None), ["b", "a"]),
+    lambda: ng.reshape(y, {"out": 4, "N": 3}),
+    lambda: ng.reshape(tensor(I=2, N=None, C=3), ["N", ng.make_axis(6, "C")]),
 ]
 
 
 @pytest.mark.parametrize("build", MIXING)
 def test_a_reshape_that_mixes_an_axis(build):
-    warned(build, "are mixed")
+    refused(build, "are mixed")
+
+
+@pytest.mark.parametrize("batch", [5, None])
+@pytest.mark.parametrize(
+    ("parts", "merged"),
+    [
+        ({"I": 2, "J": 2, "C": 3}, {"C": 12}),
+        ({"I": 2, "C": 3, "J": 2}, {"C": 12}),
+        ({"C": 3, "H": 4, "i": 2, "W": 4, "j": 2}, {"C": 3, "H": 8, "W": 8}),
+        ({"i": 2, "H": 4, "j": 2, "W": 4}, {"H": 8, "W": 8}),
+    ],
+)
+def test_merging_neighbours_into_an_axis_and_splitting_them_off_mix_nothing(parts, merged, batch):
+    for old, new in ((parts, merged), (merged, parts)):
+        for first, last in (({"N": batch}, {}), ({}, {"N": batch})):
+            axes = {**first, **new, **last}
+            assert ng.reshape(tensor(**first, **old, **last), axes).axes.names == tuple(axes)
 
 
 def test_reshapes_that_mix_nothing():
@@ -233,7 +320,8 @@ def test_split_axis():
 
 @pytest.mark.parametrize("function", [ng.variance, ng.squared_L2, ng.L1_norm])
 def test_axes_by_position_that_are_kept(function):
-    assert warned(lambda: function(y, "out"), "kept, not reduced").axes.names == ("out",)
+    refused(lambda: function(y, "out"), "kept, not reduced")
+    assert function(y, "N", reduction_axes="out").axes.names == ("N",)
     assert function(y, over="out").axes.names == function(y, out_axes="N").axes.names == ("N",)
     assert not function(y, ()).axes
 
@@ -244,28 +332,60 @@ def test_axes_by_position_that_are_kept(function):
 )
 def test_a_derivative_with_respect_to_an_unused_view(view):
     total = ng.sum(y * y, out_axes=())
-    warned(lambda: ng.deriv(total, view), "does not use this")
+    refused(lambda: ng.deriv(total, view), "does not use this")
+    ng.deriv(ng.sum(ng.stop_gradient(y) * (y > 0), out_axes=()), view)
     ng.deriv(ng.sum(ng.stop_gradient(view), out_axes=()) + total, view)
     ng.deriv(ng.sum(t, out_axes=()), view)
 
 
+@pytest.mark.parametrize("length", [4, None])
+@pytest.mark.parametrize("made", [lambda x: x, ng.value_of, ng.absolute])
+def test_a_slice_that_the_dependent_uses_no_element_of_rightly_gets_zeros(length, made):
+    fed = tensor(k=length)
+    z = made(fed)
+    first, second, rest = z[0], z[1], z[2:]
+    gradients = ng.deriv(first**2 + ng.sum(rest), [first, second])
+    assert value(gradients, fed, [3, 4, 5, 6]) == (6, 0)
+    refused(lambda: ng.deriv(first**2, z[0]), "does not use this")
+    refused(lambda: ng.deriv(first**2, z[:]), "does not use this")
+    refused(lambda: ng.deriv(first**2 + ng.sum(z), second), "does not use this")
+
+
+def test_a_second_derivative_may_rightly_miss_a_view():
+    z = tensor(i=2)
+    other = ng.rename(z, {"i": "j"})
+    slope = ng.deriv(ng.sum(z * other), other)
+    assert value(ng.deriv(ng.sum(slope), other), z, [1, 2]).tolist() == [0, 0]
+
+
 @pytest.mark.parametrize("draw", [ng.normal, ng.uniform])
 def test_noise_that_is_shared(draw):
-    warned(lambda: draw(y.axes[1], y), "same noise")
+    with pytest.raises((ng.AxisError, ng.AxisWarning), match="same noise"):
+        draw(y.axes[1], y)
     assert draw(y.axes, y[0]).axes == y.axes
 
 
 @pytest.mark.parametrize(("dtype", "number"), [(np.float16, -1e9), ("bfloat16", 3.4e38)])
 def test_a_number_that_overflows_a_narrow_float(dtype, number):
     mask = tensor(dtype, k=2)
-    warned(lambda: (1 - mask) * number, "overflows", UserWarning)
-    warned(lambda: ng.where(mask, mask, number), "overflows", UserWarning)
-    with warnings.catch_warnings(action="error"):
-        ng.where(mask, mask * 65504, -np.inf)
+    refused(lambda: (1 - mask) * number, "overflows", ValueError)
+    refused(lambda: ng.where(mask, mask, number), "overflows", ValueError)
+    assert ng.where(mask, mask * 65504, -np.inf).dtype == mask.dtype
 
 
 def test_a_python_bool_as_a_condition():
-    warned(lambda: ng.where(y is t, y, 0), "Python's False", UserWarning)
+    refused(lambda: ng.where(y is t, y, 0), "Python's False", ValueError)
+
+
+def test_a_target_without_the_axis_of_the_classes():
+    labels, p = tensor(np.int32, N=4), ng.softmax(y)
+    refused(lambda: ng.cross_entropy_multi(p, labels), "lacks")
+    refused(lambda: ng.cross_entropy_multi(y, labels), "lacks")
+    tokens = ng.softmax(tensor(N=4, token=2, word=3), over="word")
+    moved = ng.axes_with_order(tokens, ["word", "token", "N"])
+    refused(lambda: ng.cross_entropy_multi(moved, tensor(N=4, token=2)), "lacks")
+    assert ng.cross_entropy_multi(p, ng.one_hot(labels, y.axes[1])).axes.names == ("N",)
+    assert ng.cross_entropy_multi(p, 1 / 3).axes.names == ("N",)
 
 
 REDUCTIONS = [
