@@ -256,7 +256,8 @@ class RandomProgram:
         flat = ng.flatten(x, self.some(x.axes) or x.axes)
         if self.chance(0.5):
             return ng.unflatten(self.unary(flat))
-        return ng.reshape(flat, self.shuffled(x.axes))
+        axes = self.shuffled(x.axes)  # under other names first, since this may mix them
+        return ng.cast_axes(ng.reshape(flat, [axis.alias() for axis in axes]), axes)
 
     def cumsum(self, x):
         axis = self.pick(x.axes)
