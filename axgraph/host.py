@@ -7,8 +7,12 @@ import mmap
 import os
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import BinaryIO
+
+if sys.platform != "win32":
+    import fcntl
 
 _NO_RESERVE = 0x4000 if sys.platform == "linux" else 0  # `mmap` names it from Python 3.13 on
 _PATIENCE = (0.01, 0.05, 0.2, 0.75) if sys.platform == "win32" else ()  # seconds
@@ -39,3 +43,26 @@ def replace_file(draft: Path, target: Path) -> None:
             return os.replace(draft, target)
         time.sleep(pause)
     os.replace(draft, target)
+
+
+@contextlib.contextmanager
+def holding(file: BinaryIO) -> Iterator[None]:
+    """Keep `remove_unless_held` off a file, until the block or the process ends.
+
+    Windows has no such lock, but removes no file while it is open.
+    """
+    with contextlib.ExitStack() as stack:
+        if sys.platform != "win32":
+            stack.callback(os.close, descriptor := os.dup(file.fileno()))
+            with contextlib.suppress(OSError):  # where nothing can be locked, nothing is removed
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+
+
+def remove_unless_held(path: Path) -> None:
+    """Raises `OSError` if a living process holds the file."""
+    if sys.platform == "win32":
+        return path.unlink()
+    with open(path, "rb") as file:
+        fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        path.unlink()

@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import os
 import zipfile
-import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -15,12 +14,14 @@ from axgraph.errors import report, warn
 from axgraph.files import PathLike, replacing
 from axgraph.graph import Storage
 from axgraph.graph.names import printable, storable, unused
+from axgraph.training import npz
 from axgraph.training.checkpoint_file import refusal
 from axgraph.training.checkpoints import write_all
 from axgraph.training.namesakes import Matcher, checked_choice
 from axgraph.training.ranks import on_first_rank
 from axgraph.training.stored import graphs_of, stable_keys, stored_in
 from axgraph.training.traits import Traits, traits_of
+from axgraph.training.weight_values import unfit_values
 from axgraph.transformers import Transformer, feeds
 
 _ALIASES = "__aliases__"
@@ -106,9 +107,10 @@ class Saver:
                 if array.shape != slot.shape:
                     row = f"{op.name}: shape {array.shape} in the file, but {slot.shape} here"
                     raise refusal(path, "does not fit this model", row)
-                values[slot] = feeds.conformed(
-                    feeds.as_array(array, op, slot.shape), op, slot.shape
-                )
+                array = feeds.as_array(array, op, slot.shape)
+                if problem := unfit_values(array, op):
+                    raise refusal(path, "does not fit this model", f"{op.name}: {problem}")
+                values[slot] = feeds.conformed(array, op, slot.shape)
             if missing := [printable(op.name) for op in ops if op not in found]:
                 remedy = "They stay as they were. To leave them out, give a smaller computation."
                 warn(UserWarning, f"{path!r} has no values for {', '.join(missing)}", remedy=remedy)
@@ -159,17 +161,15 @@ def _write(
 
 def _read(path: str) -> tuple[dict[str, np.ndarray], dict[str, Traits]]:
     """As `np.load`, which would take a tensor called "w.npy" for the one called "w"."""
-    arrays, traits = {}, {}
-    try:
-        with zipfile.ZipFile(path) as archive:
-            for info in archive.infolist():
-                if (name := info.filename.removesuffix(".npy")) != info.filename:
-                    with archive.open(info) as entry:
-                        arrays[name] = np.lib.format.read_array(entry, allow_pickle=False)
-                    if info.comment.startswith(b'["'):
-                        traits[name] = Traits.from_json(json.loads(info.comment))
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise refusal(path, f"is not a whole .npz file of numbers: {error}") from None
+    arrays, traits, problem = {}, {}, "is not a whole .npz file of numbers"
+    with npz.opened(path, lambda cause: refusal(path, f"{problem}: {cause}")) as archive:
+        for info in archive.infolist():
+            if (name := info.filename.removesuffix(".npy")) == info.filename:
+                archive.open(info).close()  # which raises if its name was damaged
+                continue
+            arrays[name] = npz.array_in(archive, info)
+            if info.comment.startswith(b'["'):
+                traits[name] = Traits.from_json(json.loads(info.comment))
     return arrays, traits
 
 

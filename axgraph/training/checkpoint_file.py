@@ -6,13 +6,12 @@ import hashlib
 import json
 import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from axgraph.errors import report
-from axgraph.files import PathLike, replacing
+from axgraph.files import PathLike, expanded, replacing
 from axgraph.graph.dtypes import as_dtype
 from axgraph.graph.names import printable
 from axgraph.training.traits import Traits
@@ -88,7 +87,7 @@ def read(path: PathLike) -> Contents:
     """All of a checkpoint, once every byte of it has passed its checks."""
     from safetensors import SafetensorError, deserialize
 
-    data = Path(path).read_bytes()
+    data = expanded(path).read_bytes()
     header, start = _header(path, data)
     table = _table(path, header.pop("__metadata__", None))
     try:
@@ -126,7 +125,7 @@ def _header(path: PathLike, data: bytes) -> tuple[dict[str, Any], int]:
     end = 8 + int.from_bytes(data[:8], "little")
     try:
         header = json.loads(data[8:end]) if end <= len(data) else None
-    except ValueError:
+    except (ValueError, RecursionError):
         header = None
     if not isinstance(header, dict):
         raise refusal(path, "has no whole header: it is cut off, damaged or no safetensors file")

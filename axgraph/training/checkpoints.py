@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -20,6 +19,7 @@ from axgraph.training.namesakes import Matcher, checked_choice
 from axgraph.training.ranks import on_first_rank
 from axgraph.training.stored import axis_names, graphs_of, listed, pair_axes, stable_keys, stored_in
 from axgraph.training.traits import Traits, traits_of
+from axgraph.training.undo import all_or_nothing
 from axgraph.transformers import Transformer
 
 _REMEDY = (
@@ -130,20 +130,13 @@ def restore(
 
 
 def write_all(transformer: Transformer, values: Mapping[Slot, np.ndarray]) -> None:
-    """Write all of `values` or, after an error or an interrupt, none. The caller holds the lock."""
-    # The transformer's own state may follow from the user's, as flex's scales do.
-    slots = [slot for op, slot in transformer._state() if op is None or slot in values]
-    before = [(slot, transformer._read(slot)) for slot in slots]
-    try:
+    """Write all of `values` or, after an error or an interrupt, none."""
+
+    def write() -> None:
         for slot, value in values.items():
             transformer._write(slot, value)
-    except BaseException:
-        while before:
-            with contextlib.suppress(KeyboardInterrupt):  # a second Ctrl-C must wait
-                while before:
-                    transformer._write(*before[-1])
-                    before.pop()
-        raise
+
+    all_or_nothing(transformer, values, write)
 
 
 def _own_state(transformer: Transformer, saved: Mapping[str, np.ndarray]) -> dict[Slot, np.ndarray]:

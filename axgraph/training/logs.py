@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from axgraph.extras import require
-from axgraph.files import PathLike, naming, write_whole
+from axgraph.files import PathLike, expanded, growing, naming, write_whole
 from axgraph.graph.names import printable
 
 _COUNTERS = ("step", "epoch")
@@ -30,13 +30,10 @@ class LogWriter:
     """
 
     def __init__(self, path: PathLike | None, *, append: bool = False) -> None:
-        self._file = None
-        if path is not None:
+        if path is not None and append and expanded(path).is_file():
             with naming(path):
-                Path(path).parent.mkdir(parents=True, exist_ok=True)
-                if append and os.path.isfile(path):
-                    _end_last_line(path)
-                self._file = open(path, "ab" if append else "wb", buffering=0)  # noqa: SIM115
+                _end_last_line(expanded(path))
+        self._file = None if path is None else growing(path, append)
 
     def write(self, record: Mapping[str, Any]) -> None:
         """Add a line, which readers see at once. `plot_log` needs a "step" in it."""
@@ -92,7 +89,7 @@ def _plain(value: Any) -> Any:
 def read_log(path: PathLike) -> list[dict[str, Any]]:
     """The records of a JSON Lines log. A last line that is still being written is left out."""
     records = []
-    with open(path, encoding="utf-8-sig", errors="replace") as file:
+    with open(expanded(path), encoding="utf-8-sig", errors="replace") as file:
         for number, line in enumerate(file, 1):
             if (record := _record(line)) is not None:
                 records.append(record)

@@ -4,29 +4,44 @@ from __future__ import annotations
 
 import json
 import os
-import zipfile
-import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path, PurePath
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
 from axgraph.arrays import to_numpy
 from axgraph.errors import report
+from axgraph.files import expanded
 from axgraph.graph.dtypes import as_dtype
+from axgraph.training import npz
+from axgraph.training.weight_patterns import Misfit
 
-_DAMAGE = (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error, TypeError)
+SAFETENSORS_DTYPES = {"BOOL": "bool", "BF16": "bfloat16"} | {
+    f"{kind[0].upper()}{bits}": f"{kind}{bits}"
+    for kind in ("float", "int", "uint")
+    for bits in (8, 16, 32, 64)
+    if (kind, bits) != ("float", 8)
+}
+"""NumPy's name for each."""
+
 _PICKLES = (".bin", ".pt", ".pth", ".ckpt", ".pkl")
 _CONVERT = "Pickles are never opened. Convert it to safetensors, or pass its tensors as a dict."
 
 
-class Stored(NamedTuple):
-    """`shape` and `read` are called only for the tensors that are wanted."""
+class Facts(NamedTuple):
+    """`dtype` is the name of the type that is stored. Reading may widen it."""
 
-    shape: Callable[[], tuple[int, ...]]
+    shape: tuple[int, ...]
+    dtype: str
+
+
+class Stored(NamedTuple):
+    """`facts` and `read` are called only for the tensors that are wanted."""
+
+    facts: Callable[[], Facts]
     read: Callable[[], np.ndarray]
 
 
@@ -38,10 +53,10 @@ def refusal(path: Any, problem: str, remedy: str = "") -> ValueError:
 
 def tensors_in(source: Any) -> dict[str, Stored]:
     if isinstance(source, Mapping):
-        return {key: _whole(lambda key=key: to_numpy(source[key])) for key in source}  # type: ignore[misc]
+        return {key: _whole(partial(source.__getitem__, key)) for key in source}
     if not isinstance(source, str | os.PathLike):
         raise ValueError(report(f"weights come from a path or a dict, not from {source!r}"))
-    path = Path(source).expanduser()
+    path = expanded(source)
     if path.is_dir():
         return _in_folder(path)
     if path.name.endswith(".index.json"):
@@ -57,9 +72,27 @@ def tensors_in(source: Any) -> dict[str, Stored]:
     return _in_safetensors(path)
 
 
-def _whole(read: Callable[[], np.ndarray]) -> Stored:
-    """Reading it for its shape also shows that it can be read."""
-    return Stored(lambda: read().shape, read)
+def _whole(get: Callable[[], Any]) -> Stored:
+    """Reading it for its facts also shows that it can be read."""
+
+    def facts() -> Facts:
+        array = _real_numbers(tensor := get())
+        is_torch = str(getattr(tensor, "dtype", "")).startswith("torch.")
+        return Facts(array.shape, str(tensor.dtype).split(".")[1] if is_torch else array.dtype.name)
+
+    return Stored(facts, lambda: _real_numbers(get()))
+
+
+def _real_numbers(tensor: Any) -> np.ndarray:
+    try:
+        array = to_numpy(tensor)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise Misfit(f"it is no plain array: {error}") from None
+    if array.dtype.name.startswith("float8"):
+        return array.astype(np.float32)
+    if array.dtype.kind not in "biuf" and array.dtype.name != "bfloat16":
+        raise Misfit(f"it holds no real numbers, but {array.dtype}")
+    return array
 
 
 def _in_folder(folder: Path) -> dict[str, Stored]:
@@ -89,7 +122,7 @@ def _in_shards(index: Path) -> dict[str, Stored]:
     try:
         places = dict(json.loads(index.read_bytes())["weight_map"])
         names = {name: PurePath(name) for name in places.values()}
-    except (ValueError, KeyError, TypeError):
+    except (ValueError, KeyError, TypeError, RecursionError):
         raise refusal(index, "it is no index of shards, or is damaged") from None
     shards = {}
     for name, relative in names.items():
@@ -120,33 +153,48 @@ def _in_safetensors(path: Path) -> dict[str, Stored]:
         with _opened(path) as file:
             return file.get_tensor(key)
 
-    def shape(key: str) -> tuple[int, ...]:
-        lengths, dtype = facts[key]
-        if not dtype.startswith(("F16", "F32", "F64", "BF16", "I", "U", "BOOL")):
-            raise refusal(path, f"{key!r} has the dtype {dtype}, which is not supported")
-        return tuple(lengths)
+    def facts(key: str) -> Facts:
+        lengths, dtype = header[key]
+        if dtype not in SAFETENSORS_DTYPES:
+            raise Misfit(f"it has the dtype {dtype}, which is not supported")
+        return Facts(tuple(lengths), SAFETENSORS_DTYPES[dtype])
 
     with _opened(path) as file:
         parts = {key: file.get_slice(key) for key in file.keys()}  # noqa: SIM118
-        facts = {key: (part.get_shape(), part.get_dtype()) for key, part in parts.items()}
-    return {key: Stored(partial(shape, key), partial(read, key)) for key in facts}
+        header = {key: (part.get_shape(), part.get_dtype()) for key, part in parts.items()}
+    return {key: Stored(partial(facts, key), partial(read, key)) for key in header}
 
 
 def _in_npz(path: Path) -> dict[str, Stored]:
-    def attempt(action: Callable[[Any], Any]) -> Any:
-        try:
-            with open(path, "rb") as file, np.load(file, allow_pickle=False) as archive:
-                return action(archive)
-        except _DAMAGE as error:
-            raise refusal(path, f"it is cut off, damaged or holds objects: {error}") from None
+    def refuse(cause: str) -> ValueError:
+        return refusal(path, f"it is cut off, damaged or holds objects: {cause}")
 
-    def read(key: str) -> np.ndarray:
-        array = np.asarray(attempt(lambda archive: archive[key]))
-        if array.dtype.kind not in "biuf":
-            raise refusal(path, f"{key!r} holds no real numbers, but {array.dtype}")
-        return array
+    def read(name: str) -> np.ndarray:
+        with npz.opened(path, refuse) as archive:
+            return npz.array_in(archive, archive.getinfo(name))
 
-    keys = attempt(list)
-    if any(key.endswith("data.pkl") for key in keys):
+    with npz.opened(path, refuse) as archive:
+        names = archive.namelist()
+    if any(name.endswith("data.pkl") for name in names):
         raise refusal(path, "it is a pickle of PyTorch's", _CONVERT)
-    return {key: _whole(partial(read, key)) for key in keys}
+    return {name.removesuffix(".npy"): _whole(partial(read, name)) for name in names}
+
+
+def write_safetensors(file: BinaryIO, arrays: Mapping[str, np.ndarray]) -> None:
+    """That library writes only to a path, by a draft of its own, or to a copy in memory."""
+    codes = {name: code for code, name in SAFETENSORS_DTYPES.items()}
+    header: dict[str, Any] = {"__metadata__": {"format": "pt"}}  # which transformers asks for
+    keys, end = sorted(arrays, key=lambda key: -arrays[key].itemsize), 0  # so all are aligned
+    for key in keys:
+        array = arrays[key]
+        start, end = end, end + array.nbytes
+        header[key] = {
+            "dtype": codes[array.dtype.name],
+            "shape": array.shape,
+            "data_offsets": [start, end],
+        }
+    text = json.dumps(header, ensure_ascii=False).encode()
+    text += b" " * (-len(text) % 8)
+    file.write(len(text).to_bytes(8, "little") + text)
+    for key in keys:
+        file.write(arrays[key].reshape(-1).view(np.uint8).data)

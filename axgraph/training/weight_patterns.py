@@ -20,7 +20,7 @@ class Misfit(Exception):
     """One entry of a mapping is wrong."""
 
 
-class _Part(NamedTuple):
+class Part(NamedTuple):
     """A variable, or the `place` in it. `order` has its dimensions as the pattern lists them."""
 
     variable: Storage | None
@@ -55,7 +55,7 @@ class Arrangement:
         if len({self._without_own(shape) for shape in self._spread}) > 1:
             raise Misfit(f"its variables do not agree in the axes {pattern!r}")
 
-    def _spread_shape(self, part: _Part) -> tuple[int, ...]:
+    def _spread_shape(self, part: Part) -> tuple[int, ...]:
         """The part's stored shape, with the dimension that has the "*" cut in two there."""
         shape: list[int] = []
         for lengths in part.groups:
@@ -98,14 +98,25 @@ class Arrangement:
         """The reverse of `split`."""
         triples = zip(values, self.parts, self._spread, strict=True)
         pieces = [value.transpose(part.order).reshape(shape) for value, part, shape in triples]
+        if self._dim is None:
+            pieces = [
+                x for x, part in zip(pieces, self.parts, strict=True) if part.variable is not None
+            ]
+            if not all(are_equal(pieces[0], other) for other in pieces[1:]):
+                raise Misfit("its variables share one tensor, but their values differ")
         whole = pieces[0] if self._dim is None else np.concatenate(pieces, self._dim + 1)
         return np.asarray(whole.reshape(self.shape), order="C")
 
 
-def _part(target: Any, groups: Sequence[Sequence[str]]) -> _Part:
+def are_equal(x: np.ndarray, y: np.ndarray) -> bool:
+    """A NaN equals a NaN."""
+    return bool(((x == y) | ((x != x) & (y != y))).all())
+
+
+def _part(target: Any, groups: Sequence[Sequence[str]]) -> Part:
     variable, place = _located(target)
     axes = target.axes
-    if None in axes.lengths:
+    if None in (*axes.lengths, *variable.axes.lengths):
         raise Misfit(f"{target!r} has an axis without a length")
     names = [name for group in groups for name in group if name not in ("*", "1")]
     found = _axes_named(names, axes)
@@ -114,7 +125,7 @@ def _part(target: Any, groups: Sequence[Sequence[str]]) -> _Part:
     lengths = iter(ng.Axes(found).lengths)
     sizes = [[{"*": -1, "1": 1}.get(name) or next(lengths) for name in group] for group in groups]
     order = [axes.index(axis) for axis in (*found, *(axes - found))]
-    return _Part(variable, place, axes.lengths, order, sizes)
+    return Part(variable, place, axes.lengths, order, sizes)
 
 
 def _located(target: Any) -> tuple[Storage, tuple[Any, ...]]:

@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 
 from axgraph.errors import report
-from axgraph.files import PathLike, drafting
-from axgraph.graph.names import printable
+from axgraph.files import PathLike, replacing
+from axgraph.graph.names import encodable, printable
 from axgraph.training.ranks import on_first_rank
-from axgraph.training.weight_files import Stored, tensors_in
+from axgraph.training.undo import all_or_nothing
+from axgraph.training.weight_files import tensors_in, write_safetensors
 from axgraph.training.weight_patterns import Arrangement, Misfit
-from axgraph.transformers import Transformer, feeds
+from axgraph.training.weight_values import misfits
+from axgraph.transformers import Transformer
 
 
 def load_weights(transformer: Transformer, source: Any, mapping: Mapping[str, Any]) -> None:
@@ -21,7 +23,9 @@ def load_weights(transformer: Transformer, source: Any, mapping: Mapping[str, An
 
     `source` is a safetensors file, a folder of them with or without an index, an `.npz` file, or a
     dict of arrays or tensors. Its other keys are ignored, and values are cast. One `ValueError`
-    lists all that is missing or misshapen, and then nothing has changed.
+    lists all that is missing, misshapen, beyond its variable's dtype, or quantised codes whose
+    scale is not in the mapping. After any error or interrupt the weights are wholly old or wholly
+    new.
 
     The string lists the stored tensor's dimensions by the variable's axes: `Y~` for a layer's
     output, `_` for an unnamed axis (`_~` if it is an output), and brackets for several in one, as
@@ -29,56 +33,33 @@ def load_weights(transformer: Transformer, source: Any, mapping: Mapping[str, An
 
     A slice of a variable may stand for it. For a fused tensor, give a list of variables and a `*`
     where they lie side by side: `([q, k, v], "F (* head~ head_feature~)")`; None skips a part. Keys
-    that share a variable are tied: one must be there, and any others must be equal to it.
+    that share a variable, or a part of one, are tied: one must be there, and all must agree.
     """
     entries, problems = _arrangements(mapping)
     stored = tensors_in(source)
-    wanted: dict[Any, str] = {}  # for the places that an entry fills, its key
-    for key in sorted(entries, key=lambda key: key not in stored):
-        entry = entries[key]
-        places = repr([(id(part.variable), part.place) for part in entry.parts])
-        first = wanted.setdefault(places, key)
-        try:
-            if key in stored:
-                _check(entry, stored[key])
-                if (
-                    first != key
-                    and first not in problems
-                    and not _agree(entries, stored, first, key)
-                ):
-                    raise Misfit(f"it is tied to {first!r}, but their values differ")
-            elif first == key or first not in stored:
-                raise Misfit("it is not there")
-        except Misfit as misfit:
-            problems[key] = str(misfit)
-    _refuse("load_weights", source, problems)
+    _refuse("load_weights", source, problems | misfits(entries, stored))
+    present = {key: entry for key, entry in entries.items() if key in stored}
+    variables = [part.variable for entry in present.values() for part in entry.parts]
+
+    def write() -> None:
+        for key, entry in present.items():
+            try:
+                _set(transformer, entry, stored[key].read())
+            except Misfit as misfit:  # the source has changed since it was checked
+                _refuse("load_weights", source, {key: str(misfit)})
+
     with transformer._lock:
-        for key in wanted.values():
-            for part, value in zip(
-                entries[key].parts, entries[key].split(stored[key].read()), strict=True
-            ):
-                if part.variable is not None and part.place:
-                    whole = transformer.get_value(part.variable)
-                    whole[part.place], value = value, whole
-                if part.variable is not None:
-                    transformer.set_value(part.variable, value)
+        slots = {transformer._slot_of(op) for op in variables if op is not None}
+        all_or_nothing(transformer, slots, write)
 
 
-def _check(entry: Arrangement, tensor: Stored) -> None:
-    entry.check(tensor.shape())
-    whole = [
-        x.variable for x in entry.parts if x.variable is not None and x.variable.dtype.kind in "iu"
-    ]
-    for variable in whole:  # which may not hold the values
-        try:
-            feeds.conformed(value := tensor.read(), variable, value.shape)
-        except ValueError:
-            raise Misfit(f"{variable.dtype} cannot hold its values") from None
-
-
-def _agree(entries: Mapping[str, Arrangement], stored: Mapping[str, Stored], *keys: str) -> bool:
-    ours, theirs = (entries[key].split(stored[key].read()) for key in keys)
-    return all(((x == y) | (x != x)).all() for x, y in zip(ours, theirs, strict=True))
+def _set(transformer: Transformer, entry: Arrangement, tensor: np.ndarray) -> None:
+    for part, value in zip(entry.parts, entry.split(tensor), strict=True):
+        if part.variable is not None and part.place:
+            whole = transformer.get_value(part.variable)
+            whole[part.place], value = value, whole
+        if part.variable is not None:
+            transformer.set_value(part.variable, value)
 
 
 def save_weights(transformer: Transformer, path: PathLike, mapping: Mapping[str, Any]) -> None:
@@ -86,16 +67,21 @@ def save_weights(transformer: Transformer, path: PathLike, mapping: Mapping[str,
 
     They keep their dtypes. An older file at `path` stays whole until the new one is complete.
     """
-    from safetensors.numpy import save_file
-
     entries, problems = _arrangements(mapping)
-    _refuse("save_weights", path, problems)
+    arrays = {}
     with transformer._lock:
-        arrays = {key: entry.joined(_values(transformer, entry)) for key, entry in entries.items()}
+        for key, entry in entries.items():
+            try:
+                if key == "__metadata__" or encodable(key) != key:
+                    raise Misfit("a safetensors file cannot have this key")
+                arrays[key] = entry.joined(_values(transformer, entry))
+            except Misfit as misfit:
+                problems[key] = str(misfit)
+    _refuse("save_weights", path, problems)
 
     def write() -> None:
-        with drafting(path) as draft:
-            save_file(arrays, draft, {"format": "pt"})  # which transformers asks for
+        with replacing(path) as file:
+            write_safetensors(file, arrays)
 
     on_first_rank(transformer, write)
 

@@ -103,7 +103,9 @@ def test_a_failure_at_any_step_leaves_the_older_files(lengths, failure, path, mo
 
     def failing(function):
         def call(*args):
-            if next(steps) == fatal_step:
+            is_a_folder = isinstance(args[0], int) and stat.S_ISDIR(os.fstat(args[0]).st_mode)
+            # A folder is synced once the save is done.
+            if not is_a_folder and next(steps) == fatal_step:
                 raise failure
             return function(*args)
 
@@ -124,8 +126,9 @@ def test_a_failure_at_any_step_leaves_the_older_files(lengths, failure, path, mo
 
 
 def test_paths_that_cannot_be_written(path):
-    with pytest.raises(FileNotFoundError, match=r"absent/model\.onnx"):
-        saved("absent" / path, SMALL, 1)
+    Path("file").touch()
+    with pytest.raises(OSError, match=r"file/model\.onnx"):
+        saved("file" / path, SMALL, 1)
     path.mkdir()
     with pytest.raises(ValueError, match=r"model\.onnx.*a folder"):
         saved(path, LARGE, 1)
@@ -164,3 +167,10 @@ def test_empty_and_scalar_constants(path):
     outputs = {"y": x + ng.constant(np.zeros(0), x.axes), "z": ng.constant(True, dtype=bool)}
     save(ngt.allocate_transformer("numpy"), path, {"x": x}, outputs)
     assert_same(in_runtime(path, floats(0)), [floats(0), np.array(True)])
+
+
+def test_a_model_and_its_data_in_the_home_folder(path, monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    saved("~/new/model.onnx", LARGE, 1)
+    assert_holds(tmp_path / "home/new/model.onnx", LARGE, 1)
+    assert len(load("~/new/model.onnx").variables) == 2

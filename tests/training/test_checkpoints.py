@@ -266,14 +266,15 @@ def test_a_failed_write_leaves_the_old_file(path, handler, status, drafts):
     assert subprocess.run(command, timeout=120).returncode == status
     assert load_checkpoint(transformer, path) == "old"
     assert [draft.stat().st_size for draft in path.parent.glob("*.partial")] == drafts
+    save_checkpoint(transformer, path)
+    assert not list(path.parent.glob("*.partial"))
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows has no such permissions")
-def test_saving_keeps_links_and_permissions(path, tmp_path):
+def test_saving_keeps_permissions(path, tmp_path):
     save_checkpoint(transformer := holding(), path)
     path.chmod(0o600)
-    (link := tmp_path / "latest").symlink_to(path)
-    save_checkpoint(transformer, link, "new")
+    save_checkpoint(transformer, path, "new")
     assert load_checkpoint(transformer, path) == "new"
     assert path.stat().st_mode & 0o777 == 0o600
     with pytest.raises(ValueError, match="folder"):

@@ -17,6 +17,8 @@ import pytest
 import axgraph as ng
 import axgraph.transformers as ngt
 from axgraph import nn
+from axgraph.files import replacing
+from axgraph.frontends import onnx
 from axgraph.optimizers import Adam
 from axgraph.training import (
     CallbackData,
@@ -24,9 +26,11 @@ from axgraph.training import (
     Saver,
     fit,
     load_checkpoint,
+    load_weights,
     plot_log,
     read_log,
     save_checkpoint,
+    save_weights,
 )
 
 LONE = os.fsdecode(b"caf\xe9")
@@ -42,17 +46,16 @@ def saver_load(transformer, ops, path):
     Saver().restore(transformer, ng.computation(ops), path)
 
 
-both_formats = pytest.mark.parametrize(
-    ("save", "load"),
-    [
-        (lambda t, _, path: save_checkpoint(t, path), lambda t, _, path: load_checkpoint(t, path)),
-        (saver_save, saver_load),
-    ],
-    ids=["checkpoint", "saver"],
-)
+FORMATS = {
+    "checkpoint": (
+        lambda t, _, path: save_checkpoint(t, path),
+        lambda t, _, path: load_checkpoint(t, path),
+    ),
+    "saver": (saver_save, saver_load),
+}
 
 
-@both_formats
+@pytest.mark.parametrize(("save", "load"), FORMATS.values(), ids=FORMATS)
 def test_awkward_names_stay_apart(tmp_path, save, load):
     def model(names, value):
         ops = {n: ng.variable([ng.make_axis(1, n)], None, value(n), name=n) for n in names}
@@ -144,26 +147,144 @@ def disk_full_at(size, path):
     assert (caught.value.errno, caught.value.filename) == (errno.EFBIG, str(path))
 
 
-def write_weights(path):
-    saver_save(ngt.allocate_transformer("numpy"), ng.variable(()), path)
+W = ng.variable({"F": 30}, initial_value=1, name="w")
+MAPPING = {"w": (W, "F")}
+
+
+def fresh():
+    return ngt.allocate_transformer("numpy")
+
+
+def write_trace(path):
+    fresh().computation(W + 1).profile().save_trace(path)
+
+
+def write_log(path):
+    with contextlib.closing(LogWriter(path)) as log:
+        log.write({"step": 1})
 
 
 WRITERS = {
-    "weights.npz": write_weights,
+    "weights.npz": lambda path: saver_save(fresh(), W, path),
+    "weights.safetensors": lambda path: save_weights(fresh(), path, MAPPING),
+    "model.onnx": lambda path: onnx.save(fresh(), path, {}, {"y": W + 1}),
     "graph.dot": lambda path: ng.draw(ng.constant(1)).save(path),
+    "trace.json": write_trace,
     "plot.png": lambda path: plot_log([{"step": 1, "loss": 2}], path),
     "log.h5": lambda path: CallbackData(path, None).record("cost", 1, 1),
-    "n" * 255: lambda path: save_checkpoint(ngt.allocate_transformer("numpy"), path),
+    "n" * 255: lambda path: save_checkpoint(fresh(), path),
 }
+READERS = {
+    "weights.npz": lambda path: saver_load(fresh(), W, path),
+    "weights.safetensors": lambda path: load_weights(fresh(), path, MAPPING),
+    "model.onnx": onnx.load,
+    "n" * 255: lambda path: load_checkpoint(fresh(), path),
+    "log.jsonl": read_log,
+}
+ALL_WRITERS = {**WRITERS, "log.jsonl": write_log}
 
 
-@pytest.mark.parametrize("name", WRITERS, ids=lambda name: name[:12])
+def each_of(writers):
+    return pytest.mark.parametrize("name", writers, ids=lambda name: name[:12])
+
+
+@each_of(WRITERS)
 def test_a_full_disk_is_named_and_the_old_file_kept(tmp_path, name):
     WRITERS[name](path := tmp_path / name)
     before = path.read_bytes()
     with disk_full_at(50, path):
         WRITERS[name](path)
     assert path.read_bytes() == before and os.listdir(tmp_path) == [name]
+
+
+@each_of(ALL_WRITERS)
+@pytest.mark.parametrize("link", [os.symlink, os.link])
+def test_a_link_is_replaced_and_its_target_stays(tmp_path, name, link):
+    (blob := tmp_path / "blob").write_bytes(b"shared")
+    link(blob, path := tmp_path / name)
+    ALL_WRITERS[name](path)
+    assert blob.read_bytes() == b"shared" != path.read_bytes() and not path.is_symlink()
+
+
+@each_of(ALL_WRITERS)
+def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    ALL_WRITERS[name](f"~/new/{name}")
+    assert os.listdir() == ["home"] and os.listdir("home/new") == [name]
+    if name in READERS:
+        READERS[name](f"~/new/{name}")
+
+
+def test_an_open_descriptor_is_written_to(tmp_path):
+    with open(path := tmp_path / "redirected", "wb") as file:
+        write_log(f"/dev/fd/{file.fileno()}")
+    assert read_log(path) == [{"step": 1}]
+
+
+def test_only_dead_drafts_of_ours_are_removed(tmp_path):
+    recent = {"run.0123abcd.partial": False, "run.axgraph-0123abcd.older": False}
+    recent |= {"run.partial": True, "recent.axgraph-0123abcd.partial": True}
+    old = {"old.axgraph-0123abcd.partial": False, "download.0123abcd.partial": True}
+    old |= {"model.onnx.axgraph-0123abcd.older": True}
+    for name in recent | old:
+        (tmp_path / name).touch()
+    for name in old:
+        os.utime(tmp_path / name, (0, 0))
+    with replacing(path := tmp_path / "run") as slower:
+        slower.write(b"last")
+        save_checkpoint(fresh(), path)
+    assert path.read_bytes() == b"last"
+    assert set(os.listdir(tmp_path)) == {
+        "run",
+        *(x for x, stays in (recent | old).items() if stays),
+    }
+
+
+def weights_save(transformer, ops, path):
+    save_weights(transformer, path, {op.name: (op, "_" * len(op.axes)) for op in ops})
+
+
+def weights_load(transformer, ops, path):
+    load_weights(transformer, path, {op.name: (op, "_" * len(op.axes)) for op in ops})
+
+
+def deflated(transformer, ops, path):
+    Saver().save(path, True, transformer, ng.computation(ops))
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize(
+    ("save", "load"),
+    [FORMATS["checkpoint"], FORMATS["saver"], (deflated, saver_load), (saver_save, weights_load)],
+    ids=["checkpoint", "saver", "deflated", "weights"],
+)
+def test_a_flipped_bit_is_harmless_or_named(tmp_path, save, load):
+    def model(*values):
+        transformer = fresh()
+        for op, value in zip(ops, values, strict=True):
+            transformer.set_value(op, value)
+        return transformer
+
+    ops = [ng.variable([ng.make_axis(2)], name=name) for name in ("first", "second")]
+    save(model([1, 2], [3, 4]), ops, path := tmp_path / "w.npz")
+    data = path.read_bytes()
+    for k in range(len(data)):
+        path.write_bytes(data[:k] + bytes([data[k] ^ 1 << k % 7]) + data[k + 1 :])
+        transformer, expected = model(0, 0), [[1, 2], [3, 4]]
+        try:
+            load(transformer, ops, path)
+        except ValueError as error:
+            assert "w.npz" in str(error)
+            expected = [[0, 0], [0, 0]]
+        assert [transformer.get_value(op).tolist() for op in ops] == expected
+
+
+def test_a_saver_refuses_what_overflows(tmp_path):
+    narrow = ng.variable((), np.float16, name="narrow")
+    np.savez(tmp_path / "w.npz", **{narrow.name: 1e5})
+    with pytest.raises(ValueError, match="float16 cannot hold its value 100000"):
+        saver_load(fresh(), narrow, tmp_path / "w.npz")
 
 
 @pytest.mark.parametrize("append", [False, True])
@@ -211,7 +332,9 @@ def raising_at_call(count, error):
         sys.settrace(usual)
 
 
-@both_formats
+@pytest.mark.parametrize(
+    ("save", "load"), [*FORMATS.values(), (weights_save, weights_load)], ids=[*FORMATS, "weights"]
+)
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 @pytest.mark.parametrize(
     ("backend", "error"),
@@ -232,7 +355,8 @@ def test_an_interrupted_load_is_all_or_nothing(tmp_path, save, load, backend, er
         load(transformer, ops, path)
         new = state()
     assert state() == old != new
-    for count in itertools.count():
+    stride = 23 if (backend, load) == ("flex", weights_load) else 1  # it makes thousands of calls
+    for count in itertools.count(0, stride):
         with transformer._state_kept():
             try:
                 with raising_at_call(count, error):

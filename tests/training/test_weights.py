@@ -2,6 +2,8 @@
 
 import json
 import pickle
+import tempfile
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -10,7 +12,7 @@ import torch
 
 import axgraph as ng
 from axgraph import nn
-from axgraph.training import load_weights, save_weights
+from axgraph.training import load_weights, save_weights, undo
 from axgraph.transformers import allocate_transformer
 
 TENSORS = {
@@ -173,3 +175,114 @@ def test_nothing_is_unpickled(tmp_path):
         with pytest.raises(ValueError, match=name):
             Model().load(tmp_path / name)
     assert not (tmp_path / "sprung").exists()
+
+
+@pytest.mark.parametrize("dtype", [torch.int8, torch.uint8, torch.float8_e4m3fn])
+@pytest.mark.parametrize(
+    "scale", ["weight_scale", "weight_scale_inv", "weight.absmax", "SCB", "scale"]
+)
+def test_codes_need_their_scale(dtype, scale):
+    w, s = ng.variable({"F": 2}), ng.variable(())
+    codes, transformer = torch.tensor([3.0, 96]).to(dtype), allocate_transformer("numpy")
+    source, mapping = {"fc.weight": codes, f"fc.{scale}": 0.5}, {"fc.weight": (w, "F")}
+    with pytest.raises(ValueError, match=f"codes, which mean nothing without 'fc.{scale}'"):
+        load_weights(transformer, source, mapping)
+    load_weights(transformer, source, mapping | {f"fc.{scale}": (s, "")})
+    assert transformer.computation(w * s)().tolist() == [1.5, 48]
+    load_weights(transformer, {"fc.weight": codes, f"fc2.{scale}": 1, "fc.bias_scale": 1}, mapping)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "value", "problem"),
+    [
+        ("float16", np.float32(1e5), "float16 cannot hold its value 100000"),
+        ("float16", np.uint16(65535), "float16 cannot hold its value 65535"),
+        ("bfloat16", np.float32(3.4e38), "bfloat16 cannot hold"),
+        ("float32", -1e300, "float32 cannot hold"),
+        ("bool", 0.5, "bool cannot hold"),
+        ("int8", 200, "int8 cannot hold"),
+        ("int32", np.nan, "int32 cannot hold"),
+        ("float32", 1j, "no real numbers"),
+        ("float32", "1", "no real numbers"),
+        ("float32", None, "no real numbers"),
+        ("float32", [[1], [1, 2]], "no plain array"),
+    ],
+)
+def test_values_that_would_not_arrive(dtype, value, problem):
+    model, last = Model(), ng.variable({"F": 2}, dtype)
+    for target in (last[0], ""), (last, "F"):
+        stored = [value] * 2 if target[1] else value
+        with pytest.raises(ValueError, match=f"last: .*{problem}"):
+            model.load({**TENSORS, "last": stored}, model.mapping | {"last": target})
+    assert not any(value.any() for value in model.values())
+
+
+def test_rounding_infinities_and_each_part_of_a_fused_tensor_in_its_own_dtype(tmp_path):
+    narrow, wide, whole = (ng.variable({"F": 2}, x) for x in ("float16", "float32", "int8"))
+    transformer, mapping = allocate_transformer("numpy"), {"w": ([narrow, wide, whole], "(* F)")}
+    load_weights(transformer, {"w": [-np.inf, 65510, 1e5, 0.5, -3, 4]}, mapping)
+    found = [transformer.get_value(op).tolist() for op in (narrow, wide, whole)]
+    assert found == [[-np.inf, 65504], [1e5, 0.5], [-3, 4]]
+
+
+def test_keys_that_overlap_must_agree():
+    q, k, transformer = ng.variable({"F": 3}), ng.variable({"F": 3}), allocate_transformer("numpy")
+    fused, source = {"qk": ([q, k], "(* F)")}, {"qk": [1, 2, 3, 4, 5, np.nan]}
+    for entry, same, other in [
+        ((k, "F"), [4, 5, np.nan], [4, 5, 6]),
+        ((q[1:], "F"), [2, 3], [np.nan, 3]),
+        ((q[::-2], "F"), [3, 1], [1, 3]),
+        (([k[0], q[0]], "*"), [4, 1], [4, 0]),
+    ]:
+        for mapping in (fused | {"x": entry}, {"x": entry} | fused):
+            with pytest.raises(ValueError, match="tied to"):
+                load_weights(transformer, source | {"x": other}, mapping)
+            load_weights(transformer, source | {"x": same}, mapping)
+            load_weights(transformer, source, mapping)
+            with pytest.raises(ValueError, match="qk: it is not there"):
+                load_weights(transformer, {"x": same}, mapping)
+    assert transformer.get_value(q).tolist() == [1, 2, 3]
+
+
+def test_variables_that_share_a_key_must_agree_to_be_saved(tmp_path):
+    both = [ng.variable((), initial_value=k) for k in (1, 2)]
+    with pytest.raises(ValueError, match="w: its variables share one tensor, but"):
+        save_weights(allocate_transformer("numpy"), tmp_path / "w", {"w": (both, "")})
+
+
+def test_every_dtype_is_saved_as_safetensors_reads_it(tmp_path):
+    names = ["bool", "int8", "float64", "bfloat16", "uint8", "float16", "int64", "float32"]
+    mapping = {f"é {x}": (ng.variable({"F": 3}, x, [1, 0, 1]), "F") for x in names}
+    mapping |= {"one": (ng.variable((), None, 7), ""), "none": (ng.variable({"F": 0}), "F")}
+    save_weights(allocate_transformer("numpy"), tmp_path / "w", mapping)
+    found = safetensors.torch.load_file(tmp_path / "w")
+    assert (found["one"].tolist(), found["none"].tolist()) == (7, [])
+    for x in names:
+        assert found[f"é {x}"].dtype == getattr(torch, x) and found[f"é {x}"].tolist() == [1, 0, 1]
+
+
+@pytest.mark.parametrize("has_disk", [True, False])
+def test_an_interrupt_brings_back_trained_weights_without_a_copy_in_memory(
+    has_disk, monkeypatch, tmp_path
+):
+    monkeypatch.setattr(undo, "MOST_BYTES_IN_MEMORY", 1 << 18)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path if has_disk else tmp_path / "absent"))
+    ops = [ng.variable({"F": 1 << 16}, ("float32", "bfloat16")[k % 2]) for k in range(40)]
+    transformer = allocate_transformer("cpu")
+    transformer.computation([ng.assign(op, op + k) for k, op in enumerate(ops)])()
+    usual = transformer.set_value
+
+    def set_value(op, value):
+        usual(op, value)
+        if op is ops[-2]:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(transformer, "set_value", set_value)
+    mapping = {str(k): (op, "F") for k, op in enumerate(ops)}
+    tracemalloc.start()
+    with pytest.raises(KeyboardInterrupt):
+        load_weights(transformer, dict.fromkeys(mapping, np.full(1 << 16, -1, "f4")), mapping)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert all((transformer.get_value(op) == k).all() for k, op in enumerate(ops))
+    assert (peak < 2 << 20) == has_disk  # the weights have 7.5 MiB

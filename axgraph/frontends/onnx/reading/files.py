@@ -10,6 +10,7 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import TensorProto, numpy_helper
 
+from axgraph.files import expanded
 from axgraph.graph.dtypes import as_dtype
 
 _DTYPES = {"FLOAT": "float32", "DOUBLE": "float64"} | {
@@ -36,7 +37,7 @@ def code_of(dtype: np.dtype) -> int:
 def parsed(path: Path) -> onnx.ModelProto:
     """The model in the file, without its external data."""
     try:
-        model = onnx.ModelProto.FromString(path.read_bytes())
+        model = onnx.ModelProto.FromString(expanded(path).read_bytes())
     except DecodeError:
         model = onnx.ModelProto()
     if not (model.ir_version > 0 and model.graph.output and model.opset_import):
@@ -50,7 +51,7 @@ def array_of(tensor: TensorProto, path: Path) -> np.ndarray:
     if min(shape, default=0) < 0:
         raise ValueError(f"tensor {tensor.name!r} has the shape {shape}")
     if tensor.data_location == TensorProto.EXTERNAL:
-        data = _external_bytes(tensor, path, math.prod(shape) * dtype.itemsize)
+        data = _external_bytes(tensor, expanded(path), math.prod(shape) * dtype.itemsize)
         return np.frombuffer(data, dtype).reshape(shape)
     try:
         return numpy_helper.to_array(tensor).view(dtype)

@@ -2,21 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 import os
 import re
-import shutil
-import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
 from onnx import ModelProto, TensorProto
 
-from axgraph.errors import report
-from axgraph.files import naming
+from axgraph.files import expanded, naming, replacing_together
 from axgraph.frontends.onnx.reading.files import parsed
 from axgraph.frontends.onnx.writing.builder import raw_bytes
 
@@ -29,31 +25,25 @@ _ALIGNMENT = 4096  # which ONNX asks of offsets, so that runtimes can map the da
 
 def write(model: ModelProto, arrays: Mapping[str, np.ndarray], path: Path) -> None:
     """Store `model`, whose tensors have yet to be given their data, the `arrays` of their names."""
-    if path.exists() and not path.is_file():
-        raise ValueError(report(f"cannot write to {str(path)!r}: it is a folder or a device"))
     with naming(path):
-        _write(model, arrays, path)
+        _write(model, arrays, expanded(path))
 
 
 def _write(model: ModelProto, arrays: Mapping[str, np.ndarray], path: Path) -> None:
     tensors = [(tensor, arrays[tensor.name]) for tensor in _tensors(model)]
     is_large = model.ByteSize() + sum(array.nbytes for _, array in tensors) > LARGEST_FILE
     data, is_ours = _data_file(path)
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".onnx-") as folder:
-        drafts = {data: Path(folder, "data")} if is_large else {}
-        drafts[path] = Path(folder, "model")
-        with _new_file(drafts[data]) if is_large else contextlib.nullcontext() as stream:
-            for tensor, array in tensors:
-                if stream is None or array.nbytes < _SMALLEST_EXTERNAL:
-                    tensor.raw_data = bytes(raw_bytes(array))
-                else:
-                    _append(stream, data.name, tensor, array)
-        with _new_file(drafts[path]) as stream:
-            stream.write(model.SerializeToString())
-        if path.exists() and not path.is_symlink():
-            for draft in drafts.values():
-                shutil.copymode(path, draft)
-        _replace(drafts, [path, data] if is_ours else [])
+    with replacing_together() as drafts:
+        stream = drafts.open(data, like=path) if is_large else None
+        if is_ours and not is_large:
+            drafts.remove(data)
+        main = drafts.open(path)
+        for tensor, array in tensors:
+            if stream is None or array.nbytes < _SMALLEST_EXTERNAL:
+                tensor.raw_data = bytes(raw_bytes(array))
+            else:
+                _append(stream, data.name, tensor, array)
+        main.write(model.SerializeToString())
 
 
 def _tensors(model: ModelProto) -> list[TensorProto]:
@@ -70,7 +60,7 @@ def _data_file(path: Path) -> tuple[Path, bool]:
     stem = re.sub("[\ud800-\udfff]", "_", path.name)
     names = itertools.chain([f"{stem}.data"], (f"{stem}.{k}.data" for k in itertools.count(1)))
     usual = re.compile(re.escape(stem) + r"(\.\d+)?\.data")
-    taken = set(filter(usual.fullmatch, os.listdir(path.parent)))
+    taken = set(filter(usual.fullmatch, os.listdir(path.parent) if path.is_file() else ()))
     if taken and (ours := [x for x in taken & _locations(path) if path.with_name(x).is_file()]):
         return path.with_name(min(ours)), True
     free = (path.with_name(name) for name in names)
@@ -92,35 +82,3 @@ def _append(stream: BinaryIO, location: str, tensor: TensorProto, array: np.ndar
     for key, value in entries.items():
         tensor.external_data.add(key=key, value=str(value))
     stream.write(raw_bytes(array))
-
-
-@contextlib.contextmanager
-def _new_file(path: Path) -> Iterator[BinaryIO]:
-    with open(path, "xb") as stream:
-        yield stream
-        stream.flush()
-        os.fsync(stream.fileno())
-
-
-def _replace(drafts: Mapping[Path, Path], older: list[Path]) -> None:
-    """Put the `older` files aside and the drafts in place, in order; or, on failure, undo that.
-
-    The older model goes first and the new one comes last, so that not even a killed process leaves
-    a model beside the data of another.
-    """
-    moves = [(file, file.with_name(f"{file.name}.{os.urandom(4).hex()}.older")) for file in older]
-    aside = [target for _, target in moves]
-    moves += [(draft, file) for file, draft in drafts.items()]
-    last_draft, _ = moves[-1]
-    begun = []
-    try:
-        for source, target in moves:
-            begun.append((source, target))
-            source.replace(target)
-    finally:
-        if last_draft.exists():
-            for source, target in reversed(begun):
-                if not os.path.lexists(source):
-                    target.replace(source)
-        for file in aside:
-            file.unlink(missing_ok=True)
