@@ -90,6 +90,9 @@ class CIFAR10(DataSet):
                     name = PurePosixPath(member.name).name
                     if name in self._batches and member.isfile():
                         found[name] = archive.extractfile(member).read()  # type: ignore[union-attr]
+                # The compression's checksum lies beyond the last member, where tarfile stops.
+                while archive.fileobj.read(1 << 20):
+                    pass
         except Exception as error:  # each kind of compression has errors of its own
             raise ValueError(f"{path} is unreadable, cut off or damaged: {error}") from None
         if missing := [name for name in self._batches if name not in found]:

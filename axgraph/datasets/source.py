@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from axgraph.extras import require
-from axgraph.files import PathLike
+from axgraph.files import PathLike, expanded
 
 Part = dict[str, dict[str, Any]]
 
@@ -21,7 +21,7 @@ class DataSet:
     _checksums: ClassVar[Mapping[str, str]]  # MD5, by file
 
     def __init__(self, path: PathLike = ".") -> None:
-        self.path = Path(path).expanduser()
+        self.path = expanded(path)
 
     def _file(self, name: str, *other_spellings: str) -> Path:
         for spelling in (*other_spellings, name):

@@ -123,3 +123,12 @@ def test_characters_whatever_editor_saved_them(tmp_path):
 def test_a_bad_text_is_named(tmp_path, options):
     with pytest.raises(ValueError, match=r"ptb\.(valid|train)\.txt"):
         PTB(treebank(tmp_path, **options)).load_data()
+
+
+def test_a_flipped_bit_never_gives_other_pixels(tmp_path):
+    path = pack(tmp_path / "cifar-10-python.tar.gz", ten_files(4))
+    data = path.read_bytes()
+    for k in [*range(100, len(data) - 500, len(data) // 60), *range(len(data) - 8, len(data))]:
+        path.write_bytes(data[:k] + bytes([data[k] ^ 1 << k % 8]) + data[k + 1 :])
+        with pytest.raises(ValueError, match=path.name):
+            CIFAR10(tmp_path).load_data()
