@@ -23,7 +23,7 @@ from axgraph.export import runtime, weights
 from axgraph.export.header import Signature, header
 from axgraph.export.image import ALIGNMENT, Address, Image
 from axgraph.export.programs import Planned, Planner
-from axgraph.files import PathLike, write_whole
+from axgraph.files import PathLike, naming, replacing_together
 from axgraph.ir.nodes import Slot
 from axgraph.ir.symbolic import value_of
 from axgraph.plan.dims import round_up
@@ -44,6 +44,8 @@ def to_c(
     name: str,
     lengths: Mapping[str, int] | None = None,
     target: str | None = None,
+    *,
+    also_opens: PathLike | None = None,
 ) -> None:
     """Write one transformer's computations, with its state, as a library for C programs.
 
@@ -53,8 +55,10 @@ def to_c(
 
     Args:
         lengths: A length, by name, for each axis that would take its own from the feed.
-        target: "avx512", "avx2", "generic", or "neon" for 64-bit Arm. By default it is just this
-            processor, with all its extensions.
+        target: "avx512", "avx2", "generic", or "neon" for 64-bit Arm, each for Linux. By default it
+            is just this processor, with all its extensions, and this operating system.
+        also_opens: A weights file that you know to be this model's, though another version of
+            axgraph exported it. The library then opens all files of the one that wrote it.
     """
     _check(computations, name, lengths := dict(lengths or {}))
     transformer, machine = next(iter(computations.values())).transformer, _machine(target)
@@ -65,25 +69,33 @@ def to_c(
         orders = {x.source: _order(x.source, planner.layouts[x.source]) for x in used}
         orders = {slot: orders[slot] for _, slot in transformer._state() if slot in orders}
         tensors = [transformer._read(slot).transpose(order) for slot, order in orders.items()]
-    kinds = [[op.kind for op in computations[key]._source.ops] for key in sorted(computations)]
+        storage = [op for op, slot in transformer._state() if slot in orders]
     stored = [
         (x.shape, x.dtype.name, order) for x, order in zip(tensors, orders.values(), strict=True)
     ]
-    first = weights.header((name, kinds, stored))
+    sources = {key: x._source for key, x in computations.items()}
+    headers = weights.headers(name, sources, storage, stored)
+    if also_opens is not None:
+        headers.append(weights.header_of(also_opens, tensors))
 
     threads = planner.setting.threads
     code = _compiled(
-        name, planned, dict(zip(orders, tensors, strict=True)), first, machine, threads
+        name, planned, dict(zip(orders, tensors, strict=True)), tuple(headers), machine, threads
     )
     signatures = {key: _signature(computations[key], x) for key, x in planned.items()}
     text = header(name, signatures, f"{machine.triple}, {machine.cpu or machine.name}", threads)
     shared = _linked(code, name, machine)
     files = {f"{name}.h": text.encode(), f"{name}.o": code, f"lib{name}.so": shared}
-    for file, data in {**files, f"{name}.weights": weights.contents(first, tensors)}.items():
-        if data is None:  # an older one would not match the rest
-            Path(folder, file).unlink(missing_ok=True)
-        else:
-            write_whole(Path(folder, file), data)
+    _write(folder, {**files, f"{name}.weights": weights.contents(headers[0], tensors)})
+
+
+def _write(folder: PathLike, files: Mapping[str, bytes | None]) -> None:
+    with naming(folder), replacing_together() as drafts:
+        for file, data in files.items():
+            if data is None:  # an older one would not match the rest
+                drafts.remove(Path(folder, file))
+            else:
+                drafts.open(Path(folder, file)).write(data)
 
 
 def _check(computations: Any, name: str, lengths: Mapping[str, int]) -> None:
@@ -120,10 +132,12 @@ def _machine(target: str | None) -> Machine:
         return here
     if (family := FAMILIES.get(_ALIASES.get(target, target))) is None:
         raise ValueError(report(f"to_c: the targets are {', '.join(FAMILIES)}, not {target!r}"))
-    is_ours = family.name == "generic" or family.is_arm == here.is_arm
-    if is_ours and not here.is_windows:
+    is_our_kind = family.name == "generic" or (here.is_arm if family.is_arm else here.is_x86)
+    if is_our_kind and "linux" in here.triple:
         return family._replace(triple=here.triple, cache_bytes=here.cache_bytes)
-    return family._replace(triple=family.triple or FAMILIES["avx2"].triple)
+    return family._replace(
+        triple=family.triple or FAMILIES["neon" if here.is_arm else "avx2"].triple
+    )
 
 
 def _order(slot: Slot, layout: tuple[int, ...]) -> list[int]:
@@ -149,7 +163,7 @@ def _compiled(
     name: str,
     planned: Mapping[str, Planned],
     tensors: Mapping[Slot, np.ndarray],
-    first: tuple[int, ...],
+    headers: tuple[weights.Header, ...],
     machine: Machine,
     threads: int,
 ) -> bytes:
@@ -171,7 +185,7 @@ def _compiled(
     units = (x.unit for x in image.routines if isinstance(x, Blocks))
     uses_tiles = any(unit and unit.has_tiles for unit in units)
     sizes = image.table_bytes, image.memory_bytes
-    model = runtime.Model(*sizes, shared, threads, start, state_bytes, first, uses_tiles)
+    model = runtime.Model(*sizes, shared, threads, start, state_bytes, headers, uses_tiles)
     public: dict[str, Routine] = {
         "open": runtime.Open(model, image.code(runtime.Live(model, image.code(pool.Worker())))),
         "save": runtime.Save(model),

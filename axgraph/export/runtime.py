@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import reduce
+from operator import and_, or_
 from typing import Any, NamedTuple
 
 from axgraph.codegen.llvm import system
@@ -10,7 +12,7 @@ from axgraph.codegen.llvm.compiler import Routine
 from axgraph.codegen.llvm.function import Function, Variable
 from axgraph.codegen.llvm.values import INT32, INT64, UINT8, Pointer, Value
 from axgraph.export.image import Address, Base
-from axgraph.export.weights import HEADER_WORDS
+from axgraph.export.weights import HEADER_WORDS, Header
 from axgraph.runtime.cpu import pool as threads
 from axgraph.runtime.cpu.driver import Status
 
@@ -20,6 +22,8 @@ _MUTEX, _CONDITION, _FIRST_WORKER = 16, 32, 48  # no system's objects are larger
 
 _HUGE_PAGE, _MADV_HUGEPAGE = 2 << 20, 14
 _SUFFIX_BYTES = 26  # a dot, sixteen letters, ".partial" and the end
+_LOCK_SH, _LOCK_EX, _LOCK_NB = 1, 2, 4
+_NAME_IN_DIRENT = 19  # the offset of `d_name`, on 64-bit Linux
 
 IMPORTS = frozenset(
     [
@@ -37,7 +41,10 @@ def first_words(thread_count: int) -> int:
 
 
 class Model(NamedTuple):
-    """Where things lie. The `state` is one run of `state_bytes`."""
+    """Where things lie. The `state` is one run of `state_bytes`.
+
+    It opens a weights file with any of the `headers`, and writes the first.
+    """
 
     table_bytes: int
     memory_bytes: int
@@ -45,7 +52,7 @@ class Model(NamedTuple):
     threads: int
     state: Address
     state_bytes: int
-    header: tuple[int, ...]
+    headers: tuple[Header, ...]
     uses_tiles: bool
 
 
@@ -171,10 +178,12 @@ class Open(Routine):
         with f.when((file := e.c("fopen", path, e.text(b"rb"))).differs(0)):
             ends = f.stack_array(HEADER_WORDS)
             ends.store(f.constant(0, INT64, HEADER_WORDS))
-            is_ours = e.c("fread", ends, 8, HEADER_WORDS, file).equals(HEADER_WORDS)
-            for k, word in enumerate(model.header):
-                is_ours = is_ours & (ends + k).load().equals(word)
-            with f.when(is_ours):
+            has_header = e.c("fread", ends, 8, HEADER_WORDS, file).equals(HEADER_WORDS)
+            matches = (
+                reduce(and_, ((ends + k).load().equals(word) for k, word in enumerate(header)))
+                for header in model.headers
+            )
+            with f.when(has_header & reduce(or_, matches)):
                 count = e.c("fread", e.at(model.state), 1, model.state_bytes, file)
                 is_all = count.equals(model.state_bytes) & e.c("fread", ends, 1, 9, file).equals(8)
                 is_whole.set(is_all & e.checksum().equals(ends.load()))
@@ -227,6 +236,8 @@ class Save(Routine):
             f.give(-1)
         e.c("memmove", draft, path, length)
         e.c("memmove", draft + length, e.text(b"." * 18 + b"partial"), _SUFFIX_BYTES)
+        if "linux" in f.machine.triple:
+            self._remove_dead_drafts(e, draft, length)
         unique = e.block.address() ^ system.nanoseconds(f) << 16
         with f.loop(0, 16) as k:
             (draft.as_pointer(UINT8) + length + k + 1).store(
@@ -234,18 +245,55 @@ class Save(Routine):
             )
         has_failed = Variable(draft.differs(0))
         with f.when((file := e.c("fopen", draft, e.text(b"wbx"))).differs(0)):
+            e.status("flock", e.c("fileno", file, result="i32"), _LOCK_EX)  # until it is closed
             has_failed.set(self._write(e, file))
             with f.when(~has_failed.get()):
                 has_failed.set(e.status("rename", draft, path))
             with f.when(has_failed.get()):
                 e.status("remove", draft)
+            e.status("fclose", file)
         f.emit(f.external("free", "void", [draft]))
         f.give(has_failed.get().select(f.index(-1), 0))
+
+    def _remove_dead_drafts(self, e: _Emitter, draft: Value, length: Value) -> None:
+        """Those that a killed process left. It overwrites the letters in the path `draft`."""
+        f, slash = e.f, e.c("strrchr", draft, ord("/"))
+        name = slash.equals(0).select(draft, slash + 1)
+        stem = draft + length + 1 - name  # the length of the file's name and a dot
+        first = name.as_pointer(UINT8).load()
+        name.as_pointer(UINT8).store(0)  # for a moment, `draft` is the folder
+        folder = e.c("opendir", slash.equals(0).select(e.text(b".").address(), draft))
+        name.as_pointer(UINT8).store(first)
+        letters, ending = e.text(b"abcdefghijklmnop"), e.text(b".partial")
+        with f.when(folder.differs(0)):
+            with f.forever() as done:
+                with f.when((entry := e.c("readdir", folder)).equals(0)):
+                    f.jump(done)
+                found = entry + _NAME_IN_DIRENT
+                with (
+                    f.when(~e.status("strncmp", found, name, stem)),
+                    f.when(e.c("strspn", found + stem, letters).equals(16)),
+                    f.when(~e.status("strcmp", found + stem + 16, ending)),
+                ):
+                    e.c("memmove", name + stem, found + stem, 16)
+                    self._remove_unless_held(e, draft)
+            e.status("closedir", folder)
+
+    def _remove_unless_held(self, e: _Emitter, draft: Value) -> None:
+        """An empty one stays, since its writer may be just about to lock it."""
+        with e.f.when((file := e.c("fopen", draft, e.text(b"rb"))).differs(0)):
+            descriptor = e.c("fileno", file, result="i32")
+            with (
+                e.f.when(e.c("fgetc", file, result="i32").differs(-1)),
+                e.f.when(~e.status("flock", descriptor, _LOCK_SH | _LOCK_NB)),
+            ):
+                e.status("remove", draft)
+            e.status("fclose", file)
 
     def _write(self, e: _Emitter, file: Value) -> Value:
         """Whether it has failed."""
         model, ends = self.model, e.f.stack_array(HEADER_WORDS + 1)
-        words: list[Any] = [*model.header, e.checksum()]
+        words: list[Any] = [*model.headers[0], e.checksum()]
         for k, word in enumerate(words):
             (ends + k).store(word)
         parts = (
@@ -257,8 +305,7 @@ class Save(Routine):
         for start, size in parts:
             has_failed = has_failed | e.c("fwrite", start, 1, size, file).differs(size)
         has_failed = has_failed | e.status("fflush", file)
-        has_failed = has_failed | e.status("fsync", e.c("fileno", file, result="i32"))
-        return has_failed | e.status("fclose", file)
+        return has_failed | e.status("fsync", e.c("fileno", file, result="i32"))
 
 
 @dataclass(frozen=True)

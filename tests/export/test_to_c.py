@@ -1,7 +1,9 @@
 """Exported libraries, through ctypes and from C, against the `cpu` transformer."""
 
 import ctypes
+import fcntl
 import os
+import resource
 import shutil
 import subprocess
 import sys
@@ -13,6 +15,7 @@ from scripts import EXAMPLES
 
 import axgraph as ng
 from axgraph import nn
+from axgraph.codegen.llvm import machine
 from axgraph.export import to_c
 from axgraph.optimizers import Adam
 from axgraph.transformers import allocate_transformer
@@ -198,3 +201,86 @@ def test_the_example(tmp_path, target):
     assert before == in_python.strip()
     assert int(after.split()[0]) > max(int(before.split()[0]), 1700)
     assert (tmp_path / "libdigits.so").stat().st_size < 1 << 20
+
+
+def two_matrices(is_swapped=False, in_a_loop=False):
+    values = [[[1, 2], [3, 4]], [[0, 1], [1, 0]]][:: -1 if is_swapped else 1]
+    made = [ng.variable({"i": 2, "j": 2}, initial_value=value) for value in values]
+    (a, b), x = made[:: -1 if is_swapped else 1], ng.placeholder({"i": 2})
+
+    def step(x):
+        return ng.dot(ng.dot(x, a), b)
+
+    y = ng.while_loop(lambda x: ng.max(x, "i") < 9, step, x, 5) if in_a_loop else step(x)
+    return {"run": allocate_transformer("cpu").computation(y, x)}
+
+
+@pytest.mark.parametrize("in_a_loop", [False, True])
+def test_variables_that_were_made_in_another_order_give_null(tmp_path, in_a_loop):
+    for folder, is_swapped in {"first": False, "again": False, "swapped": True}.items():
+        to_c(two_matrices(is_swapped, in_a_loop), tmp_path / folder, "m")
+    library = Exported(tmp_path / "first", "m")
+    assert library.open(tmp_path / "again/m.weights") is not None
+    assert library.open(tmp_path / "swapped/m.weights") is None
+
+
+def test_weights_of_version_1_still_open(tmp_path):
+    """The file is `two_matrices()`'s, with twice its values in the first. It never changes."""
+    old, y = Path(__file__).with_name("version_1.weights"), np.zeros(2, np.float32)
+    to_c(two_matrices(), tmp_path, "m")
+    to_c(two_matrices(), tmp_path, "renamed")
+    to_c(two_matrices(), tmp_path, "vouched", also_opens=old)
+    assert Exported(tmp_path, "renamed").open(old) is None
+    for library in (Exported(tmp_path, "m"), Exported(tmp_path, "vouched")):
+        library.state = library.open(old)
+        assert library("run", np.ones(2, np.float32), y) == 0 and y.tolist() == [12, 8]
+    data = old.read_bytes()
+    for problem, other in {"bytes": data[:-8], "damaged": data[:-1] + b"?", "no weig": b""}.items():
+        (tmp_path / "other").write_bytes(other)
+        with pytest.raises(ValueError, match=f"other' .*{problem}"):
+            to_c(two_matrices(), tmp_path, "m", also_opens=tmp_path / "other")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only there does it look for drafts")
+@pytest.mark.parametrize("folder", ["", "./", "sub/"])
+def test_a_save_removes_the_drafts_of_killed_ones(trained, tmp_path, monkeypatch, folder):
+    monkeypatch.chdir(tmp_path)
+    Path(folder).mkdir(exist_ok=True)
+    dead, live = (f"w.{letter * 16}.partial" for letter in "ap")
+    others = [live, f"v{dead[1:]}", f"{dead}s", f"w.{'z' * 16}.partial", "w.partial"]
+    for name in (dead, *others):
+        Path(folder, name).write_bytes(b"begun")
+    with open(folder + live) as held:
+        fcntl.flock(held, fcntl.LOCK_EX)
+        path = np.frombuffer(f"{folder}w\0".encode(), np.uint8)
+        assert Exported(trained[0], "a")("save", path) == 0
+    assert sorted(os.listdir(folder or ".")) == sorted(["w", *others])
+
+
+def test_an_export_that_fails_leaves_all_the_older_files(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    to_c(two_matrices(), "~", "m")
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    large = allocate_transformer("cpu").computation(ng.sum(ng.variable({"F": 1 << 19}), "F"))
+    usual = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, usual[1]))
+    try:
+        with pytest.raises(OSError, match=tmp_path.name):
+            to_c({"run": large}, tmp_path, "m")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, usual)
+    assert len(before) == 4 and {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+@pytest.mark.parametrize(
+    ("host", "generic"),
+    [("arm64-apple-darwin23", 183), ("x86_64-apple-darwin23", 62), ("x86_64-pc-windows-msvc", 62)],
+)
+def test_named_targets_are_for_linux_on_any_host(tmp_path, monkeypatch, host, generic):
+    computations, here = two_matrices(), machine.current()._replace(triple=host)
+    monkeypatch.setattr(machine, "current", lambda: here)
+    monkeypatch.setenv("PATH", "")
+    for target, processor in {"neon": 183, "avx2": 62, "avx512": 62, "generic": generic}.items():
+        to_c(computations, tmp_path, "m", target=target)
+        code = (tmp_path / "m.o").read_bytes()
+        assert (code[:4], code[18]) == (b"\x7fELF", processor)
