@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
 from typing import Any
 
 import axgraph as ng
@@ -13,6 +11,7 @@ from axgraph.errors import report
 from axgraph.graph.matching import axes_error, own_axis
 from axgraph.nn.activations import Identity, Transform
 from axgraph.nn.features import applied, check_summed
+from axgraph.nn.keywords import answer_offer, offering, takes
 from axgraph.nn.layer import Layer, as_transform
 from axgraph.nn.subgraph import SubGraph
 
@@ -32,8 +31,7 @@ def _takes(member: Callable[..., Any], keyword: str) -> bool:
         return True
     if isinstance(member, _Container):
         return any(_takes(inner, keyword) for inner in member._members())
-    parameters = list(inspect.signature(member).parameters.values())[1:]
-    return any(p.name == keyword or p.kind is p.VAR_KEYWORD for p in parameters)
+    return takes(member, keyword)
 
 
 class _Container(Layer):
@@ -42,14 +40,18 @@ class _Container(Layer):
     def _members(self) -> Sequence[Callable[..., Any]]:
         raise NotImplementedError
 
-    def _bound(self, keywords: Mapping[str, Any]) -> list[Callable[[Any], Any]]:
-        """The members, as functions of their input alone."""
-        members = self._members()
-        shares = [{k: v for k, v in keywords.items() if _takes(member, k)} for member in members]
-        if unused := set(keywords).difference(["training"], *shares):
+    def _results(self, x: Any, keywords: Mapping[str, Any], is_chain: bool = False) -> list[Any]:
+        """Each member's result on `x`, or in a chain on the result before."""
+        results, used = [], {"training"}
+        for member in self._members():
+            with offering({k: v for k, v in keywords.items() if _takes(member, k)}) as offer:
+                results.append(applied(member, x, **offer.keywords))
+            used |= offer.used()
+            x = results[-1] if is_chain else x
+        # Those that a wrapper passed on from an outer container are for that one to judge.
+        if unused := answer_offer(keywords, used.__contains__).keys() - used:
             raise TypeError(report(f"no layer of {self.name} takes the keyword {min(unused)!r}"))
-        pairs = zip(members, shares, strict=True)
-        return [partial(applied, member, **share) for member, share in pairs]
+        return results
 
 
 class Sequential(_Container):
@@ -67,9 +69,7 @@ class Sequential(_Container):
 
     @SubGraph.scope_op_creation
     def __call__(self, x: Any, **keywords: Any) -> Any:
-        for layer in self._bound(keywords):
-            x = layer(x)
-        return x
+        return [x, *self._results(x, keywords, is_chain=True)][-1]
 
 
 class Parallel(_Container):
@@ -95,7 +95,7 @@ class Parallel(_Container):
 
     @SubGraph.scope_op_creation
     def __call__(self, x: Any, merge_axis: AxisLike | None = None, **keywords: Any) -> Any:
-        results = [branch(x) for branch in self._bound(keywords)]
+        results = self._results(x, keywords)
         if self.mode is None:
             return results
         first = results[0]
@@ -132,7 +132,7 @@ class ResidualModule(_Container):
 
     @SubGraph.scope_op_creation
     def __call__(self, x: ng.Op, **keywords: Any) -> ng.Op:
-        main, side = (path(x) for path in self._bound(keywords))
+        main, side = self._results(x, keywords)
         ours, theirs = main.axes - side.axes, side.axes - main.axes
         if len(ours) == len(theirs) == 1 and not (ours[0].is_named and theirs[0].is_named):
             old, new = (theirs[0], ours[0]) if ours[0].is_named else (ours[0], theirs[0])

@@ -17,6 +17,7 @@ from axgraph.errors import report
 from axgraph.graph.dtypes import as_dtype, floating
 from axgraph.graph.matching import axes_error
 from axgraph.nn.initializers import Init, known_shape
+from axgraph.nn.keywords import answer_offer
 from axgraph.nn.mode import InferenceMode, mode_block
 from axgraph.nn.starting_values import starting_value
 from axgraph.nn.subgraph import SubGraph
@@ -85,11 +86,15 @@ def _taking_training(call: Callable[..., Any]) -> Callable[..., Any]:
     parameters = list(inspect.signature(call).parameters.values())
     names = [p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
     position = names.index("training") if "training" in names else None
-    receives = any(p.name == "training" or p.kind is p.VAR_KEYWORD for p in parameters)
+    named = {p.name for p in parameters}
+    takes_all = any(p.kind is p.VAR_KEYWORD for p in parameters)
+    receives = takes_all or "training" in named
 
     @wraps(call)
     def in_mode(*args: Any, **kwargs: Any) -> Any:
         training = kwargs.get("training") if receives else kwargs.pop("training", None)
+        if not takes_all:
+            kwargs = answer_offer(kwargs, named.__contains__)
         if position is not None and position < len(args):
             training = args[position]
         if isinstance(training, bool | Integral | np.bool_):

@@ -146,3 +146,35 @@ def test_weights_and_results_take_the_inputs_dtype(name, dtype):
     network = NETWORKS[name](dtype=dtype)
     found = [network.output, *network.model.outputs.values(), *network.cost.variables()]
     assert {op.dtype.name for op in found} == {dtype}
+
+
+class PassingOn(nn.Layer):
+    def __init__(self, inner):
+        super().__init__()
+        self.inner = inner
+
+    def __call__(self, x, **keywords):
+        return self.inner(x, **keywords)
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        ng.recompute,
+        nn.LoRA(2),
+        PassingOn,
+        lambda layer: lambda x, **keywords: layer(x, **keywords),
+        lambda layer: ng.recompute(nn.Sequential([nn.LoRA(2)(layer)])),
+    ],
+)
+def test_keywords_pass_a_wrapped_layer_as_they_do_the_layer(wrap):
+    x, mask = ng.placeholder({"N": 1, "REC": 3, "F": 4}), ng.constant([1, 1, 0], {"REC": 3})
+    attention, dense = nn.Attention(2), nn.Affine(axes={"F": 4})
+    layers = [attention, nn.Sequential([dense, nn.Dropout(rate=0.5)]), dense]
+    plain = nn.Sequential(layers)(x, mask=mask, training=False)
+    wrapped = nn.Sequential([wrap(layer) for layer in layers])(x, mask=mask, training=False)
+    values = np.random.default_rng(0).normal(size=(1, 3, 4))
+    np.testing.assert_allclose(*ng.evaluate([wrapped, plain], {x: values}), atol=1e-6)
+    for layer in layers[1:]:
+        with pytest.raises(TypeError, match="takes the keyword 'mask'"):
+            nn.Sequential([wrap(layer)])(x, mask=mask)
