@@ -3,7 +3,8 @@
 The *events* of a computation are its assignments, and its reads of storage that it assigns to. One
 event precedes another if the other needs it as an operand, however indirectly; if a `sequential`
 first reaches it in an earlier entry than the other; or through a chain of such steps. A read sees
-exactly the writes that precede it.
+exactly the writes that precede it. An `AssignInTurn` also precedes the reads of the next one to the
+same storage.
 
 Sets of events are integers with one bit for each event.
 """
@@ -19,6 +20,7 @@ from axgraph.graph import places
 from axgraph.graph.binding import Binding
 from axgraph.graph.effects import Assign, Sequential
 from axgraph.graph.op import Op, Read, Storage, ordered
+from axgraph.graph.turns import AssignInTurn
 
 Operands = Callable[[Op], Sequence[Op]]
 
@@ -52,7 +54,13 @@ class Ordering:
             for op in ops
             if isinstance(op, Assign | Read) and op.storage in assigned and op not in fed
         ]
-        self._writes, self._past = _pasts(events, _precedence(ops, operands, events))
+        before = _precedence(ops, operands, events)
+        self._writes, self._past = _pasts(events, before)
+        if turns := list(_turns(self._writes, self._past)):
+            for earlier, later in turns:
+                for event in (later, *later.reads):
+                    before[event].append(earlier)
+            self._writes, self._past = _pasts(events, before)
         self._bit = {write: bit for bit, write in enumerate(self._writes)}
         self._all_writes: dict[Storage, int] = defaultdict(int)
         for bit, write in enumerate(self._writes):
@@ -68,8 +76,6 @@ class Ordering:
     def check_writes(self, lengths: Binding) -> None:
         """Refuse two writes to the same elements that have no order."""
         for writes in self._racing_writes():
-            if all(write.may_race for write in writes):
-                continue
             for first, second in places.overlapping(writes, lengths):
                 if not self._are_ordered(first, second):
                     raise _conflict(first, second)
@@ -128,6 +134,22 @@ def _precedence(
                     before[moment].append((op, k))
                 earlier |= reach[entry]
     return before
+
+
+def _turns(writes: Sequence[Assign], past: dict[Any, int]) -> Iterator[tuple[Assign, AssignInTurn]]:
+    """Each write that takes turns, behind the one to the same storage that it must wait for."""
+    bits = {write: bit for bit, write in enumerate(writes) if isinstance(write, AssignInTurn)}
+    by_turn = sorted(bits, key=lambda write: (write.turn, write.serial))
+    overtaking, later = {}, 0  # for each, those of a later turn that precede it all the same
+    for write in reversed(by_turn):
+        ahead = past[write] & later
+        overtaking[write] = [x for x in by_turn if ahead >> bits[x] & 1] if ahead else []
+        later |= 1 << bits[write]
+    last: dict[Storage, Assign] = {}
+    for write in ordered(by_turn, overtaking.__getitem__):
+        if write.storage in last:
+            yield last[write.storage], write
+        last[write.storage] = write
 
 
 def _first_reached(

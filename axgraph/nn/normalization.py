@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 import axgraph as ng
-from axgraph.axes import AxesLike, AxisLike, listed
+from axgraph.axes import SERIALS, AxesLike, AxisLike, listed
 from axgraph.errors import report
-from axgraph.graph import Assign, Size
+from axgraph.graph import Size
 from axgraph.graph.dtypes import INT64, floating, promote, working
 from axgraph.graph.matching import own_axes, own_axis
+from axgraph.graph.turns import in_turn
 from axgraph.nn.features import check_kept
 from axgraph.nn.initializers import Init, known_shape
 from axgraph.nn.layer import Layer, count
@@ -49,8 +50,8 @@ class BatchNorm(Layer):
 
     Training uses the batch's mean and biased variance, and moves the stored `gmean` and `gvar` a
     fraction `1 − rho` of the way towards them. Inference uses those stored values. If a computation
-    holds several training calls in no order, the stored values follow one of them. An empty batch
-    leaves them as they are.
+    holds several training calls, each moves them, in the order in which the calls were made. An
+    empty batch leaves them as they are.
     """
 
     gamma: ng.Op
@@ -109,13 +110,11 @@ class BatchNorm(Layer):
         return ng.sequential([*updates, y])
 
     def _follow(self, stored: ng.Op, batch: ng.Op, size: ng.Op) -> ng.Op:
+        since = next(SERIALS)
         moved = self.rho * stored + (1 - self.rho) * batch
         with ng.metadata(flex=False, guard=True):  # it only picks
             moved = ng.where(size, moved, stored)
-        write = ng.assign(stored, moved)
-        assert isinstance(write, Assign)
-        write.may_race = True  # a layer that two branches share may follow either
-        return write
+        return in_turn(ng.assign(stored, moved), since)
 
 
 def batch_norm_from(option: bool | BatchNorm, dtype: np.dtype | None) -> BatchNorm | None:

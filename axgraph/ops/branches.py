@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from axgraph import graph, trees
-from axgraph.axes import NO_AXES, Axis
+from axgraph.axes import NO_AXES, SERIALS, Axis
 from axgraph.errors import report
 from axgraph.graph import Assign, Binding, DoAll, Op, Parameter, Read, Sequential, Storage, ordered
 from axgraph.graph.context import Trace
@@ -17,6 +17,7 @@ from axgraph.graph.op import operand
 from axgraph.graph.ordering import Ordering, Version
 from axgraph.graph.rebuilding import Rebuilder
 from axgraph.graph.regions import close
+from axgraph.graph.turns import AssignInTurn, in_turn
 from axgraph.ops.conversion import (
     Operand,
     as_op,
@@ -45,6 +46,7 @@ def cond(predicate: Operand, if_true: Callable[[], Any], if_false: Callable[[], 
     if truth.axes:
         remedy = "Reduce it, or choose element by element with ng.where."
         raise axes_error("cond", "the predicate is no scalar", [truth], remedy)
+    since = next(SERIALS)
     branches = _Branch(if_true), _Branch(if_false)
     problem = "cond: the branches' results are built differently"
     pairs = trees.paired(branches[0].returned, branches[1].returned, problem, ("true", "false"))
@@ -59,9 +61,9 @@ def cond(predicate: Operand, if_true: Callable[[], Any], if_false: Callable[[], 
         results = branch.run_if(is_chosen, [pair[side] for pair in values], results, stored)
 
     writes = [assign(storage, value) for storage, value in stored.items()]
-    for write, storage in zip(writes, stored, strict=True):
-        assert isinstance(write, Assign)
-        write.may_race = all(branch.may_race(storage) for branch in branches)
+    for k, storage in enumerate(stored):
+        if all(branch.takes_turns(storage) for branch in branches):
+            writes[k] = in_turn(writes[k], since)
     effects = DoAll([*writes, *(branch.ran for branch in branches)])
     chosen = iter(Sequential([effects, x]) if writes else x for x in results)
     leaves = [next(chosen) if all(map(_has_value, pair)) else effects for pair in pairs]
@@ -146,8 +148,8 @@ class _Branch:
         copies = Rebuilder(kept)
         return [copies(x) if isinstance(x, Op) else x for x in leaves]
 
-    def may_race(self, storage: Storage) -> bool:
-        return all(write.may_race for write in self._writes if write.storage is storage)
+    def takes_turns(self, storage: Storage) -> bool:
+        return all(isinstance(x, AssignInTurn) for x in self._writes if x.storage is storage)
 
     def run_if(
         self, is_chosen: Op, values: Sequence[Any], others: Sequence[Op], stored: dict[Storage, Op]

@@ -50,7 +50,7 @@ def test_two_branches_share_a_batch_norm(transformer_factory):
     first, second, feeds = layer(a), layer(b), {a: [[0, 2]], b: [[5, 1]]}
     difference, mean, variance = evaluate([first - second, layer.gmean, layer.gvar], feeds)
     assert_allclose(difference, [[-2, 2]])
-    assert (mean.item(), variance.item()) in [(0.5, 1), (1.5, 2.5)]
+    assert (mean.item(), variance.item()) == (1.75, 2.5)
     _, mean = evaluate([ng.sequential([first, second]), layer.gmean], feeds)
     assert_allclose(mean, [1.75])
     with pytest.raises(ValueError, match="in no order"):
@@ -169,3 +169,45 @@ def test_dropout_refuses_a_number_by_position(chance):
 def test_misuse_of_normalising_layers_is_named(build, message):
     with pytest.raises(ValueError, match=message):
         build()
+
+
+def _in_a_branch(norm, x):
+    return ng.cond(ng.sum(abs(x), out_axes=()) > 0, lambda: norm(x), lambda: x)
+
+
+def _both_in_a_branch(norm, a, b):
+    return ng.cond(
+        ng.sum(abs(a), out_axes=()) > 0, lambda: [norm(a), norm(b)][::-1], lambda: [a, b]
+    )
+
+
+@pytest.mark.parametrize(
+    ("calls", "order"),
+    [
+        (lambda norm, a, b: [norm(a), norm(b)], "ab"),
+        (lambda norm, a, b: [norm(b), norm(a), norm(b)][::-1], "bab"),
+        (lambda norm, a, b: [norm(a), norm(b), norm(a)][1:], "ba"),
+        (lambda norm, a, b: norm(norm(a) * 0 + b), "ab"),
+        (lambda norm, a, b: ng.sequential([norm(a), norm(b)][::-1]), "ba"),
+        (lambda norm, a, b: [ng.sequential([norm(a), norm(b)][::-1]), norm(b)], "bab"),
+        (lambda norm, a, b: [ng.recompute(norm)(x) for x in (a, b)][::-1], "ab"),
+        (lambda norm, a, b: [y := norm(a), ng.substitute(y, {a: b})][::-1], "ab"),
+        (lambda norm, a, b: ng.substitute([norm(a), norm(b)][::-1], {a: b, b: a}), "ba"),
+        (lambda norm, a, b: [norm(b), _in_a_branch(norm, a), norm(a)][::-1], "baa"),
+        (lambda norm, a, b: [y := _in_a_branch(norm, a), ng.substitute(y, {a: b})], "ab"),
+        (_both_in_a_branch, "ab"),
+    ],
+)
+def test_batch_norm_learns_from_each_call_in_turn(transformer_factory, calls, order):
+    a, b, norm = on(F=2, N=5), on(F=2, N=5), nn.BatchNorm(rho=0.75)
+    values = dict(zip("ab", np.random.default_rng(0).normal(1, 2, (2, 2, 5)), strict=True))
+    mean, variance = np.zeros(2), np.ones(2)
+    with ngt.make_transformer() as transformer:
+        run = transformer.computation(calls(norm, a, b), a, b)
+        for _ in range(2):
+            run(*values.values())
+            for name in order:
+                mean = 0.75 * mean + 0.25 * values[name].mean(1)
+                variance = 0.75 * variance + 0.25 * values[name].var(1)
+        assert_allclose(transformer.get_value(norm.gmean), mean, rtol=1e-5)
+        assert_allclose(transformer.get_value(norm.gvar), variance, rtol=1e-5)
