@@ -13,7 +13,7 @@ from axgraph.axes import AxisLike
 from axgraph.errors import report
 from axgraph.graph.dtypes import floating, working
 from axgraph.graph.matching import axes_error, own_axis
-from axgraph.nn.cache import KVCache
+from axgraph.nn.cache import USE, KVCache, Use
 from axgraph.nn.features import check_kept, check_summed
 from axgraph.nn.initializers import GlorotInit, Init, known_shape
 from axgraph.nn.layer import Layer, count
@@ -145,10 +145,12 @@ class Attention(Layer):
                 shown = ng.softmax(scores, offered)
             mixed = ng.dot(shown, values, over=offered)
         else:
-            earlier, writes = self._cached(cache, parts[0], first)
+            use = self._use(cache, parts[0], first)
+            earlier, writes = self._cached(cache.axis, use, parts[0])
             parts.insert(0, earlier)
             with ng.metadata(flex=False):
                 mixed, shares = self._with_earlier(queries, here, parts, first)
+            mixed.metadata[USE] = use.serial
             shown = ng.put(shares[0], there, cache.axis, shares[1])
         shown = self._by_head(shown, queries)
         self.attention = ng.axes_with_order(shown, heads[:1] + asking + parts[0].axis | shown.axes)
@@ -172,25 +174,27 @@ class Attention(Layer):
             ng.axes_with_order(x, queries.axes[:2] + rest), self._axes["query"][:1] + rest
         )
 
-    def _cached(self, cache: KVCache, new: _Part, first: ng.Op) -> tuple[_Part, list[ng.Op]]:
-        """What earlier calls wrote, and this call's writes. Nothing waits for those."""
+    def _use(self, cache: KVCache, new: _Part, first: ng.Op) -> Use:
         batch = new.keys.axes - self._axes["key"] - new.axis
         if None in batch.lengths:
             remedy = "Set its length: a cache is stored between calls."
             raise self._error(f"a cache needs the length of {batch}", new.keys, remedy)
-        stored = cache._entries_of(self.scope, batch, self._axes["key"], new.keys)
+        return cache._use(self.scope, batch, self._axes["key"], new.keys, first)
+
+    def _cached(self, axis: ng.Axis, use: Use, new: _Part) -> tuple[_Part, list[ng.Op]]:
+        """What earlier calls wrote, and this call's writes. Nothing waits for those."""
+        stored = use.entries
         is_real = ng.not_equal(new.conditions[0], 0) if new.conditions else ng.constant(1)
         # A hidden value is multiplied by 0, so it must be finite. Its key carries any NaN instead.
         is_finite = ng.isfinite(new.values)
         keys, values = ng.where(is_finite, new.keys, math.nan), ng.where(is_finite, new.values, 0)
         writes = [
-            ng.assign(entry, ng.put(entry, new.positions, cache.axis, value))
+            ng.assign(entry, ng.put(entry, new.positions, axis, value))
             for entry, value in zip(stored, (keys, values, is_real), strict=True)
         ]
-        positions = ng.arange(cache.axis)
-        return _Part(
-            cache.axis, *stored[:2], positions, [positions < first, stored.is_real]
-        ), writes
+        positions = ng.arange(axis)
+        conditions = [positions < use.position, stored.is_real]
+        return _Part(axis, *stored[:2], positions, conditions), writes
 
     def _scores(self, queries: ng.Op, here: ng.Op, part: _Part) -> ng.Op:
         scores = ng.dot(queries, part.keys, over=self._axes["key"][1])

@@ -2,26 +2,44 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 import axgraph as ng
+from axgraph.axes import SERIALS
+from axgraph.graph import Constant, Map, Parameter, all_ops, ordered
 from axgraph.nn.attributes import Holder
 from axgraph.nn.layer import count
+from axgraph.nn.states import scratch_tensor
+from axgraph.nn.subgraph import outermost_call
+
+USE = "cache_use"
+"""The metadata key under which what an attention computes has the `serial` of its `Use`."""
 
 
 class Entries(NamedTuple):
-    """One layer's storage. `is_real` is 0 where a mask hid a position."""
+    """The storage for one application of a layer. `is_real` is 0 where a mask hid a position."""
 
     keys: ng.Op
     values: ng.Op
     is_real: ng.Op
 
 
+class Use(NamedTuple):
+    """One call of an attention layer, within the `outermost` call of a layer."""
+
+    entries: Entries
+    position: ng.Op
+    outermost: int | None
+    serial: int
+
+
 class KVCache(Holder):
     """Room for `length` positions in each attention layer that is called with it.
 
-    The entries are persistent tensors, made on first use for each batch size, which must be set.
-    To begin another sequence, just write at position 0 again.
+    A layer that is applied several times at one position, as where blocks share their weights, has
+    room for each. The entries are persistent tensors, made on first use for each batch size, which
+    must be set. To begin another sequence, just write at position 0 again.
 
     Attributes:
         axis: The axis of its positions.
@@ -30,18 +48,62 @@ class KVCache(Holder):
     def __init__(self, length: int) -> None:
         self.length = count("length", length)
         self.axis = ng.make_axis(self.length, "cached")
-        self._entries: list[tuple[Any, Entries]] = []
+        self._uses: list[tuple[Any, Use]] = []
 
-    def _entries_of(self, scope: Any, batch: ng.Axes, heads: ng.Axes, like: ng.Op) -> Entries:
-        key = scope, batch, batch.lengths, like.dtype
-        for known, entries in self._entries:
-            if known == key:
-                return entries
-        axes = batch + heads[:1] + self.axis + heads[1:]
-        entries = Entries(
-            ng.persistent_tensor(axes, like.dtype, 0, name="cached_keys"),
-            ng.persistent_tensor(axes, like.dtype, 0, name="cached_values"),
-            ng.persistent_tensor(batch + self.axis, bool, True, name="cached_mask"),
-        )
-        self._entries.append((key, entries))
-        return entries
+    def _use(self, scope: Any, batch: ng.Axes, heads: ng.Axes, keys: ng.Op, position: ng.Op) -> Use:
+        """The layer's first entries that no earlier application in this pass has taken.
+
+        Other passes, such as the one for the prompt, find the same entries in the same order.
+        """
+        key = scope, batch, batch.lengths, keys.dtype
+        uses = [use for known, use in self._uses if known == key]
+        taken = {use.entries for use in _in_this_pass(uses, keys, position)}
+        entries = next((use.entries for use in uses if use.entries not in taken), None)
+        if entries is None:
+            axes = batch + heads[:1] + self.axis + heads[1:]
+            entries = Entries(
+                scratch_tensor(axes, keys.dtype, 0, "cached_keys"),
+                scratch_tensor(axes, keys.dtype, 0, "cached_values"),
+                scratch_tensor(batch + self.axis, bool, True, "cached_mask"),
+            )
+        use = Use(entries, position, outermost_call(), next(SERIALS))
+        self._uses.append((key, use))
+        return use
+
+
+def _in_this_pass(uses: list[Use], keys: ng.Op, position: ng.Op) -> list[Use]:
+    """Those at the same position that the `keys` depend on, or that the same model call made."""
+    formulas = _Formulas()
+    uses = [use for use in uses if formulas.number(use.position) == formulas.number(position)]
+    if not uses:
+        return []
+
+    def operands(op: ng.Op) -> tuple[ng.Op, ...]:
+        if isinstance(op, Parameter) and op.source is not None:  # as in an ensemble's call
+            return (op.source,)
+        return op.args if op.serial > uses[0].serial else ()
+
+    behind = {op.metadata.get(USE) for op in all_ops(ordered([keys], operands))}
+    return [use for use in uses if use.serial in behind or use.outermost == outermost_call()]
+
+
+class _Formulas:
+    """Numbers ops so that those agree which were built in the same way, such as two `start + 1`."""
+
+    def __init__(self) -> None:
+        self._of_op: dict[ng.Op, int] = {}
+        self._of_formula: dict[Hashable, int] = {}
+
+    def number(self, root: ng.Op) -> int:
+        def operands(op: ng.Op) -> tuple[ng.Op, ...]:
+            return op.args if isinstance(op, Map) and op not in self._of_op else ()
+
+        for op in ordered([root], operands):
+            if op not in self._of_op:
+                formula: Hashable = op.tensor
+                if isinstance(op, Constant):
+                    formula = op.axes, tuple(op.value.flat)
+                elif isinstance(op, Map):
+                    formula = op.kind, op.dtype, *(self._of_op[arg] for arg in op.args)
+                self._of_op[op] = self._of_formula.setdefault(formula, len(self._of_formula))
+        return self._of_op[root]

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 import axgraph as ng
 from axgraph.errors import report
@@ -71,6 +72,11 @@ def features_first(x: ng.Op) -> ng.Op:
     return ng.axes_with_order(x, x.axes.feature_axes() | x.axes.sample_axes() | x.axes)
 
 
+def scratch_tensor(axes: ng.Axes, dtype: DTypeLike, value: Any, name: str) -> ng.Op:
+    """Storage that a model is whole without, so that a checkpoint need not hold it."""
+    return ng.persistent_tensor(axes, dtype, value, name=name, metadata={"scratch": True})
+
+
 class CarriedStates(Holder):
     """Stored states, made on first use: one for each name and batch size."""
 
@@ -84,7 +90,7 @@ class CarriedStates(Holder):
         for known, stored in self._stored:
             if known == name and stored.dtype == dtype and _same_shape(stored.axes, axes):
                 return stored
-        self._stored.append((name, ng.persistent_tensor(axes, dtype, 0, name=name)))
+        self._stored.append((name, scratch_tensor(axes, dtype, 0, name)))
         return self._stored[-1][1]
 
     def reset(self) -> ng.Op:

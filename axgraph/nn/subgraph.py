@@ -22,6 +22,12 @@ from axgraph.nn.features import one_warning_per_axis
 F = TypeVar("F", bound=Callable[..., Any])
 
 _RUNNING: ContextVar[SubGraph | None] = ContextVar("axgraph_subgraph", default=None)
+_OUTERMOST: ContextVar[int | None] = ContextVar("axgraph_outermost_call", default=None)
+
+
+def outermost_call() -> int | None:
+    """A number for the call that is under way of a layer which no other layer has called."""
+    return _OUTERMOST.get()
 
 
 class Call(NamedTuple):
@@ -121,7 +127,7 @@ class SubGraph(Holder):
                 parent = self._outer_scope or CONTEXT.get().scope
                 self.scope = NameScope(self.name, parent, self._origin)
             since, self._callees = next(SERIALS), []
-            token = _RUNNING.set(self)
+            token, outermost = _RUNNING.set(self), _OUTERMOST.set(_OUTERMOST.get() or since)
             try:
                 with (
                     ng.name_scope(self.scope),
@@ -131,6 +137,7 @@ class SubGraph(Holder):
                     result = method(self, *args, **kwargs)
             finally:
                 _RUNNING.reset(token)
+                _OUTERMOST.reset(outermost)
             arguments, results = list(_ops_in([args, kwargs])), list(_ops_in(result))
             self._calls += (Call(since, arguments, results, self._callees),)
             self.initialized = True

@@ -81,3 +81,66 @@ def test_a_fully_masked_row_attends_to_nothing(transformer_factory):
 def test_misuse_of_attention_is_named(build, message):
     with pytest.raises(ValueError, match=message):
         build(on(REC=3, N=2, F=4))
+
+
+def _twice_by_hand(layer, x, **cached):
+    return layer(ng.tanh(layer(x, **cached)), **cached)
+
+
+def _with_positions_made_anew(layer, x, position=0, **cached):
+    for _ in range(3):
+        x = ng.recompute(layer)(x, position=position + 0, **cached)
+    return x
+
+
+def _in_a_branch(layer, x, **cached):
+    return layer(ng.cond(ng.constant(1), lambda: layer(x, **cached), lambda: x), **cached)
+
+
+def _side_by_side(layer, x, **cached):
+    return nn.ResidualModule(layer, [ng.tanh, layer])(x, **cached)
+
+
+def _as_an_ensemble(layer, x, **cached):
+    with nn.independent(ng.make_axis(2, "member")):
+        return ng.sum(_twice_by_hand(layer, x, **cached), over="member")
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        _twice_by_hand,
+        lambda layer, x, **cached: nn.Sequential([layer, nn.Sequential([layer] * 2)])(x, **cached),
+        _with_positions_made_anew,
+        _in_a_branch,
+        _side_by_side,
+        _as_an_ensemble,
+    ],
+)
+def test_a_layer_that_is_applied_twice_caches_each_application(model):
+    layer, cache = nn.Attention(2, causal=True, rope=100), nn.KVCache(6)
+    whole, prompt, token = (ng.placeholder({"N": 2, "REC": n, "F": 4}) for n in (5, 3, 1))
+    position, text = ng.placeholder((), np.int32), np.random.default_rng(0).normal(size=(2, 5, 4))
+    transformer = ng.transformers.allocate_transformer("numpy")
+
+    def computation(x, **cached):
+        y = ng.axes_with_order(model(layer, x, **cached), x.axes)
+        return transformer.computation(y, x, position)
+
+    expected = computation(whole)(text, 0)
+    read, step = (computation(x, cache=cache, position=position) for x in (prompt, token))
+    parts = [read(text[:, :3], 0), step(text[:, 3:4], 3), step(text[:, 4:], 4)]
+    np.testing.assert_allclose(np.concatenate(parts, 1), expected, atol=1e-5)
+
+
+def test_steps_that_feed_each_other_share_the_entries():
+    layer, cache = nn.Attention(2, causal=True), nn.KVCache(4)
+    x = ng.placeholder({"N": 1, "REC": 1, "F": 4})
+    for _ in range(2):  # a second graph meets the first one's positions
+        steps = [x]
+        for position in range(3):
+            steps.append(_twice_by_hand(layer, steps[-1], cache=cache, position=position))
+        steps = [ng.sequential(steps[: k + 1]) for k in range(4)]
+        whole = _twice_by_hand(layer, ng.concat_along_axis(steps[:3], "REC"))
+        last, expected = ng.evaluate([steps[-1], whole], {x: [[[1, -2, 3, 0]]]})
+        np.testing.assert_allclose(last, expected[:, 2:], atol=1e-5)
