@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, Generic, NoReturn, Protocol, TypeVar
 
+from axgraph.errors import report
+
 T = TypeVar("T")
 
 IMPLEMENTATIONS: dict[str, Callable[..., Any]] = {}
@@ -27,6 +29,7 @@ class Operators(Generic[T]):
     """Arithmetic, comparisons, logic and indexing, each of which gives a `T`: an `Op`.
 
     The truth value of `a == b` is whether the two are one op, so that lists and dicts can hold ops.
+    A comparison with a number or an array has none.
     """
 
     _truth: bool | None = None
@@ -86,7 +89,8 @@ class Operators(Generic[T]):
     def __bool__(self) -> bool:
         if self._truth is not None:
             return self._truth
-        raise TypeError(
-            "an op has no truth value until it is computed: "
-            "choose between tensors with ng.where(condition, a, b)"
+        remedy = (
+            "To look for an op among numbers, test isinstance(x, ng.Op) or use `is`. "
+            "Choose between tensors with ng.where(condition, a, b)."
         )
+        raise TypeError(report("an op has no truth value until it is computed", remedy=remedy))

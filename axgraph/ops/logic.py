@@ -27,7 +27,7 @@ class _Comparison(Map):
     kind = "cast"
 
     def __init__(self, function: str, x: Op, y: Any) -> None:
-        self._truth = (x is y) == (function == "equal")
+        self._truth = None if _is_data(y) else (x is y) == (function == "equal")
         self._pending = function, x, y, called_from(__name__, OPERATORS)
         context = CONTEXT.get()
         location = context.location or user_location()
@@ -64,11 +64,17 @@ class _Comparison(Map):
         return f"<{self._pending[0]} at {self._context.location}>"
 
 
+def _is_data(y: Any) -> bool:
+    """Whether `y` is a number or an array, which no one compares with an op for its identity."""
+    if isinstance(y, Op | str | bytes | type):  # NumPy's strings and classes have `__array__`
+        return False
+    return isinstance(y, Number) or hasattr(y, "__array__") or hasattr(y, "__dlpack__")
+
+
 def _comparison(function: str, x: Op, y: Any) -> Any:
     if isinstance(y, Op | Number | np.generic):
         return _Comparison(function, x, y)
-    is_array = hasattr(y, "__array__") or hasattr(y, "__dlpack__")
-    if not (is_array or isinstance(y, list | tuple | range)):
+    if not (_is_data(y) or isinstance(y, list | tuple | range)):
         return NotImplemented
     with contextlib.suppress(Exception):  # whatever is wrong with it is reported when it is used
         y = copy.copy(y) if isinstance(y, list | tuple) else copy.deepcopy(y)

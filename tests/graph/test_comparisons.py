@@ -45,13 +45,23 @@ def test_bools_give_bools():
 def test_the_truth_value_is_identity():
     a, b = ng.placeholder({"k": 4}), ng.placeholder({"k": 5})
     assert [bool(x) for x in (a == a, a != b, a == b, a != a)] == [True, True, False, False]
-    assert a != 0 and a != None and a != "a" and a != np.ones((2, 2))  # noqa: E711
-    assert [b, 1, a].index(a) == 2 and a not in [b, None] and {a: 1, b: 2}[b] == 2
+    assert all(a != other for other in (None, "a", np.str_("a"), (), [0], np.float32, a.axes))
+    assert [b, "a", a].index(a) == 2 and a not in [b, None] and {a: 1, b: 2}[b] == 2
     used = a == a
     assert (used + 1).axes == a.axes and used
     for other in (used + 1, ng.equal(a, a), a < 1, used & used):
         with pytest.raises(TypeError, match="no truth value"):
             bool(other)
+
+
+@pytest.mark.parametrize("data", [0, 1.5, True, np.int8(0), np.False_, np.zeros(4), np.ones((2, 2))])
+def test_a_comparison_with_a_number_or_an_array_has_no_truth_value(data):
+    a = ng.placeholder({"k": 4})
+    used = a == 0
+    assert (used + 1).axes == a.axes
+    for comparison in (a == data, a != data, data == a, data != a, used, copy.copy(a == data)):
+        with pytest.raises(TypeError, match=r"(?s)no truth value.*test_comparisons.py.*ng\.where"):
+            bool(comparison)
 
 
 def test_the_checks_come_with_the_first_use():
