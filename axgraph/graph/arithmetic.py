@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from axgraph.axes import Axes, Axis
+from axgraph.graph.dtypes import FLOAT32, is_float
 from axgraph.graph.matching import joint_axes
 from axgraph.graph.op import Op
 from axgraph.graph.rebuilding import Rebuilder
@@ -25,11 +26,16 @@ class Map(Op):
         axes, ties = joint_axes(function, operands)
         super().__init__(operands, axes, dtype, ties)
         self.kind = self.function = function
+        if function == "cast":  # see `axgraph.ops.precision`
+            self.is_weak = dtype == FLOAT32 and not is_float(operands[0].dtype)
 
     def rebuilt(self, args: Sequence[Op], r: Rebuilder) -> Op:
         if self.function == "stochastic_cast":  # its draws must have the tensor's axes
             args = [r.spread(arg, r.extra_of(args)) for arg in args]
-        return Map(self.function, args, self.dtype)
+        new = Map(self.function, args, self.dtype)
+        if self.function == "cast" and not self.is_weak:  # the user declared its dtype
+            new.is_weak = False
+        return new
 
 
 class Reduce(Op):

@@ -200,8 +200,8 @@ def converted(x: Op, dtype: np.dtype) -> Op:
 
 def declared(x: Op, dtype: np.dtype) -> Op:
     """`x` in a dtype that the user named, to which it is then rounded for good."""
-    if not x.is_weak or dtype != FLOAT32:
-        return converted(x, dtype)
+    if x.dtype == dtype and not x.is_weak:
+        return x
     result = Map("cast", (x,), dtype)
     result.is_weak = False
     return result

@@ -18,6 +18,7 @@ from axgraph.ops.conversion import (
     as_op,
     common_dtype,
     constant_beside,
+    converted,
     declared,
     operands_in,
     promoted,
@@ -62,7 +63,8 @@ def masked_multiply(mask: Operand, x: Operand) -> Op:
 
 
 def _compare(function: str, operands: Sequence[Operand], dtype: DTypeLike | None) -> Op:
-    return apply(function, *operands, dtype=FLOAT32 if dtype is None else dtype)
+    truth = apply(function, *operands)
+    return converted(truth, FLOAT32) if dtype is None else declared(truth, as_dtype(dtype))
 
 
 def _rounded(function: str, x: Operand) -> Op:

@@ -1,18 +1,20 @@
-"""Numbers keep their precision until they meet a tensor.
+"""Numbers, integers and masks keep their precision until they meet a float tensor.
 
-An op that is made of numbers without a declared dtype is *weak*, as in JAX. It is float32 like any
-other, but where it meets a float64 tensor it is computed again, in float64, from those numbers.
+A float that is computed from those alone, with no declared dtype, is *weak*, as a number is in JAX.
+It is float32 like any other, but where it meets a float64 tensor it is computed again, in float64.
 """
 
 from __future__ import annotations
 
 from axgraph.graph import Constant, CustomGradient, Map, Op, ordered
-from axgraph.graph.dtypes import FLOAT64
+from axgraph.graph.dtypes import BOOL, FLOAT64
 
 
 def in_float64(x: Op) -> Op:
     """A weak op, right to float64. Its gradient still goes to `x`."""
     rounded = Map("cast", (x,), FLOAT64)
+    if x.kind == "cast" and x.args[0].dtype == BOOL:  # a mask, which float32 holds exactly
+        return rounded
     precise = CustomGradient(_twin(x), [rounded], lambda _, error: [error], "promotion")
     precise.long_way = rounded
     return precise

@@ -5,14 +5,16 @@ from __future__ import annotations
 import math
 
 from axgraph.graph import CustomGradient, Op
-from axgraph.graph.dtypes import FLOAT32, floating, is_float
+from axgraph.graph.dtypes import floating, is_float
 from axgraph.graph.op import operand
 from axgraph.ops.activations import softplus
 from axgraph.ops.conversion import Operand, as_op, common_dtype, converted, operands_in, widened
 from axgraph.ops.elementwise import (
     absolute,
     apply,
+    equal,
     exp,
+    less,
     log1p,
     masked_multiply,
     maximum,
@@ -35,12 +37,12 @@ def round(x: Operand) -> Op:
 
 def isfinite(x: Operand) -> Op:
     """1 where `x` is neither NaN nor infinite and 0 elsewhere, in float32."""
-    return apply("less", absolute(widened(x)), math.inf, dtype=FLOAT32)
+    return less(absolute(widened(x)), math.inf)
 
 
 def isinf(x: Operand) -> Op:
     """1 where `x` is infinite and 0 elsewhere, in float32."""
-    return apply("equal", absolute(widened(x)), math.inf, dtype=FLOAT32)
+    return equal(absolute(widened(x)), math.inf)
 
 
 def tan(x: Operand) -> Op:

@@ -54,7 +54,9 @@ def test_the_truth_value_is_identity():
             bool(other)
 
 
-@pytest.mark.parametrize("data", [0, 1.5, True, np.int8(0), np.False_, np.zeros(4), np.ones((2, 2))])
+@pytest.mark.parametrize(
+    "data", [0, 1.5, True, np.int8(0), np.False_, np.zeros(4), np.ones((2, 2))]
+)
 def test_a_comparison_with_a_number_or_an_array_has_no_truth_value(data):
     a = ng.placeholder({"k": 4})
     used = a == 0
