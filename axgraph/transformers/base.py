@@ -48,6 +48,7 @@ class Transformer(ABC):
 
     transformer_name: str
     _computation_type: type[Computation] = Computation
+    _is_holder = True  # whether it is among the `holders` of the storage that it keeps
 
     _arguments: tuple[Any, Any]
 
@@ -264,7 +265,8 @@ class Transformer(ABC):
         new = [op for op in shapes if op not in self._stored]
         for op in new:
             self._stored[op] = Slot(op.name, shapes[op], op.dtype, initial(op))
-            op.holders = (*(x for x in op.holders if x() is not None), weakref.ref(self))
+            if self._is_holder:
+                op.holders = (*(x for x in op.holders if x() is not None), weakref.ref(self))
         if any(op.is_placeholder and not op.is_persistent for op in new):
             for earlier in self._computations:  # they must now keep what is fed for it
                 earlier._forget_executables()
