@@ -16,6 +16,7 @@ def pytest_configure(config):
     """Start from an empty kernel cache, which workers and child processes inherit."""
     config.addinivalue_line("markers", "fixed_point: under flex, the test runs in fixed point")
     os.environ.setdefault("PYTHONWARNINGS", "error::UserWarning:__main__")  # for scripts
+    os.environ.setdefault("AXGRAPH_VERIFY", "1")
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
     if "AXGRAPH_CACHE_DIR" not in os.environ:
         folder = os.environ["AXGRAPH_CACHE_DIR"] = tempfile.mkdtemp(prefix="axgraph-tests-")

@@ -252,6 +252,7 @@ class Call(Node):
     function: CustomFunction
     looped: Shape
     cores: tuple[Shape, ...]
+    serial: int = 0  # see `has_effects`
 
 
 @dataclass(eq=False, slots=True, repr=False)
@@ -281,8 +282,12 @@ class Collective(Node):
 
     function: str
     counts: tuple[int, ...]
+    serial: int = 0  # see `has_effects`
 
 
 def has_effects(node: Node) -> bool:
-    """Whether it meets other ranks, or runs the user's code, which may print or raise."""
+    """Whether it meets other ranks, or runs the user's code, which may print or raise.
+
+    Such nodes run in the order of their `serial` numbers, if they have been given any, from 1 up.
+    """
     return isinstance(node, Collective) or (isinstance(node, Call) and not node.function.is_pure)

@@ -106,6 +106,22 @@ def all_nodes(roots: Iterable[Node]) -> list[Node]:
     return found
 
 
+def numbered_effects(order: Iterable[Node]) -> list[Node]:
+    """Those of the nodes that have a serial number, or whose bodies do, in the numbers' order."""
+    serials: dict[Node, int] = {}
+    for node in order:
+        inside = all_nodes(node.body.outputs) if isinstance(node, Scan) else [node]
+        if serial := max((getattr(x, "serial", 0) for x in inside), default=0):
+            serials[node] = serial
+    return sorted(serials, key=serials.__getitem__)
+
+
+def in_effect_order(roots: Sequence[Node]) -> list[Node]:
+    """As `ordered`, and with the side effects in the order of their serial numbers."""
+    order = ordered(roots)
+    return ordered([*effects, *roots]) if (effects := numbered_effects(order)) else order
+
+
 def users(order: Iterable[Node]) -> dict[Node, list[Node]]:
     """For each of the `ordered` nodes, those that take it as an operand, once for each use."""
     found: dict[Node, list[Node]] = {}

@@ -293,6 +293,17 @@ class Symbols:
         values = self.values(shapes, self.guards)
         return all(value_of(guard, values) >= 0 for guard in self.guards)
 
+    def samples(self) -> list[list[int]]:
+        """The atoms' values in this call, and at those ends of the class that the guards admit."""
+        found = [self.actual]
+        for end in range(2):
+            shapes: dict[int, dict[int, int]] = defaultdict(dict)
+            for k, ends in self.fed_ranges().items():
+                shapes[self.atoms[k].left][self.atoms[k].right] = ends[end]
+            if self.admits(shapes) and (values := self.values(shapes)) not in found:
+                found.append(values)
+        return found
+
     def choose_typical(self) -> bool:
         """Move the typical inputs to a point that the guards admit, if one is near."""
         inputs = list(self.fed_ranges())

@@ -72,9 +72,16 @@ def resolve(passes: Iterable[str | Pass]) -> tuple[Pass, ...]:
     return tuple(found)
 
 
-def run(program: Program, passes: Iterable[Pass]) -> Program:
+def run(
+    program: Program, passes: Iterable[Pass], verify: Callable[[Program, str], None] | None = None
+) -> Program:
+    """`verify` is given the program, and then what each pass makes of it, with the stage's name."""
+    if verify:
+        verify(program, "lowering")
     for one in passes:
         program = one(program)
         if not isinstance(program, Program):
             raise TypeError(f"the pass {one!r} must return a program, not {program!r}")
+        if verify:
+            verify(program, f"the pass {getattr(one, '__name__', one)}")
     return program

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from axgraph.ir import build, nodes
 from axgraph.ir.nodes import Node
+from axgraph.plan.assignment import scratch_for
 from axgraph.plan.groups import Group, Groups
-from axgraph.plan.work import Breakdown, Work, scratch_for
+from axgraph.plan.work import Breakdown, Work
 
 
 def order_overwrites(breakdown: Breakdown, groups: Groups) -> None:
@@ -24,9 +25,10 @@ def order_overwrites(breakdown: Breakdown, groups: Groups) -> None:
         if all(_runs_first(item, old, group, groups) for item in earlier):
             continue
         waiting = build.parameter(old.shape, old.dtype, copy.node.origin)
-        breakdown.homes[waiting] = scratch_for(waiting)
-        groups.add(Work("copy", waiting, old.shape, copy.target, finished=[copy, *earlier]))
-        copy.target = breakdown.homes[waiting]
+        breakdown.accesses[waiting] = scratch_for(waiting)
+        waits = [copy, *earlier]
+        groups.add(Work("copy", waiting, old.shape, copy.target, finished=waits, value=copy.node))
+        copy.target = breakdown.accesses[waiting]
 
 
 def _runs_first(reader: Work, old: Node, writer: Group, groups: Groups) -> bool:

@@ -14,22 +14,30 @@ from axgraph.plan.steps import Access, Kernel
 from axgraph.plan.work import Work
 
 
-def access_to(node: Node, homes: dict[Node, Access]) -> Access:
+def access_to(node: Node, accesses: dict[Node, Access]) -> Access:
     base, index = build.unview(node)
-    return homes[base].through(index)
+    return accesses[base].through(index)
 
 
-def write_kernel(members: Sequence[Work], homes: dict[Node, Access]) -> Kernel:
-    """`members` are in order. Those of their values that have a home are stored there."""
-    writer = _Writer(homes)
+def write_kernel(
+    members: Sequence[Work], accesses: dict[Node, Access]
+) -> tuple[Kernel, list[tuple[Node, Access]]]:
+    """`members` are in order. Those of their values that have a buffer are stored there.
+
+    It also returns, for each of the kernel's outputs, the value that it leaves and where.
+    """
+    writer = _Writer(accesses)
+    made: list[tuple[Node, Access]] = []
     for item in members:
         if item.kind == "copy":
             assert item.target is not None
             writer.output(steps.Store, item.target, writer.value(item.node))
+            made.append((item.value or item.node, item.target))
         else:
             writer.compute(item.node)
+            made += [(item.node, accesses[item.node])] if item.node in accesses else []
     origins = dict.fromkeys(item.node.origin for item in members)
-    return Kernel(
+    kernel = Kernel(
         members[0].space,
         tuple(writer.operands),
         tuple(writer.code),
@@ -38,11 +46,12 @@ def write_kernel(members: Sequence[Work], homes: dict[Node, Access]) -> Kernel:
         writer.product,
         tuple(origin for origin in origins if origin is not None),
     )
+    return kernel, made
 
 
 class _Writer:
-    def __init__(self, homes: dict[Node, Access]) -> None:
-        self._homes = homes
+    def __init__(self, accesses: dict[Node, Access]) -> None:
+        self._accesses = accesses
         self._values: dict[Node, int] = {}
         self.operands: dict[Access, int] = {}
         self.code: dict[steps.Instruction, int] = {}
@@ -57,7 +66,7 @@ class _Writer:
         number = build.uniform_value(node)
         if number is not None:
             return self._number(number, node.dtype)
-        access = access_to(node, self._homes)
+        access = access_to(node, self._accesses)
         fetch = steps.Position if access.buffer is None else steps.Load
         return self._emit(fetch(node.dtype, self._operand(access)))
 
@@ -65,18 +74,18 @@ class _Writer:
         self.outputs.append(kind(self._operand(target), *fields))
 
     def compute(self, node: Node) -> None:
-        home = self._homes.get(node)
+        stored = self._accesses.get(node)
         if isinstance(node, nodes.Map | nodes.Gather | nodes.Contract):
             self._values[node] = self._emit(self._instruction(node))
-            if home is not None:
-                self.output(steps.Store, home, self._values[node])
+            if stored is not None:
+                self.output(steps.Store, stored, self._values[node])
             return
-        assert home is not None
+        assert stored is not None
         value, space = self.value(node.args[0]), node.args[0].shape
         if isinstance(node, nodes.Reduce):
             kept = iter(range(len(node.shape)))
             dims = [None if k in node.dims else next(kept) for k in range(len(space))]
-            target = home.through(build.IndexMap.of(dims, len(node.shape)))
+            target = stored.through(build.IndexMap.of(dims, len(node.shape)))
             self.output(steps.Reduction, target, value, node.function)
             return
         assert isinstance(node, nodes.Fold | nodes.Scatter | nodes.Update)
@@ -84,21 +93,21 @@ class _Writer:
         exclusive = tuple(dim is not None and not index.overlaps(dim, space) for dim in index.dims)
         moved: tuple[Any, ...] = ()
         if not isinstance(node, nodes.Fold):
-            moved = (self.value(node.args[1]), home.strides[node.dim], node.shape[node.dim])
+            moved = (self.value(node.args[1]), stored.strides[node.dim], node.shape[node.dim])
         if isinstance(node, nodes.Update):
             moved += (node.function,)
-        self.output(steps.Accumulation, home.through(index), value, exclusive, *moved)
+        self.output(steps.Accumulation, stored.through(index), value, exclusive, *moved)
 
     def _instruction(self, node: nodes.Map | nodes.Gather | nodes.Contract) -> steps.Instruction:
         if isinstance(node, nodes.Map):
             return steps.Apply(node.dtype, node.function, tuple(map(self.value, node.args)))
         if isinstance(node, nodes.Contract):
-            left, right = (access_to(arg, self._homes) for arg in node.args)
+            left, right = (access_to(arg, self._accesses) for arg in node.args)
             depth = node.args[0].shape[len(node.shape) :]
             self.product = steps.Product(left, right, depth, node.masked, node.factors)
             return steps.ProductValue(node.dtype)
         table, indices = node.args
-        whole = access_to(table, self._homes)
+        whole = access_to(table, self._accesses)
         operand = self._operand(whole.through(node.index))
         stride, limit = whole.strides[node.dim], table.shape[node.dim]
         return steps.Load(node.dtype, operand, self.value(indices), stride, limit)

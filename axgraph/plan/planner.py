@@ -13,6 +13,8 @@ from axgraph.ir import build, nodes
 from axgraph.ir.nodes import Node
 from axgraph.ir.program import Program, all_nodes, ordered
 from axgraph.ir.symbolic import typical
+from axgraph.plan.assignment import Destination, scratch_for
+from axgraph.plan.claims import Claims, LoopClaim
 from axgraph.plan.fusion import fuse
 from axgraph.plan.groups import Group, Groups
 from axgraph.plan.in_place import order_overwrites
@@ -31,6 +33,7 @@ from axgraph.plan.steps import (
     Halt,
     Layouts,
     Loop,
+    Opaque,
     Plan,
     Prefix,
     Step,
@@ -38,7 +41,7 @@ from axgraph.plan.steps import (
 )
 from axgraph.plan.strips.loops import strip_mine
 from axgraph.plan.target import Target
-from axgraph.plan.work import Breakdown, Destination, Work, scratch_for
+from axgraph.plan.work import Breakdown, Work
 
 
 def make_plan(program: Program, target: Target, layouts: Layouts, is_long: bool = False) -> Plan:
@@ -77,8 +80,9 @@ def make_plan(program: Program, target: Target, layouts: Layouts, is_long: bool 
         destinations.append(_in_its_own_order(value, Access.whole(buffer)))
     for slot, value in program.writes.items():
         destinations.append(Destination(value, given[states[slot]], states[slot]))
-    steps = _Scope(target, 0, destinations, given, fault).steps(is_long)
-    return Plan(steps, inputs, results, fault_buffer)
+    claims = Claims(program)
+    steps = _Scope(target, claims, 0, destinations, given, fault).steps(is_long)
+    return Plan(steps, inputs, results, fault_buffer, claims)
 
 
 def choose_layouts(
@@ -114,15 +118,17 @@ class _Scope:
     def __init__(
         self,
         target: Target,
+        claims: Claims,
         depth: int,
         destinations: Sequence[Destination],
         given: dict[Node, Access],
         fault: Node | None = None,
     ) -> None:
         self._target = target
+        self._claims = claims
         self._depth = depth
         self._breakdown = Breakdown(destinations, given, fault)
-        self._homes = self._breakdown.homes
+        self._accesses = self._breakdown.accesses
 
     def steps(self, halts_last: bool = False) -> tuple[Step, ...]:
         work = self._breakdown.work
@@ -144,19 +150,21 @@ class _Scope:
         for group in groups.scheduled(self._grows_memory):
             group.members.sort(key=lambda item: position[originals.get(item, item)])
             steps += self._steps_of(group, halts_last) if group.members else ()
+        joins = (item.node for item in work if isinstance(item.node, nodes.Assemble))
+        self._claims.joins.update((node, self._accesses[node]) for node in joins)
         return tuple(steps)
 
     def _store_what_crosses(self, groups: Groups, recomputed: set[Node]) -> None:
         for item in self._breakdown.work:
             for maker in (*item.fusable, *item.finished):
                 crosses = maker.kind == "compute" and groups.of[maker] is not groups.of[item]
-                if crosses and maker.node not in self._homes and maker.node not in recomputed:
-                    self._homes[maker.node] = scratch_for(maker.node)
+                if crosses and maker.node not in self._accesses and maker.node not in recomputed:
+                    self._accesses[maker.node] = scratch_for(maker.node)
 
     def _grows_memory(self, group: Group) -> bool:
         """Steps that shrink their data run as soon as they can, while it is still in cache."""
         made = [item.node for item in group.members if item.kind == "compute"]
-        written = sum(typical(node.nbytes) for node in made if node in self._homes)
+        written = sum(typical(node.nbytes) for node in made if node in self._accesses)
         if not made and all(build.uniform_value(x.node) is not None for x in group.members):
             return True  # a fill
         read = {node for item in group.members for node in item.reads} - set(made)
@@ -165,44 +173,55 @@ class _Scope:
 
     def _steps_of(self, group: Group, halts_last: bool) -> Iterator[Step]:
         first = group.members[0]
-        node, origins = first.node, (first.node.origin,)
+        node = first.node
         if first.kind in ("compute", "copy"):
             assert math.prod(first.space)
-            yield write_kernel(group.members, self._homes)
+            kernel, made = write_kernel(group.members, self._accesses)
+            self._claims.outputs[kernel] = made
+            yield kernel
         elif first.kind == "halt":
-            yield Halt(self._homes[node], halts_last)
-        elif isinstance(node, nodes.Collective):
-            (source,) = self._breakdown.handed[node]
-            yield Exchange(node.function, node.counts, source, self._homes[node], origins)
+            yield Halt(self._accesses[node], halts_last)
         elif isinstance(node, nodes.Barrier) and node.args[1:] and not self._depth:
             yield Fence()
-        elif isinstance(node, nodes.Prefix):
-            outer, inner = math.prod(node.shape[: node.dim]), math.prod(node.shape[node.dim + 1 :])
-            shape = outer, node.shape[node.dim], inner
-            yield Prefix(node.function, self._homes[node], shape, node.reverse, origins)
-        elif isinstance(node, nodes.Call):
-            shapes = (*(x.shape for x in node.args), *(node.looped + core for core in node.cores))
-            yield CustomCall(node.function, tuple(self._breakdown.handed[node]), shapes, origins)
         elif isinstance(node, nodes.Scan):
-            condition = (
-                [While(self._breakdown.handed[node][0], node.reverse)] if node.is_open else []
-            )
-            yield Loop(node.length, (*condition, *self._body_of(node)), origins)
+            yield self._loop(node)
+        elif isinstance(node, nodes.Collective | nodes.Prefix | nodes.Call):
+            self._claims.nodes[step := self._opaque(node)] = node
+            yield step
 
-    def _body_of(self, scan: nodes.Scan) -> tuple[Step, ...]:
+    def _opaque(self, node: nodes.Collective | nodes.Prefix | nodes.Call) -> Opaque:
+        origins, handed = (node.origin,), self._breakdown.handed.get(node, [])
+        if isinstance(node, nodes.Call):
+            shapes = (*(x.shape for x in node.args), *(node.looped + core for core in node.cores))
+            return CustomCall(node.function, tuple(handed), shapes, origins)
+        target = self._accesses[node]
+        if isinstance(node, nodes.Collective):
+            return Exchange(node.function, node.counts, handed[0], target, node.serial, origins)
+        outer, inner = math.prod(node.shape[: node.dim]), math.prod(node.shape[node.dim + 1 :])
+        shape = outer, node.shape[node.dim], inner
+        return Prefix(node.function, target, shape, node.reverse, origins)
+
+    def _loop(self, scan: nodes.Scan) -> Loop:
         body, carries = scan.body, self._breakdown.handed[scan]
         given: dict[Node, Access] = dict(zip(body.parameters, carries, strict=False))
         for k in range(scan.carries, len(scan.args)):
-            access = access_to(scan.args[k], self._homes)
+            access = access_to(scan.args[k], self._accesses)
             walked = k < scan.carries + scan.sequences
             given[body.parameters[k]] = self._slice_of(access, scan) if walked else access
-        destinations = [
-            Destination(body.outputs[result.position], self._slice_of(self._homes[result], scan))
+        stacks = {
+            result.position: self._accesses[result]
             for result in reversed(self._breakdown.results_of[scan])
             if result.position >= scan.carries
+        }
+        destinations = [
+            Destination(body.outputs[k], self._slice_of(stack, scan)) for k, stack in stacks.items()
         ]
         destinations += map(Destination, body.outputs, carries, body.parameters)
-        return _Scope(self._target, self._depth + 1, destinations, given).steps()
+        steps = _Scope(self._target, self._claims, self._depth + 1, destinations, given).steps()
+        condition = [While(carries[0], scan.reverse)] if scan.is_open else []
+        loop = Loop(scan.length, (*condition, *steps), (scan.origin,))
+        self._claims.loops[loop] = LoopClaim(scan, carries, stacks)
+        return loop
 
     def _slice_of(self, sequence: Access, scan: nodes.Scan) -> Access:
         """The part of `sequence` that belongs to the scan's current step."""

@@ -28,7 +28,7 @@ def recompute_cheap_values(breakdown: Breakdown, groups: Groups) -> dict[Work, W
     unstored: set[Work] = set()
     originals: dict[Work, Work] = {}
     for item in list(breakdown.work):
-        if item in in_memory or item.kind != "compute" or item.node in breakdown.homes:
+        if item in in_memory or item.kind != "compute" or item.node in breakdown.accesses:
             continue
         others = dict.fromkeys(groups.of[user] for user in users[item])
         others.pop(groups.of[item], None)

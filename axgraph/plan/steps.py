@@ -415,6 +415,7 @@ class Exchange(Opaque):
     counts: tuple[int, ...]
     source: Access
     target: Access
+    serial: int
     origins: tuple[Any, ...] = ()
 
     @property
@@ -498,6 +499,7 @@ class Plan:
     inputs: tuple[Buffer, ...]
     results: tuple[Buffer, ...]
     fault: Buffer | None
+    claims: Any = None  # the planner's `Claims`, until the plan has been verified
 
     @property
     def symbols(self) -> Symbols | None:

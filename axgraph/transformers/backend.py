@@ -70,6 +70,8 @@ class Backend(ABC):
     """What float32 products are to round their operands to, if anything."""
 
     takes_symbols = False
+    verify = False
+    """Whether to check each stage of compiling: see `axgraph.verify`."""
 
     @abstractmethod
     def compile(self, program: Program) -> Executable:

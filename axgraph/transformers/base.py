@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
@@ -41,6 +42,8 @@ class Transformer(ABC):
         rng_seed: The seed of the random ops. By default NumPy's global generator supplies one.
         passes: The optional rewrites, as names or callables; `axgraph.passes.DEFAULT` if None.
         check_nans: Raise `FloatingPointError` at the first op that makes a NaN or an infinity.
+        verify: Check the compiler's work: the program after each pass, and each plan against its
+            program. By default it does so if the variable AXGRAPH_VERIFY is 1.
 
     A subclass supplies `_make_backend`. One that rewrites whole programs also overrides `_compile`,
     or, if the rewrite has state, puts a `Rewriter` in front of the back end.
@@ -63,6 +66,7 @@ class Transformer(ABC):
         rng_seed: int | None = None,
         passes: Iterable[str | pipeline.Pass] | None = None,
         check_nans: bool = False,
+        verify: bool | None = None,
     ) -> None:
         if rng_seed is None:
             rng_seed = int(np.random.randint(2**63, dtype=np.int64))
@@ -81,6 +85,8 @@ class Transformer(ABC):
         # State that belongs to no storage of the user's. Checkpoints save it by the slots' names.
         self._internal = [self._slots.seed, self._slots.counter]
         self._backend = self._make_backend()
+        self.verify = os.environ.get("AXGRAPH_VERIFY") == "1" if verify is None else bool(verify)
+        self._backend.verify = self.verify
         self._rewriter = Rewriter(self._backend, self._slots)
 
     def computation(

@@ -49,7 +49,14 @@ class Rewriter:
 
     def compile(self, program: Program, passes: Sequence[pipeline.Pass]) -> Executable:
         """Turn a program from `lower` into something to run."""
-        return self.backend.compile(pipeline.run(program, passes))
+        return self.backend.compile(self.optimized(program, passes))
+
+    def optimized(self, program: Program, passes: Sequence[pipeline.Pass]) -> Program:
+        if not self.backend.verify:
+            return pipeline.run(program, passes)
+        from axgraph.verify.programs import ProgramVerifier
+
+        return pipeline.run(program, passes, ProgramVerifier())
 
     # What the user gives
 

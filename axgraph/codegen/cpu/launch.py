@@ -44,6 +44,7 @@ class Setting(NamedTuple):
     threads: int
     winograd: bool = True
     ranks: Ranks | None = None
+    verify: bool = False
     repeats: int = 1
 
     @property

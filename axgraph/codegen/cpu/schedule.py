@@ -36,6 +36,7 @@ from axgraph.schedule.costs import Costs
 from axgraph.schedule.footprint import invariance
 from axgraph.schedule.machine import LINE_BYTES
 from axgraph.schedule.tiling import tile
+from axgraph.verify.schedules import verify_schedule
 
 TARGET = Target(epilogues=True, folding_products=True, mixed_reductions=True, narrow_products=True)
 
@@ -54,7 +55,9 @@ OPAQUE_STEPS: dict[type, Callable[[Any, Setting], Sequence[Any]]] = {
 def schedule(plan: Plan, setting: Setting) -> list[Any]:
     """Launches, loops of launches, tiles, and halts."""
     for transform in TRANSFORMATIONS:
-        plan = transform(plan, setting.costs)
+        before, plan = plan, transform(plan, setting.costs)
+        if setting.verify:
+            verify_schedule(before, plan)
     return _schedule(plan.steps, setting, 0)[1]
 
 

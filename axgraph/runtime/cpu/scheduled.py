@@ -17,6 +17,8 @@ from axgraph.plan.steps import Layouts, buffers_of, leaves
 from axgraph.plan.target import Target
 from axgraph.runtime.cpu.driver import EachTile
 from axgraph.runtime.cpu.memory import ALIGNMENT
+from axgraph.verify.plans import verify_plan
+from axgraph.verify.schedules import verify_arena
 
 Closures = dict[Routine, tuple[Routine, list[int]]]
 
@@ -31,6 +33,9 @@ class Scheduled:
         is_surely_long = setting.costs.least_cycles(program) >= LONGEST_UNHEARD
         for is_long in (is_surely_long, True):  # otherwise only a schedule tells
             self.plan = make_plan(program, target, layouts, is_long)
+            if setting.verify:
+                verify_plan(self.plan)
+            self.plan.claims = None
             self.steps = schedule(self.plan, setting)
             self.cycles = cycles_of(self.steps, setting.costs)
             if self.plan.is_stoppable or self.cycles < LONGEST_UNHEARD:
@@ -43,9 +48,18 @@ class Scheduled:
             if buffer.kind == "padded":
                 self.offsets[buffer] = self.arena_bytes
                 self.arena_bytes += round_up(buffer.nbytes, ALIGNMENT)
+        if setting.verify:
+            self._verify_memory()
         self.launches = dict(launches_in(self.steps))
         self.prologue = list(launch_fills(self.buffers))
         self.bytes_a_thread = highest(launch.scratch_bytes for launch in self.launches)
+
+    def _verify_memory(self) -> None:
+        for values in self.plan.symbols.samples() if self.plan.symbols else [[]]:
+            verify_arena(self.steps, self.plan.kept, self.offsets, self.arena_bytes, values)
+            for tiles in (x for x in leaves(self.steps) if isinstance(x, Tiles)):
+                for steps, offsets in zip(tiles.versions, tiles.offsets, strict=True):
+                    verify_arena(steps, (), offsets, tiles.memory.shape[1], values, tiles.depth + 1)
 
     def routines(self) -> tuple[Sequence[Routine], Closures]:
         """What must be compiled; and, if lengths are fed, what stands for each routine there."""

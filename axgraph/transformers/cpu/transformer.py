@@ -74,7 +74,9 @@ class CPUBackend(Backend):
 
     def compile(self, program: Program) -> Executable:
         workspace = self._workspace
-        setting = Setting(workspace.machine, workspace.threads, self._winograd, self.ranks)
+        setting = Setting(
+            workspace.machine, workspace.threads, self._winograd, self.ranks, self.verify
+        )
         executable = CPUExecutable(program, self._state, workspace, self._target, setting)
         self._executables.add(executable)
         return executable

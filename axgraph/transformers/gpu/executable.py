@@ -26,6 +26,8 @@ from axgraph.schedule.machine import Accelerator
 from axgraph.transformers import summary
 from axgraph.transformers.backend import Executable, Timing
 from axgraph.transformers.gpu.call import Call, Layout, Residence, Schedule, packed
+from axgraph.verify.plans import verify_plan
+from axgraph.verify.schedules import verify_arena
 
 MOST_RECORDINGS = 256
 """For how many sets of lengths a plan keeps its graph. The least recently used goes."""
@@ -47,9 +49,15 @@ class Resources:
 class GPUExecutable(Executable):
     """Planned when made, compiled when first run, and captured for each new set of lengths."""
 
-    def __init__(self, program: Program, resources: Resources, ranks: Ranks | None) -> None:
+    def __init__(
+        self, program: Program, resources: Resources, ranks: Ranks | None, verify: bool
+    ) -> None:
         self._resources, self._ranks, self._device = resources, ranks, resources.workspace.device
         self._plan = make_plan(program, TARGET, resources.state.layouts)
+        self._verify = verify
+        if verify:
+            verify_plan(self._plan)
+        self._plan.claims = None
         self._costs = DeviceCosts(Accelerator(self._device.processors))
         self._from_host = (False,) * len(self._plan.inputs)
         self._dtypes = [buffer.dtype for buffer in self._plan.inputs]
@@ -127,6 +135,9 @@ class GPUExecutable(Executable):
 
     def _layout(self, scheduled: Schedule, values: Sequence[int]) -> Layout:
         layout = Layout(at_values(scheduled, values))
+        if self._verify:
+            commands, kept = layout.schedule.commands, layout.schedule.plan.kept
+            verify_arena(commands, kept, layout.in_arena, layout.arena_bytes, ())
         explain.require_memory(layout.buffers, layout.scratch_bytes, self._device.memory_bytes)
         return layout
 

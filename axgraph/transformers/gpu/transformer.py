@@ -83,7 +83,7 @@ class GPUBackend(Backend):
         )
 
     def compile(self, program: Program) -> Executable:
-        executable = GPUExecutable(program, self._resources, self.ranks)
+        executable = GPUExecutable(program, self._resources, self.ranks, self.verify)
         self._executables.add(executable)
         return executable
 

@@ -45,7 +45,7 @@ class HetrBackend(Backend):
 
     def __init__(self, job: Job, inner: Backend) -> None:
         self.job, self.inner = job, inner
-        inner.ranks = job.world
+        inner.ranks, self.verify = job.world, inner.verify
         self.placed: dict[Slot, Placed] = {}
         self.moves = 0  # how often `placed` has changed
         self._shards: dict[tuple[Slot, int], Placed] = {}

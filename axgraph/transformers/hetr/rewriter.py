@@ -98,7 +98,7 @@ class Hetr(Rewriter):
         if any(op.is_trainable and slot in split for op, slot in self.slots.stored.items()):
             # It lays weights end to end, along the very dimensions that are split.
             passes = tuple(x for x in passes if x is not pipeline.PASSES["merge_gates"])
-        program = pipeline.run(program, passes).rewritten(without_empty_work)
+        program = self.optimized(program, passes).rewritten(without_empty_work)
         return HetrExecutable(Whole(program, naming, fed_in_shards, tag), self.backend)
 
     def checking(self) -> AbstractContextManager[None]:

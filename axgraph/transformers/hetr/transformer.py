@@ -46,6 +46,7 @@ class HetrTransformer(Transformer):
         rng_seed: int | None = None,
         passes: Iterable[str | pipeline.Pass] | None = None,
         check_nans: bool = False,
+        verify: bool | None = None,
         **options: Any,
     ) -> None:
         self._job = job.current()
@@ -56,7 +57,7 @@ class HetrTransformer(Transformer):
             self._device = open_device(device, self._job, options)
             if not feed_shares:  # ranks that feed their own data need their own randomness
                 self._job.share_seeds()
-            super().__init__(rng_seed=rng_seed, passes=passes, check_nans=check_nans)
+            super().__init__(rng_seed=rng_seed, passes=passes, check_nans=check_nans, verify=verify)
         if self.rank_count > 1:
             self._put_in_front(Hetr, self._job, parallel, self.feed_shares)
 
