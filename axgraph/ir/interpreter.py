@@ -97,9 +97,10 @@ def _gather(node: nodes.Gather, x: np.ndarray, indices: np.ndarray) -> np.ndarra
 
 
 def _scatter(node: nodes.Scatter, values: np.ndarray, indices: np.ndarray) -> np.ndarray:
-    out = np.zeros(node.size, node.dtype)
-    np.add.at(out, _flat_positions(node, indices, node.shape).ravel(), values.ravel())
-    return out.reshape(node.shape)
+    out = np.zeros(node.size, np.float64 if node.dtype.kind == "f" else node.dtype)
+    positions = _flat_positions(node, indices, node.shape).ravel()
+    np.add.at(out, positions, values.astype(out.dtype, copy=False).ravel())
+    return out.astype(node.dtype, copy=False).reshape(node.shape)
 
 
 def _update(node: nodes.Update, values: np.ndarray, indices: np.ndarray, x: Any) -> np.ndarray:

@@ -144,11 +144,12 @@ class Gather(Node):
 class Scatter(Node):
     """The transpose of `Gather`: adds `(values, indices)`, of one shape, into zeros.
 
-    In the planner, a third operand may give what is added to.
+    In the planner, a third operand may give what is added to, and `direct` is `Accumulation`'s.
     """
 
     index: IndexMap
     dim: int
+    direct: int = 0
 
 
 @dataclass(eq=False, slots=True, repr=False)
@@ -156,6 +157,7 @@ class Update(Node):
     """As `Scatter`, into a third operand, with one of `Reduce`'s functions or with "replace".
 
     Then values land on one position along one dimension at most, and the last of them wins.
+    In the planner, "replace" may do without the third operand: other positions are then undefined.
     """
 
     index: IndexMap
@@ -188,12 +190,13 @@ class Contract(Node):
     window makes this a convolution. If it is `masked`, its products are "masked_multiply".
 
     If it has a dtype for its `factors`, the operands are first rounded to that. In the planner they
-    may then have any dtype whose values it holds.
+    may then have any dtype whose values it holds. One that `is_causal` must be summed term by term.
     """
 
     dims: tuple[int, ...]
     masked: bool
     factors: np.dtype | None = None
+    is_causal: bool = False
 
 
 @dataclass(eq=False)

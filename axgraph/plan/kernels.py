@@ -96,6 +96,8 @@ class _Writer:
             moved = (self.value(node.args[1]), stored.strides[node.dim], node.shape[node.dim])
         if isinstance(node, nodes.Update):
             moved += (node.function,)
+        elif isinstance(node, nodes.Scatter):
+            moved += ("add", node.direct)
         self.output(steps.Accumulation, stored.through(index), value, exclusive, *moved)
 
     def _instruction(self, node: nodes.Map | nodes.Gather | nodes.Contract) -> steps.Instruction:
@@ -104,7 +106,9 @@ class _Writer:
         if isinstance(node, nodes.Contract):
             left, right = (access_to(arg, self._accesses) for arg in node.args)
             depth = node.args[0].shape[len(node.shape) :]
-            self.product = steps.Product(left, right, depth, node.masked, node.factors)
+            self.product = steps.Product(
+                left, right, depth, node.masked, node.factors, node.is_causal
+            )
             return steps.ProductValue(node.dtype)
         table, indices = node.args
         whole = access_to(table, self._accesses)

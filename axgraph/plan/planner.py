@@ -15,6 +15,7 @@ from axgraph.ir.program import Program, all_nodes, ordered
 from axgraph.ir.symbolic import typical
 from axgraph.plan.assignment import Destination, scratch_for
 from axgraph.plan.claims import Claims, LoopClaim
+from axgraph.plan.duplicates import sum_duplicates_first
 from axgraph.plan.fusion import fuse
 from axgraph.plan.groups import Group, Groups
 from axgraph.plan.in_place import order_overwrites
@@ -53,6 +54,7 @@ def make_plan(program: Program, target: Target, layouts: Layouts, is_long: bool 
     if is_long and not program.fault:
         program = replace(program, fault=(build.constant(0, np.int64),) * 2)
     program = update_sparsely(accumulate_overlaps(lay_out(legalize(program, target), layouts)))
+    program = sum_duplicates_first(program, target)
     if target.cache_bytes:
         program = strip_mine(program, target.cache_bytes)
     inputs = tuple(Buffer("input", x.shape, x.dtype, x.position, x.origin) for x in program.inputs)

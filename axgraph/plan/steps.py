@@ -190,6 +190,8 @@ class Accumulation:
 
     The index works as in `Load`. Elements that differ along an `exclusive` dimension never meet.
     With another `function`, which is one of `nodes.Update`'s, they land in the order of the loops.
+    If `direct` is not 0, only so many are added to a position one by one; the others are summed
+    apart first.
     """
 
     operand: int
@@ -199,6 +201,7 @@ class Accumulation:
     stride: int = 0
     limit: int = 0
     function: str = "add"
+    direct: int = 0
 
 
 Output = Store | Reduction | Accumulation
@@ -218,8 +221,8 @@ def cost_of(operands: Sequence[Any], code: Sequence[Any], outputs: Sequence[Outp
 class Product(NamedTuple):
     """A contraction. Its operands' strides run over the kernel's shape and then over `depth`.
 
-    If it is `masked`, a term whose left factor is 0 is 0, whatever the right one. `factors` is as
-    in `nodes.Contract`.
+    If it is `masked`, a term whose left factor is 0 is 0, whatever the right one. `factors` and
+    `is_causal` are as in `nodes.Contract`.
     """
 
     left: Access
@@ -227,6 +230,7 @@ class Product(NamedTuple):
     depth: Shape
     masked: bool = False
     factors: np.dtype | None = None
+    is_causal: bool = False
 
 
 @dataclass(eq=False, repr=False)
@@ -508,6 +512,11 @@ class Plan:
     @property
     def is_stoppable(self) -> bool:
         return any(isinstance(step, Halt) and step.is_last for step in self.steps)
+
+    @property
+    def exchanges(self) -> list[tuple[int, str]]:
+        """In order. The ranks of a job must agree on them."""
+        return [(x.serial, x.title) for x in leaves(self.steps) if isinstance(x, Exchange)]
 
     @property
     def kept(self) -> tuple[Buffer, ...]:

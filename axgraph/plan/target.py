@@ -24,6 +24,9 @@ class Target:
     narrow_products: bool = False
     """A product's kernel converts its operands, and may multiply integers."""
 
+    side_sums: bool = False
+    """A kernel that scatters rows can itself sum apart those that meet."""
+
     cache_bytes: int = 0
     """A tensor of this size does not stay in cache. With 0, no product is cut into strips."""
 

@@ -89,6 +89,8 @@ class Breakdown:
                 zeros = build.full(0, node.shape, node.dtype, node.origin)
                 zeroing = self._copy(zeros, self.accesses[node])
                 work = self._add(Work("compute", node, args[0].shape, finished=[zeroing]), args)
+            case nodes.Update():
+                work = self._add(Work("compute", node, args[0].shape), args)
             case nodes.Assemble(places=places):
                 targets = [self.accesses[node].through(place) for place in places]
                 work = self._add(Work("join", node, finished=self._deliver(args, targets)))

@@ -38,7 +38,13 @@ from axgraph.schedule.machine import LINE_BYTES
 from axgraph.schedule.tiling import tile
 from axgraph.verify.schedules import verify_schedule
 
-TARGET = Target(epilogues=True, folding_products=True, mixed_reductions=True, narrow_products=True)
+TARGET = Target(
+    epilogues=True,
+    folding_products=True,
+    mixed_reductions=True,
+    narrow_products=True,
+    side_sums=True,
+)
 
 TRANSFORMATIONS: tuple[Callable[[Plan, Costs], Plan], ...] = (tile,)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import chain
@@ -12,6 +13,7 @@ from typing import Any, NamedTuple
 from axgraph.codegen.cpu.body import Address, Body
 from axgraph.codegen.cpu.launch import Signature
 from axgraph.codegen.cpu.loops.jamming import offsets
+from axgraph.codegen.cpu.loops.side_sums import SideSums, Tally
 from axgraph.codegen.llvm.compiler import Routine
 from axgraph.codegen.llvm.function import Function, Index, Stepping, Variable
 from axgraph.codegen.llvm.scalar_functions import FUNCTIONS, across_lanes
@@ -20,7 +22,7 @@ from axgraph.codegen.llvm.values import UINT8, Value
 from axgraph.ir.functions import identity_of
 from axgraph.ir.symbolic import surely
 from axgraph.plan.dims import Dim, ceil_div, round_up
-from axgraph.plan.steps import Apply, Reduction
+from axgraph.plan.steps import Accumulation, Apply, Load, Reduction
 from axgraph.schedule.machine import LINE_BYTES
 
 _BYTES_AHEAD = 4096  # the processor's own fetching stops at the end of each page
@@ -65,6 +67,7 @@ class Nest(Routine):
 
     The `transposed` operands lie along the last loop and across the vector. They are moved into
     the stack, a few positions of that loop at a time. The `streamed` ones are fetched ahead.
+    A scatter of rows may keep `side_sums`.
     """
 
     body: Body
@@ -76,6 +79,7 @@ class Nest(Routine):
     stepping: Stepping | None = None
     rows: Rows | None = None
     streamed: tuple[int, ...] = ()
+    side_sums: SideSums | None = None
 
     def emit(self, f: Function) -> None:
         f.spills_vectors = True
@@ -105,7 +109,7 @@ class _Emitter:
 
     def emit(self) -> None:
         nest, f = self.nest, self.f
-        arguments, first_task, end_task, _ = Signature.declare(f)
+        arguments, first_task, end_task, self.scratch = Signature.declare(f)
         chunks: list[Index] = [level.chunk for level in nest.levels]
         if self.lengths[0] == 0:
             self.lengths[0], chunks[0] = arguments.integer(), arguments.integer()
@@ -129,6 +133,58 @@ class _Emitter:
 
     def level(self, k: int, addresses: list[Address], positions: list[Value], lanes: int) -> None:
         """Everything from loop `k` inwards."""
+        sums = self.nest.side_sums
+        if sums and k == sums.first:
+            self.rows_that_meet(sums, addresses, positions, lanes)
+        elif sums and k == sums.inner:
+            self.one_row(sums, addresses, lanes)
+        else:
+            self.plain_level(k, addresses, positions, lanes)
+
+    def rows_that_meet(
+        self, sums: SideSums, addresses: list[Any], positions: list[Value], lanes: int
+    ) -> None:
+        """The loops over all the rows, and then the adding of their side sums to the target."""
+        scatter = self.nest.body.indexed[-1]
+        target = addresses[scatter.operand]
+        self.tally = Tally(self.f, sums, self.scratch, dtype := target.dtype)
+        self.plain_level(sums.first, addresses, positions, lanes)
+        code = Load(dtype, 0), Load(dtype, 1), Apply(dtype, "add", (0, 1))
+        adding = Body((dtype,) * 3, code, (Accumulation(2, 2, ()),))
+        with self.tally.each_record() as record:
+            row = target + record.index.load() * scatter.stride
+            self.within_row(
+                adding, [None, None, scatter.operand], [record.total, record.block, row], lanes
+            )
+
+    def one_row(self, sums: SideSums, addresses: list[Any], lanes: int) -> None:
+        body, scatter = self.nest.body, self.nest.body.indexed[-1]
+        index = body.positions(self.f, addresses, self.scalars)[-1]
+        is_direct = self.tally.is_direct(cell := self.tally.cell_of(index))
+        with self.f.when(is_direct):
+            self.plain_level(sums.inner, addresses, [], lanes)
+        with self.f.when(~is_direct), self.tally.side_row(cell, index) as side:
+            outputs = (replace(x, index=None) if x is scatter else x for x in body.outputs)
+            like = [None if k == scatter.operand else k for k in range(len(addresses))]
+            places = [side if k is None else addresses[k] for k in like]
+            self.within_row(replace(body, outputs=tuple(outputs)), like, places, lanes)
+
+    def within_row(
+        self, body: Body, like: Sequence[int | None], addresses: list[Any], lanes: int
+    ) -> None:
+        """The inner loops around another body. Its operands move `like` ours, or as a side row."""
+        sums, levels = self.nest.side_sums, list(self.nest.levels)
+        assert sums is not None
+        for k, side in enumerate(sums.strides, sums.inner):
+            strides = tuple(side if j is None else levels[k].dim.strides[j] for j in like)
+            levels[k] = replace(levels[k], dim=levels[k].dim._replace(strides=strides))
+        other = copy(self)
+        other.nest = replace(self.nest, body=body, levels=tuple(levels), rows=None, side_sums=None)
+        other.plain_level(sums.inner, addresses, [], lanes)
+
+    def plain_level(
+        self, k: int, addresses: list[Address], positions: list[Value], lanes: int
+    ) -> None:
         nest, f = self.nest, self.f
         reductions = self.opening.get(k, [])
         for reduction in reductions:

@@ -18,18 +18,19 @@ from axgraph.codegen.cpu.launch import (
 )
 from axgraph.codegen.cpu.loops.jamming import jam_for
 from axgraph.codegen.cpu.loops.nest import Level, Nest, Rows
+from axgraph.codegen.cpu.loops.side_sums import SideSums
 from axgraph.codegen.llvm.function import Stepping
 from axgraph.codegen.llvm.transposing import LINES
 from axgraph.ir.indexing import row_major
 from axgraph.ir.symbolic import Symbolic, surely, typical, typical_product
 from axgraph.plan import steps
-from axgraph.plan.dims import Dim, ceil_div, crosses, merged, size_of
+from axgraph.plan.dims import Dim, ceil_div, crosses, merged, round_up, size_of
+from axgraph.plan.duplicates import LONGEST_CHAIN
 from axgraph.plan.steps import Access, Kernel, Reduction
 from axgraph.schedule.costs import Costs
 from axgraph.schedule.machine import LINE_BYTES
 from axgraph.schedule.splitting import split_reductions
 
-_LONGEST_CHAIN = 256  # additions into one float total, before partial sums take over
 _SHORTEST_PARTIAL = (
     32  # values behind a partial result, below which cutting costs more than it gains
 )
@@ -87,6 +88,7 @@ def launch_loops(kernel: Kernel, source: Kernel, costs: Costs) -> Iterator[Launc
         *vectors,
         rows := shape.rows(math.prod(counts)),
         shape.streamed(kernel),
+        shape.side_sums,
     )
     pairs = zip(kernel.operands, walked.operands, strict=True)
     operands = (old if old.buffer is new.buffer else new for old, new in pairs)
@@ -95,7 +97,14 @@ def launch_loops(kernel: Kernel, source: Kernel, costs: Costs) -> Iterator[Launc
         math.prod(counts) * (rows.owners if rows else 1),
     )
     yield Launch(
-        nest, tuple(arguments), tasks, shape.cycles, source, done, slowed_by=shape.hindrance
+        nest,
+        tuple(arguments),
+        tasks,
+        shape.cycles,
+        source,
+        done,
+        shape.scratch_bytes,
+        slowed_by=shape.hindrance,
     )
     for combiner in combiners:
         yield from launch_loops(combiner, source, costs)
@@ -136,12 +145,13 @@ class _Shape:
         self._indices = _sources_of_indices(kernel)
         # A kernel with no dimensions has no reductions either.
         dims = merged(dims_of(kernel, kernel.operands)) or [Dim(1, (0,) * len(kernel.operands))]
-        vector = min(reversed(range(len(dims))), key=lambda k: self._cost_of(dims[k]))
+        dims, first, inner = self._rows_outermost(dims)
+        vector = min(reversed(range(inner, len(dims))), key=lambda k: self._cost_of(dims[k]))
         self.cycles = typical(size_of(dims)) * self._cost_of(dims[vector]) / 2
         jam = None
         if typical_product(kernel.whole.shape) >= _WORTH_JAMMING * self._lanes:
             jam = jam_for(self.body, dims, vector, costs.machine.registers)
-        inside = list(jam.inside) if jam else self._inside_vector(dims, vector)
+        inside = list(jam.inside) if jam else [] if inner else self._inside_vector(dims, vector)
         outside = [k for k in range(len(dims)) if k != vector and k not in inside]
         self.whole_dims = [dims[k] for k in (*outside, vector, *inside)]
         self.jams = [jam.factors[k] if jam else 1 for k in (*outside, vector, *inside)]
@@ -151,7 +161,7 @@ class _Shape:
             k
             for k in self._transposable
             if crosses(dims[vector].strides[k]) and last.strides[k] == 1
-            if typical(last.length) >= LINES
+            if typical(last.length) >= LINES and not inner
         )
         length, self.width = dims[vector].length, self._width_for(dims[vector])
         if jam:
@@ -162,6 +172,37 @@ class _Shape:
             self.tail, self.stepping = 0, Stepping(whole, self._lanes, length % self._lanes != 0)
         self.dims = list(self.whole_dims)
         self.dims[self.vector] = dims[vector]._replace(length=dims[vector].length - self.tail)
+        self.side_sums, self.scratch_bytes = self._side_sums(first, inner) if inner else (None, 0)
+
+    def _rows_outermost(self, dims: list[Dim]) -> tuple[list[Dim], int, int]:
+        """For a scatter that keeps side sums: the loops in three groups, and where two begin.
+
+        Those along which the index changes, but rows cannot meet, come first; then those along
+        which they can; then those within a row. Other kernels keep their order, in the last group.
+        """
+        if not any(getattr(output, "direct", 0) for output in self.body.outputs):
+            return dims, 0, 0
+
+        def group(dim: Dim) -> int:
+            moves_index = any(dim.strides[k] for k in self._indices[-1])
+            return 1 if not dim.exclusive else 0 if moves_index else 2
+
+        groups = sorted(map(group, dims))
+        if not {1, 2} <= set(groups):  # a tile can be too small for either
+            return dims, 0, 0
+        return sorted(dims, key=group), groups.index(1), groups.index(2)
+
+    def _side_sums(self, first: int, inner: int) -> tuple[SideSums, int]:
+        """And the scratch memory that they take."""
+        scatter, rows = self.body.indexed[-1], size_of(self.whole_dims[first:inner])
+        dtype, lengths = (
+            self.body.code[scatter.value].dtype,
+            [x.length for x in self.whole_dims[inner:]],
+        )
+        row = round_up(math.prod(lengths), LINE_BYTES // dtype.itemsize)
+        table = SideSums.table_for(rows, scatter.limit)
+        sums = SideSums(first, inner, scatter.direct, *table, row, row_major(lengths))
+        return sums, sums.scratch_bytes(rows, dtype)
 
     @property
     def hindrance(self) -> str:
@@ -195,7 +236,8 @@ class _Shape:
             for k, dim in enumerate(self.dims)
             if any(dim.strides[j] for own in self._indices for j in own)
         ]
-        if not indexed or not moving or moving[-1] >= self.vector:
+        within_row = self.side_sums.inner if self.side_sums else self.vector
+        if not indexed or not moving or moving[-1] >= within_row:
             return None
         row = typical(vector.length) * self.body.widest.itemsize
         is_far = any(typical(x.limit) * row > self._costs.machine.cache_bytes // 2 for x in indexed)
@@ -267,7 +309,7 @@ class _Shape:
         return list(map(_chunk, lengths, steps_of, trips, chunks))
 
     def _shorten_chain(self, reduction: Reduction, chunks: list[int]) -> None:
-        budget = _LONGEST_CHAIN
+        budget = LONGEST_CHAIN
         for k, dim in reversed(list(enumerate(self.dims))):
             if not dim.strides[reduction.operand]:
                 chunks[k] = min(chunks[k], max(budget // self.jams[k], 1))

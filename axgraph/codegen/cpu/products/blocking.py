@@ -175,7 +175,7 @@ def _typical(problem: Problem) -> Problem:
 
 def _problems(kernel: Kernel, unit: Unit | None, ahead: set[Access]) -> Iterator[Problem]:
     assert kernel.product is not None
-    first, second, depth_shape, masked, _ = kernel.product
+    first, second, depth_shape, masked, *_ = kernel.product
     roles: list[tuple[Access, Access, Mask]] = [(first, second, "left"), (second, first, "right")]
     for left, right, side in roles:
         mask = side if masked else None
