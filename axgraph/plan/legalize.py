@@ -9,6 +9,7 @@ from axgraph.ir.nodes import Node
 from axgraph.ir.program import Program
 from axgraph.ir.symbolic import Symbolic, larger, surely, typical_product
 from axgraph.plan import half, narrow
+from axgraph.plan.causality import marked_causal
 from axgraph.plan.dims import ceil_div
 from axgraph.plan.target import Target
 
@@ -21,6 +22,7 @@ def legalize(program: Program, target: Target) -> Program:
         narrow.with_narrow_operands if target.narrow_products else narrow.with_rounded_operands
     )
     rules = [without_empty_work, factors, _thin_product_as_sum, _lone_update, half.as_integer_work]
+    rules.insert(1, marked_causal)
     for rule in rules if target.prefixes else (*rules, _prefix_as_reductions):
         program = program.rewritten(rule)
     return program

@@ -137,3 +137,35 @@ def test_a_causal_convolution_does_not_see_later_steps():
     for later in (-1e9, 1e4, np.nan):
         data[:, 101:] = later
         np.testing.assert_allclose(call(data)[:, :101], before[:, :101], atol=3e-4)
+
+
+def zeros_before(x):
+    return ng.concat_along_axis([ng.constant(0, {"N": 8, "T": 4, "C": 64}), x], "T")
+
+
+@pytest.mark.parametrize("length", [256, None])
+@pytest.mark.parametrize(
+    ("prepared", "padding"),
+    [
+        (lambda x: x, "causal"),
+        (lambda x: x, {"T": (4, 0)}),
+        (lambda x: ng.tanh(ng.pad(x, [(0, 0), (4, 0), (0, 0)])), 0),
+        (zeros_before, 0),
+    ],
+    ids=["causal", "before", "pad", "concat"],
+)
+def test_a_causal_convolution_does_not_feel_later_inputs(prepared, padding, length):
+    rng = np.random.default_rng(0)
+    x = ng.placeholder({"N": 8, "T": length, "C": 64})
+    filters = ng.variable({"R": 5, "C": 64, "K": 64}, initial_value=rng.normal(size=(5, 64, 64)))
+    y = ng.axes_with_order(ng.conv(prepared(x), filters, {"T": "R"}, padding=padding), list("NTK"))
+    early = ng.sum(ng.where(ng.arange(y.axes[1]) < 101, y * y, 0), out_axes=())
+    transformer = allocate_transformer("cpu")
+    call = transformer.computation([y, ng.deriv(early, x)], x)
+    feed = rng.standard_normal((8, 256, 64), np.float32)
+    first, gradient = call(feed)
+    feed[:, 101:] = rng.normal(size=feed[:, 101:].shape)
+    np.testing.assert_array_equal(call(feed)[0][:, :101], first[:, :101])
+    assert gradient[:, :101].all() and not gradient[:, 101:].any()
+    centred = transformer.computation(ng.conv(x, filters, {"T": "R"}, padding=2), x)
+    assert BY_WINOGRAD in centred.explain(feed)
