@@ -195,3 +195,24 @@ def test_the_gpu_gets_strips_too():
     program, feeds = program_of(results, *inputs), arrays(*inputs)
     plan = checked_plan(program, feeds, replace(GPU_TARGET, cache_bytes=1 << 13))
     assert 3 * largest(plan) < largest(make_plan(program, GPU_TARGET, {}))
+
+
+@pytest.mark.parametrize(
+    "mask",
+    [
+        lambda t, s: s + (2**31 - 200) <= t + (2**31 - 200),
+        lambda t, s: s - (2**31 - 200) - 400 <= t - (2**31 - 200) - 400,
+        lambda t, s: abs(t - s + (2**31 - 100)) > 2**31 - 150,
+        lambda t, s: ng.cast(ng.cast(s, np.int64) + 2**32, np.int32) <= t,
+    ],
+)
+def test_a_mask_whose_arithmetic_wraps_at_fed_lengths(mask):
+    q = ng.placeholder({"T": None, "K": 8})
+    k = ng.rename(ng.sin(q), {"T": "S"})
+    t, s = ng.arange(q.axes[0]), ng.arange(k.axes[0])
+    mixed = ng.dot(ng.softmax(ng.where(mask(t, s), ng.dot(q, k), -np.inf), "S"), k, over="S")
+    ours, theirs = (allocate_transformer(name) for name in ("cpu", "numpy"))
+    ours._backend._target = SMALL
+    feed = np.random.default_rng(0).standard_normal((700, 8), np.float32)
+    found, expected = (x.computation(mixed, q)(feed) for x in (ours, theirs))
+    np.testing.assert_allclose(found, expected, rtol=1e-3, atol=1e-5)

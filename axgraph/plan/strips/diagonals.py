@@ -8,6 +8,7 @@ import numpy as np
 
 from axgraph.ir import build, nodes
 from axgraph.ir.nodes import Node
+from axgraph.ir.symbolic import surely
 from axgraph.plan.strips.regions import Piece
 
 _COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
@@ -54,9 +55,18 @@ class Diagonals:
         return line.columns * self._side
 
     def _line(self, x: Node, piece: Piece, depth: int) -> _Line | None:
-        base, index = build.unview(x)
-        if x.dtype.kind != "i" or x.dtype.itemsize < 4 or not depth:  # a narrower one may wrap
+        """`x` as a line, if it is one and its arithmetic cannot wrap at any position."""
+        line = self._unbounded_line(x, piece, depth) if x.dtype.kind == "i" and depth else None
+        if line is None:
             return None
+        lengths = (1 if k is None else x.shape[k] for k in piece[1:])
+        reach = sum(abs(step) * (n - 1) for step, n in zip(line, lengths, strict=False))
+        largest = int(np.iinfo(x.dtype).max)
+        fits = all(surely(reach + sign * line.constant <= largest) for sign in (-1, 1))
+        return line if fits else None
+
+    def _unbounded_line(self, x: Node, piece: Piece, depth: int) -> _Line | None:
+        base, index = build.unview(x)
         if (number := build.uniform_value(x)) is not None:
             return _Line(0, 0, int(number))
         if isinstance(base, nodes.Iota) and set(build.varying_dims(x)) <= set(piece[1:]):
