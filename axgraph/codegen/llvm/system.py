@@ -13,6 +13,7 @@ from axgraph.codegen.llvm.values import INT32, INT64, Value
 
 _X86_FLUSH_BITS = 0x8040  # MXCSR: flush results to zero, and treat operands so
 _ARM_FLUSH_BIT = 1 << 24  # FPCR
+_FULL_SYSTEM = 15  # the one defined operand of Arm's `isb`
 
 
 @contextmanager
@@ -43,7 +44,8 @@ def pause(f: Function) -> None:
     if f.machine.is_x86:
         f.emit(f.external("llvm.x86.sse2.pause", "void", []))
     elif f.machine.is_arm:
-        f.emit(f.external("llvm.aarch64.hint", "void", [f.constant(1, INT32)]))
+        # Common Arm cores take `yield` for a no-op. An instruction barrier does make them wait.
+        f.emit(f.external("llvm.aarch64.isb", "void", [f.constant(_FULL_SYSTEM, INT32)]))
 
 
 def yield_core(f: Function) -> None:
