@@ -27,8 +27,6 @@ PASSES: dict[str, Pass] = {
     "fold": fold,
     "cse": eliminate_common,
     "dce": remove_dead,
-    "share": eliminate_common,  # these two are older names, which `DEFAULT` keeps
-    "dead": remove_dead,
     "contractions": find_contractions,
     "convolutions": unfold_convolutions,
     "windows": unroll_windows,
@@ -42,11 +40,11 @@ PASSES: dict[str, Pass] = {
 }
 
 DEFAULT: tuple[str, ...] = (
-    "dead",
+    "dce",
     "fold",
     "simplify",
     "contractions",
-    "share",
+    "cse",
     "reassociate",
     "merge_gates",
     "sink",
@@ -56,8 +54,8 @@ DEFAULT: tuple[str, ...] = (
     "convolutions",
     "windows",
     "sums",
-    "dead",
-    "share",
+    "dce",
+    "cse",
 )
 """The names of the passes that a transformer runs unless it is given others, in order."""
 

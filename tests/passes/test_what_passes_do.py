@@ -75,7 +75,7 @@ def test_fold_computes_constants_but_keeps_no_huge_ones():
 
 def test_share_merges_equal_work_but_no_two_draws():
     x, y = fed(F), fed(F)
-    assert functions(rewritten([ng.sin(x * y), ng.sin(y * x)], ["share"])) == ["multiply", "sin"]
+    assert functions(rewritten([ng.sin(x * y), ng.sin(y * x)], ["cse"])) == ["multiply", "sin"]
     first, second = rewritten([ng.uniform([F]), ng.uniform([F])], DEFAULT).results
     assert first is not second
 
@@ -85,7 +85,7 @@ def test_dead_drops_unused_state_and_writes_that_change_nothing():
     (used, _), _ = ng.scan(
         lambda s, x: ((s[0] + x, ng.sin(s[1])), ng.cos(x)), (start, start), fed(T, H), T
     )
-    program = rewritten([used, ng.assign(v, v)], ["dead"])
+    program = rewritten([used, ng.assign(v, v)], ["dce"])
     assert functions(program) == ["add"] and not program.writes
 
 
