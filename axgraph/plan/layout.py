@@ -14,7 +14,7 @@ import numpy as np
 from axgraph.ir import build, nodes
 from axgraph.ir.indexing import IndexMap, Shape, row_major
 from axgraph.ir.nodes import Node
-from axgraph.ir.program import Program, ordered
+from axgraph.ir.program import Program, in_effect_order
 from axgraph.ir.symbolic import typical
 from axgraph.passes.matching import from_base
 from axgraph.plan.ranking import Ranking
@@ -66,7 +66,7 @@ class _Scope:
         return build.transpose(self.value(node), order)
 
     def convert(self, roots: Sequence[Node]) -> None:
-        for node in ordered(roots):
+        for node in in_effect_order(roots):
             if node in self.logical or isinstance(node, nodes.View):
                 continue
             if isinstance(node, nodes.Scan):

@@ -49,6 +49,10 @@ class Executable(ABC):
         """
         return None
 
+    def exchanges(self) -> list[Any]:
+        """Something that describes each of its collectives, in the order in which they run."""
+        return []
+
     @abstractmethod
     def explain(self) -> str:
         """What a call does, as text."""

@@ -155,3 +155,19 @@ def test_ops_along_the_split_axis():
 def test_simulated_gpu():
     transformer = allocate_transformer("hetr", device="gpu", simulate=True, rng_seed=0)
     assert_follows(transformer, lambda: networks.mlp(batch=5), steps=3)
+
+
+@only_on(2)
+@pytest.mark.parametrize(("batch", "length"), [(4, 511), (2, 1023), (8, 257)])
+@pytest.mark.parametrize("values_first", [False, True])
+def test_attention_that_only_one_rank_cuts_into_blocks(batch, length, values_first):
+    q = ng.placeholder({"N": batch, "T": length, "K": 8})
+    k, v = (ng.rename(f(q), {"T": "S"}) for f in (ng.sin, ng.cos))
+    weights = ng.softmax(ng.dot(q, k, over="K"), "S")
+    mixed = ng.dot(*(weights, v)[:: -1 if values_first else 1], over="S")
+    results = [mixed, ng.deriv(ng.sum(ng.square(mixed), out_axes=()), q)]
+    feed = np.random.default_rng(0).standard_normal(q.axes.lengths, np.float32)
+    found = compiled_hetr(parallel="T").computation(results, q)(feed)
+    expected = allocate_transformer("numpy").computation(results, q)(feed)
+    for ours, theirs in zip(found, expected, strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-4)

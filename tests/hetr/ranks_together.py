@@ -7,6 +7,7 @@ from on_ranks import RANK, RANKS, assert_ranks_agree, interpreted_hetr
 import axgraph as ng
 from axgraph import training
 from axgraph.optimizers import Adam, GradientDescentMomentum
+from axgraph.plan.steps import Plan
 from axgraph.transformers import allocate_transformer
 from axgraph.transformers.hetr import RankMismatchError, job
 
@@ -44,6 +45,33 @@ def test_each_rank_may_feed_only_its_share(length, declared):
     np.testing.assert_array_equal(running, values.cumsum(1))
     with pytest.raises(ng.IncompatibleAxesError, match="shards of"):
         call(np.zeros((3, 7 if RANK else 3)), 1)
+
+
+@pytest.mark.parametrize("shape", [(3, 2), (64, 251), (500, 64)])
+@pytest.mark.parametrize("change", ["one bit", "two samples"])
+def test_whole_feeds_must_be_equal(shape, change):
+    x, total = ng.placeholder(dict(zip("NF", shape, strict=True))), ng.variable(())
+    transformer = interpreted_hetr()
+    call = transformer.computation(ng.assign(total, total + ng.sum(x, out_axes=())), x)
+    same = np.random.default_rng(0).random(shape, np.float32)
+    other = same.copy()
+    if RANK and change == "one bit":
+        other.view(np.uint32)[-2, -1] ^= 1
+    elif RANK:
+        other[[0, -1]] = other[[-1, 0]]
+    with pytest.raises(RankMismatchError, match="ranks 0 and 1 were fed different arrays"):
+        call(other)
+    call(same)
+    np.testing.assert_allclose(transformer.get_value(total), same.sum(), rtol=1e-5)
+
+
+def test_ranks_compare_the_order_of_their_planned_collectives(monkeypatch):
+    x = ng.placeholder({"N": 4})
+    call = allocate_transformer("hetr").computation(ng.sum(x - ng.max(x, "N"), "N"), x)
+    planned = Plan.exchanges.fget
+    monkeypatch.setattr(Plan, "exchanges", property(lambda x: planned(x)[:: -1 if RANK else 1]))
+    with pytest.raises(RankMismatchError):
+        call(np.ones(4))
 
 
 def test_fit_trains_on_shares_but_will_not_evaluate_on_them():

@@ -12,7 +12,7 @@ import numpy as np
 from axgraph.ir import build, nodes
 from axgraph.ir.indexing import IndexMap
 from axgraph.ir.nodes import Node
-from axgraph.ir.program import Program, ordered, substituted
+from axgraph.ir.program import Program, in_effect_order, substituted
 from axgraph.ir.symbolic import are_numbers, as_unknown, larger, smaller, surely, typical
 from axgraph.plan.dims import round_up
 from axgraph.plan.strips.blocks import Recipe, Span, fetch_at
@@ -39,7 +39,7 @@ def strip_mine(program: Program, cache_bytes: int) -> Program:
 
 
 def _in_strips(roots: Sequence[Node], cache_bytes: int) -> Sequence[Node]:
-    order = ordered(roots)
+    order = in_effect_order(roots)
     if not (regions := find_regions(order, roots, cache_bytes)):
         return roots
     (phases, levels), masks = find_phases(order, regions), Masks()

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import NamedTuple
 
 from axgraph.ir import build, nodes
 from axgraph.ir.indexing import IndexMap, Shape
 from axgraph.ir.nodes import Node
+from axgraph.ir.program import numbered_effects
 from axgraph.ir.symbolic import typical, typical_product
 
 _EXPANSION = 4  # times the size of what a wide node is made from, and of what it ends in
@@ -209,8 +211,10 @@ def find_phases(
             found = max(found, own[2] if own and is_local else levels[base])
         return found
 
+    # A side effect waits for the one before it, as for an operand.
+    earlier = {second: [first] for first, second in pairwise(numbered_effects(order))}
     for node in order:
-        levels[node] = max((levels[x] for x in node.args), default=0)
+        levels[node] = max((levels[x] for x in (*node.args, *earlier.get(node, ()))), default=0)
         if region := region_of.get(node):
             row = region.piece(node).row
             level = first_loop(node, region, row)

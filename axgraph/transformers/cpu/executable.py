@@ -100,6 +100,9 @@ class CPUExecutable(Executable):
         if "try_run" in vars(self):
             retire(vars(self).pop("try_run"))
 
+    def exchanges(self) -> list[Any]:
+        return self._plan.exchanges
+
     def explain(self) -> str:
         machine, threads = self._workspace.machine, self._workspace.threads
         heading = f"cpu: {machine.name}, {threads} thread{'s' * (threads > 1)}"

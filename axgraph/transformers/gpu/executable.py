@@ -93,6 +93,9 @@ class GPUExecutable(Executable):
         self._calls.clear()
         self._constants = None
 
+    def exchanges(self) -> list[Any]:
+        return self._plan.exchanges
+
     def explain(self) -> str:
         layout = self._layout(self._schedule(self._from_host), self._values(self.shapes))
         plan = layout.schedule.plan

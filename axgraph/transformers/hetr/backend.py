@@ -11,7 +11,7 @@ from axgraph.ir import nodes
 from axgraph.ir.calls import raised_in_a_call
 from axgraph.ir.indexing import Shape
 from axgraph.ir.nodes import Slot
-from axgraph.ir.program import Fault, Program, all_nodes, ordered
+from axgraph.ir.program import Fault, Program, ordered
 from axgraph.transformers.backend import Backend, Executable, Timing
 from axgraph.transformers.hetr import digests
 from axgraph.transformers.hetr.job import Job, Purpose
@@ -139,12 +139,11 @@ class HetrExecutable(Executable):
         self._inner = self._backend.compile(part.program)
         self._state, self._feeds = state, part.feeds
         shapes = [x.shape for x in program.inputs]
-        sent = [x for x in all_nodes(part.program.roots) if isinstance(x, nodes.Collective)]
         self._purpose = Purpose.of(
             f"runs the program {tag % 16**6:06x} on arrays of the shapes {shapes}",
             *(tag, digests.of_program(program, with_data=False), part.feeds),
             [placed.dim for placed in state.values()],
-            [(x.function, x.shape) for x in sent],
+            self._inner.exchanges(),
         )
 
     def _follow_state(self) -> None:
@@ -159,7 +158,8 @@ class HetrExecutable(Executable):
                 self._follow_state()
                 self._backend.place(self._state)
             self._moves_seen = self._backend.moves
-        self._job.meet(self._purpose)
+        sums = [digests.checksum(feed) for feed in feeds if not isinstance(feed, FedShard)]
+        self._job.meet(self._purpose._replace(feeds=digests.digest(sums)))
         return [self._own(feeds[position], position, dim) for position, dim in self._feeds]
 
     def _together(self, call: Callable[[list[np.ndarray]], T], feeds: list[np.ndarray]) -> T:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +14,7 @@ from axgraph.ir import build, nodes
 from axgraph.ir.build import apply
 from axgraph.ir.indexing import IndexMap, row_major
 from axgraph.ir.nodes import Node
-from axgraph.ir.program import ordered, substituted
+from axgraph.ir.program import Program, ordered, substituted
 from axgraph.transformers.hetr.shards import Shards
 
 BUCKET_BYTES = 32 << 20
@@ -79,6 +81,16 @@ def agreed(fault: Sequence[Node], shards: Shards) -> tuple[Node, ...]:
     first = build.reduce("minimum", apply("where", apply("equal", codes, 0), shape[0], rank), [0])
     chosen = apply("equal", rank, build.broadcast(first, shape, [None]))
     return tuple(build.reduce("add", apply("where", chosen, x, 0), [0]) for x in (codes, details))
+
+
+def numbered(program: Program) -> Program:
+    """Give the side effects serial numbers, which fix their order before any rank plans its own."""
+    serials = itertools.count(1)
+
+    def number(node: Any) -> Node | None:
+        return replace(node, serial=next(serials)) if nodes.has_effects(node) else None
+
+    return program.rewritten(number)
 
 
 def in_buckets(roots: Sequence[Node]) -> list[Node]:

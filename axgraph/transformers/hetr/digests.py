@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import zlib
 from collections.abc import Iterable
 from typing import Any
 
@@ -12,6 +13,8 @@ from axgraph import graph
 from axgraph.ir import nodes
 from axgraph.ir.program import Program, all_nodes
 from axgraph.lowering import Source
+
+_WORDS_IN_A_ROW = 251  # a prime, so that samples of usual sizes do not line up in its columns
 
 
 def digest(parts: Iterable[Any]) -> int:
@@ -24,6 +27,18 @@ def digest(parts: Iterable[Any]) -> int:
         else:
             hashed.update(repr(part).encode())
     return int.from_bytes(hashed.digest()[:8]) >> 2
+
+
+def checksum(array: np.ndarray) -> int:
+    """Far quicker than `digest`, and meant for accidents: other samples, or another order of them.
+
+    It lays the array's words out in rows, and takes the sums of the rows and of the columns.
+    """
+    data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+    whole = data.size - data.size % (8 * _WORDS_IN_A_ROW)
+    rows = data[:whole].view(np.uint64).reshape(-1, _WORDS_IN_A_ROW)
+    sums = (rows.sum(0), rows.sum(1)) if whole else ()
+    return zlib.crc32(b"".join([*sums, data[whole:]]))
 
 
 def outline(source: Source) -> list[tuple[str, graph.Op]]:

@@ -38,10 +38,14 @@ class RankMismatchError(ValueError):
 
 
 class Purpose(NamedTuple):
-    """Why a rank has come to a meeting: `text` is for people, and `tag` is what must agree."""
+    """Why a rank has come to a meeting: `text` is for people, and `tag` is what must agree.
+
+    So must `feeds`, a digest of the whole arrays that it was given.
+    """
 
     text: str
     tag: int
+    feeds: int = 0
 
     @staticmethod
     def of(text: str, *details: Any) -> Purpose:
@@ -61,7 +65,7 @@ class Job:
 
     def meet(self, purpose: Purpose, failure: Exception | None = None) -> None:
         """Return once all ranks have come for `purpose`. Otherwise raise, on every one of them."""
-        if self.world is None or self.world.all_equal(purpose.tag):
+        if self.world is None or self.world.all_equal(purpose.tag ^ purpose.feeds):
             return
         others = self.world.from_all((purpose, failure and _portable(failure)))
         failures = [(rank, error) for rank, (_, error) in enumerate(others) if error is not None]
@@ -189,6 +193,11 @@ def _portable(error: Exception) -> Exception:
 
 
 def _mismatch(purposes: list[Purpose]) -> RankMismatchError:
+    if len({purpose.tag for purpose in purposes}) == 1:
+        rank = next(k for k, purpose in enumerate(purposes) if purpose != purposes[0])
+        problem = f"ranks 0 and {rank} were fed different arrays, where each needs the same"
+        remedy = "Seed the source of the data alike on all ranks, or choose feed_shares=True."
+        return RankMismatchError(report(problem, remedy=remedy))
     first_with: dict[int, str] = {}
     for rank, purpose in enumerate(purposes):
         first_with.setdefault(purpose.tag, f"rank {rank} {purpose.text}")

@@ -7,6 +7,7 @@ import itertools
 import math
 import os
 import time
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,9 @@ from axgraph.plan.steps import Access, Exchange
 _OPERATIONS = {"add": "SUM", "multiply": "PROD", "maximum": "MAX", "minimum": "MIN"}
 _SPINNING_SECONDS = 2e-3
 _LONGEST_NAP = 0.02
+
+# Windows has no `sched_yield`. A sleep of 0 does the same there, but takes far longer on Linux.
+_yield_core = getattr(os, "sched_yield", partial(time.sleep, 0))
 
 
 class World:
@@ -43,7 +47,7 @@ class World:
             if waited > _SPINNING_SECONDS:
                 time.sleep(min(waited / 50, _LONGEST_NAP))
             else:
-                os.sched_yield()
+                _yield_core()
         return bool(highest[0] == -highest[1])
 
     def from_first(self, value: Any) -> Any:

@@ -82,7 +82,7 @@ def split(
     own = Program(
         tuple(inputs.values()), results, writes, fault and collectives.agreed(fault, shards)
     )
-    return Part(own.per_scope(collectives.in_buckets), list(inputs))
+    return Part(collectives.numbered(own.per_scope(collectives.in_buckets)), list(inputs))
 
 
 class _Operand(NamedTuple):
