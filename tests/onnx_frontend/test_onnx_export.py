@@ -96,7 +96,7 @@ def test_random_program(seed, path):
     ("name", "wanted"),
     [
         ("mlp", {"MatMul": 2}),
-        ("conv_net", {"Conv": 2, "MaxPool": 1, "AveragePool": 1, "MatMul": 1, "Gather": 0}),
+        ("conv_net", {"Conv": 2, "MaxPool": 2, "AveragePool": 1, "MatMul": 1, "Gather": 0}),
         ("lstm", {"Scan": 1}),
         ("transformer", {"Softmax": 1, "Gather": 1}),
     ],
@@ -269,3 +269,18 @@ def test_every_primitive_has_a_rule():
     never_run = {ng.Op, ng.ComputationOp, graph.Result, graph.Recomputable}
     refused = {graph.Call, graph.Steps}
     assert primitives - set(RULES) == never_run | refused | exported_with_others
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.float16])
+def test_maxima_and_their_kin_keep_a_nan(path, dtype):
+    x, K = ng.placeholder({"N": None, "C": 16, "H": None, "W": 8}, dtype), ng.make_axis(3, "K")
+    results = [f(x, over=axis) for f in (ng.max, ng.min, ng.argmax, ng.argmin) for axis in "CW"]
+    results += [ng.pool(x, {"H": 2, "W": 2}), ng.pool(x, {"W": 3}, stride=1, padding=1)]
+    results += [ng.scatter(x, ng.arange(x.axes[3]) % 3, K, how) for how in ("max", "min")]
+    results += [ng.relu(x), ng.clip(x, -1, 1), ng.minimum(x, ng.roll(x, "W", 1)), ng.sort(x, "W")]
+    results += [f(x, over="W") for f in (ng.softmax, ng.log_softmax, ng.logsumexp)]
+    run, rng = exported(path, [x], results), np.random.default_rng(0)
+    for shares in (0.97, 0.01, 0.02), (0.1, 0.1, 0.8), (0, 0.8, 0.2):
+        kinds = rng.choice(3, (2, 16, 6, 8), p=shares)
+        value = np.choose(kinds, [floats(*kinds.shape), np.nan, -np.inf]).astype(dtype)
+        assert_same(in_runtime(path, value), run(value), 2e-3)

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from axgraph import Axes, Op, graph
-from axgraph.frontends.onnx.writing.builder import Data, integers, number
+from axgraph.frontends.onnx.writing.builder import Data, Value, integers, number
 from axgraph.frontends.onnx.writing.writer import Groups, Tensor, Writer, each, refusal, rule
 from axgraph.graph.dtypes import BOOL, INT32, is_float
 
@@ -20,9 +20,20 @@ def _reduce(w: Writer, op: graph.Reduce) -> Tensor:
     value = w.builder.cast(value, INT32) if op.dtype == BOOL else value
     over = integers(sorted(axes.index(axis) for axis in op.over))
     total = w.emit(f"Reduce{_REDUCTIONS[op.function]}", value, over, keepdims=0)
+    if op.function in ("maximum", "minimum") and is_float(op.dtype):
+        total = _or_nan(w, total, value, over, keepdims=0)
     if op.dtype == BOOL:
         total = w.emit("Greater", total, number(0, INT32))
     return Tensor(total, axes - op.over)
+
+
+def _or_nan(w: Writer, result: Value, x: Value, over: Data, keepdims: int) -> Value:
+    """`result`, but NaN where `x` has one along `over`, which runtimes' maxima pass over.
+
+    A sum of magnitudes is NaN just then, whatever infinities there are.
+    """
+    total = w.emit("ReduceL1", x, over, keepdims=keepdims)
+    return w.emit("Where", w.emit("IsNaN", total), total, result)
 
 
 @rule(graph.Cumsum)
@@ -41,13 +52,16 @@ def _softmax(w: Writer, op: graph.CustomGradient) -> Tensor | None:
     (x,) = op.inputs
     if not is_float(x.dtype) or x not in w.tensors:
         return None
+    if op.kind == "log_softmax" and x.dtype == np.float64:  # ONNX Runtime's passes over a NaN
+        return None
     tensor = w.whole(x)
     groups = [*each(tensor.axes - op.over), tensor.axes & op.over]
     logits = w.arranged(tensor, groups)
     value = w.emit("Softmax" if op.kind == "softmax" else "LogSoftmax", logits, axis=-1)
     if _may_be_masked(w, x):  # for a row that is all −inf, ONNX gives NaN
-        lowest = number(-math.inf, x.dtype)
-        is_empty = w.emit("Equal", w.emit("ReduceMax", logits, integers([-1])), lowest)
+        lowest, last = number(-math.inf, x.dtype), integers([-1])
+        peak = _or_nan(w, w.emit("ReduceMax", logits, last), logits, last, keepdims=1)
+        is_empty = w.emit("Equal", peak, lowest)
         value = w.emit(
             "Where", is_empty, number(0, x.dtype) if op.kind == "softmax" else lowest, value
         )

@@ -12,7 +12,7 @@ from axgraph.frontends.onnx import dims
 from axgraph.frontends.onnx.dims import Size
 from axgraph.frontends.onnx.writing.builder import Data, Value, held, integers, number
 from axgraph.frontends.onnx.writing.writer import Tensor, Writer, each, refusal, rule
-from axgraph.graph.dtypes import INT32, INT64
+from axgraph.graph.dtypes import INT32, INT64, is_float
 from axgraph.ops.conversion import filled
 from axgraph.ops.shape import permuted
 
@@ -184,13 +184,28 @@ def _combined(w: Writer, x: Tensor, values: Tensor, indices: Tensor, reduction: 
     return Tensor(w.emit("ScatterElements", *operands, axis=-1, reduction=reduction), x.axes)
 
 
+def nan_marks(w: Writer, x: Value, dtype: np.dtype) -> Value:
+    """1 for a NaN, and otherwise 0. A runtime's maximum may lose a NaN, but not its mark."""
+    return w.builder.cast(w.emit("IsNaN", x), held(dtype))
+
+
+def nan_where_marked(w: Writer, marks: Value, x: Value, dtype: np.dtype) -> Value:
+    return w.emit("Where", w.emit("Greater", marks, number(0, dtype)), number(np.nan, dtype), x)
+
+
 @rule(graph.Update)
 def _update(w: Writer, op: graph.Update) -> Tensor:
     (x, values, indices), onto = op.args, op.axes[op.dim]
     rest = op.axes - onto
     if op.function != "replace":
         start = Tensor(w.in_order(x, rest + onto), rest + onto)
-        return _combined(w, start, w.whole(values), w.tensors[indices], op.function[:3])
+        pair, positions = (start, w.whole(values)), w.tensors[indices]
+        found = _combined(w, *pair, positions, op.function[:3])
+        if op.function not in ("maximum", "minimum") or not is_float(op.dtype):
+            return found
+        present, arriving = (Tensor(nan_marks(w, t.value, op.dtype), t.axes) for t in pair)
+        marks = _combined(w, present, arriving, positions, "max").value
+        return Tensor(nan_where_marked(w, marks, found.value, op.dtype), found.axes)
     # ONNX does not say which of several values wins, so each position looks its own up.
     own, axes = indices.axes - rest, op.axes & (indices.axes | onto)
     nobody, dim = filled(-1, INT32, axes), axes.index(onto)

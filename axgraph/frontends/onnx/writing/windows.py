@@ -6,11 +6,13 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from axgraph import Axes, Axis, Op, graph
 from axgraph.frontends.onnx import dims
 from axgraph.frontends.onnx.dims import Dim
-from axgraph.frontends.onnx.writing.builder import integers, number
-from axgraph.frontends.onnx.writing.structure import scattered
+from axgraph.frontends.onnx.writing.builder import Value, held, integers, number
+from axgraph.frontends.onnx.writing.structure import nan_marks, nan_where_marked, scattered
 from axgraph.frontends.onnx.writing.writer import Groups, Tensor, Writer, each, rule
 from axgraph.graph import Slide
 from axgraph.graph.dtypes import is_float
@@ -177,7 +179,21 @@ def _pooled(w: Writer, op: Op, kind: str, skips_padding: bool = False) -> Tensor
     leading = _samples_and_channels(x.others)
     image = w.arranged(x.tensor, [*leading, *each(x.moving)])
     value = w.emit(kind, image, pads=x.pads, **geometry, **options)
+    if kind == "MaxPool":
+        value = _mended_maxima(w, value, image, op.dtype, pads=x.pads, **geometry)
     return w.parted(value, [*leading, *each(slide.places for slide in slides)])
+
+
+def _mended_maxima(w: Writer, maxima: Value, image: Value, dtype: np.dtype, **pool: Any) -> Value:
+    """Runtimes' pools pass over a NaN, and may turn −inf into the lowest finite number.
+
+    A second pool finds those windows, from marks: 1 for a NaN, −1 for −inf, and otherwise 0.
+    """
+    lowest = number(-math.inf, dtype)
+    is_lowest = w.builder.cast(w.emit("Equal", image, lowest), held(dtype))
+    marks = w.emit("MaxPool", w.emit("Sub", nan_marks(w, image, dtype), is_lowest), **pool)
+    maxima = w.emit("Where", w.emit("Less", marks, number(0, dtype)), lowest, maxima)
+    return nan_where_marked(w, marks, maxima, dtype)
 
 
 def _samples_and_channels(axes: Sequence[Axis]) -> Groups:
