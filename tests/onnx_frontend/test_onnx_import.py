@@ -225,3 +225,28 @@ def test_slice_of_an_open_length_is_pythons():
             n.set(length)
             found = range(first.value, first.value + count.value * step, step)
             assert found == range(length)[start:stop:step]
+
+
+@pytest.mark.parametrize("rounding", ["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"])
+@pytest.mark.parametrize(
+    "way", ["half_pixel", "asymmetric", "align_corners", "half_pixel_symmetric"]
+)
+def test_the_nearest_element_is_that_of_the_runtime(tmp_path, way, rounding):
+    options = f'coordinate_transformation_mode = "{way}", nearest_mode = "{rounding}"'
+    text = f'g (float[n] x) => (float[m] y) {{ y = Resize<{options}>(x, "", scales) }}'
+    for scale in 1 / 3, 0.3, 0.7, 7 / 3:
+        path = written(tmp_path, text, 19, scales=np.float32([scale]))
+        for n in 9, 10, 21, 42:
+            x = np.arange(n, dtype=np.float32)
+            assert_same(imported(path)(x), in_runtime(path, x), 0)
+
+
+@pytest.mark.parametrize("scale", [0.7, 1.05, 1 / 3])
+def test_an_open_length_is_scaled_in_float32(tmp_path, scale):
+    """Whether 1.05 times a multiple of 20 rounds up to a whole number depends on the multiple."""
+    text = 'g (float[n] x) => (float[m] y) { y = Resize(x, "", scales) }'
+    path = written(tmp_path, text, scales=np.float32([scale]))
+    run = imported(path, ngt.allocate_transformer("cpu"))
+    for n in 30, 60, 100, 120, 140, 180, 240:
+        x = np.arange(n, dtype=np.float32)
+        assert_same(run(x), in_runtime(path, x), 0)

@@ -11,6 +11,7 @@ import numpy as np
 
 import axgraph as ng
 from axgraph import Axis, Op
+from axgraph.frontends.onnx import dims
 from axgraph.frontends.onnx.dims import Dim, Size
 from axgraph.frontends.onnx.reading import known
 from axgraph.frontends.onnx.reading.positional import (
@@ -23,15 +24,16 @@ from axgraph.frontends.onnx.reading.positional import (
     size_of,
 )
 from axgraph.frontends.onnx.reading.registry import chosen, importer
-from axgraph.graph.dtypes import INT64, is_float
+from axgraph.graph.dtypes import FLOAT32, FLOAT64, INT64, is_float
 from axgraph.ops.conversion import widened
 from axgraph.ops.elementwise import apply
 
-FLOAT64 = np.dtype(np.float64)
+_FLOAT32_BITS = 24
+_TIE = 1e-6  # a position so near the middle of two elements was only rounded away from it
 
 _ROUNDINGS = {
-    "round_prefer_floor": lambda at: ng.ceil(at - 0.5),
-    "round_prefer_ceil": lambda at: ng.floor(at + 0.5),
+    "round_prefer_floor": lambda at: ng.floor(at) + (at - ng.floor(at) > 0.5 + _TIE),
+    "round_prefer_ceil": lambda at: ng.floor(at) + (at - ng.floor(at) >= 0.5 - _TIE),
     "floor": ng.floor,
     "ceil": ng.ceil,
 }
@@ -58,20 +60,26 @@ class _Resizing(NamedTuple):
     exclude_outside: int = 0
 
     def sources(self, new: Axis, length: Size, scale: Op, crop: Sequence[float]) -> Op:
-        """For each position of `new`, where it lies among the `length` old ones."""
-        at, n = ng.cast(positions(new), FLOAT64), scalar(length, FLOAT64)
-        count = scalar(size_of(new), FLOAT64)
-        centred, exact = (at + 0.5) / scale - 0.5, scale * n
-        share = ng.where(count > 1, at / (count - 1), 0)
-        across = crop[0] + (crop[1] - crop[0]) * ng.where(count > 1, share, 0.5)
+        """For each position of `new`, where it lies among the `length` old ones.
+
+        Which element is nearest can turn on rounding: scales are float32, in which 1/3 is a little
+        too large. So that mode computes in float32, and in the order in which runtimes do.
+        """
+        dtype = FLOAT32 if self.mode == "nearest" else FLOAT64
+        at, scale = ng.cast(positions(new), dtype), ng.cast(scale, dtype)
+        n, count = scalar(length, dtype), scalar(size_of(new), dtype)
+        centred, offset = (at + 0.5) / scale - 0.5, n / 2 * (1 - count / (scale * n))
+        symmetric = offset + (ng.cast(at, FLOAT64) + 0.5) / scale - 0.5
+        start, end = (ng.constant(edge, dtype=dtype) for edge in crop)
+        across = start * (n - 1) + at * (end - start) * (n - 1) / (count - 1)
         ways = {
             "half_pixel": centred,
-            "half_pixel_symmetric": centred + n / 2 * (1 - count / exact),
+            "half_pixel_symmetric": ng.cast(symmetric, dtype),
             "pytorch_half_pixel": ng.where(count > 1, centred, 0),
-            "tf_half_pixel_for_nn": centred + 0.5,
-            "align_corners": share * (n - 1),
+            "tf_half_pixel_for_nn": (at + 0.5) / scale,
+            "align_corners": ng.where(count > 1, at * (n - 1) / (count - 1), 0),
             "asymmetric": at / scale,
-            "tf_crop_and_resize": across * (n - 1),
+            "tf_crop_and_resize": ng.where(count > 1, across, 0.5 * (start + end) * (n - 1)),
         }
         return chosen("coordinate_transformation_mode", self.coordinate_transformation_mode, ways)
 
@@ -92,10 +100,19 @@ class _Resizing(NamedTuple):
 
 
 def _scaled(length: Size, scale: float) -> Size:
+    """The product, rounded to float32 as runtimes do, and then down. So 10 · 0.7 is 7."""
     if not isinstance(length, Dim):
         return math.floor(np.float32(length * scale))
     above, below = scale.as_integer_ratio()
-    return length * above // below
+    if above < 2**8:  # such as 2 or 1.5, whose products float32 holds
+        return length * above // below
+    # Rounding reaches a whole number from half a step below it. In units of 1 / `below`, half a
+    # step is 1 from where `length * above` needs 25 bits, and doubles with each further bit.
+    half_step: Size = 0
+    for bit in range(_FLOAT32_BITS):
+        shortest = -(-(2 ** (_FLOAT32_BITS + bit)) // above)
+        half_step += dims.less(shortest - 1, length) * max(2**bit // 2, 1)
+    return (length * above + half_step) // below
 
 
 def _given(x: Op | None) -> bool:
