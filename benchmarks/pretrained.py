@@ -18,8 +18,9 @@ import numpy as np
 sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
 
 import hub
+from chat import as_chat
 from fine_tune import adapted_loss
-from generate import Generator, as_chat
+from generate import Generator
 from llama import DEFAULT, Llama
 
 import axgraph as ng
@@ -191,7 +192,7 @@ def main():
         "--eager", action="store_true", help="leave out torch.compile, which is slow to start"
     )
     args = parser.parse_args()
-    folder = hub.folder_of(args.model, "config.json", "tokenizer.json", "tokenizer_config.json")
+    folder = hub.folder_of(args.model, *hub.TEXT_FILES, optional=hub.MORE_TEXT_FILES)
     if args.part:
         return PARTS[args.part](folder, args)
     for part in PARTS:

@@ -47,8 +47,8 @@ def main(argv=None):
     parser.add_argument("--rate", type=float, default=1e-3, help="the highest learning rate")
     args = parser.parse_args(argv)
 
-    files = "config.json", "tokenizer.json", "tokenizer_config.json"
-    folder = hub.folder_of(args.model, *files)
+    files = hub.TEXT_FILES
+    folder = hub.folder_of(args.model, *files, optional=hub.MORE_TEXT_FILES)
     if args.out.resolve() == folder.resolve():
         parser.error("--out would overwrite the model")
     config, data = (
@@ -82,11 +82,11 @@ def main(argv=None):
             progress=args.progress_bar,
         )
         transformer.computation(adapted.merge())()
-        save_weights(transformer, args.out / "model.safetensors", model.mapping())
+        save_weights(transformer, args.out / "model.safetensors", model.mapping(saving=True))
 
     config.pop("torch_dtype", None)
     (args.out / files[0]).write_text(json.dumps({**config, "dtype": "float32"}, indent=2))
-    for name in (*files[1:], "chat_template.jinja"):
+    for name in (*files[1:], *hub.MORE_TEXT_FILES):
         if (folder / name).is_file():
             shutil.copyfile(folder / name, args.out / name)
     if losses := [record["train/loss"] for record in history.records]:

@@ -4,6 +4,7 @@ import itertools
 
 import hub
 import numpy as np
+from chat import as_chat
 from llama import DEFAULT, Llama
 
 import axgraph as ng
@@ -42,24 +43,6 @@ class Generator:
             tokens, position = np.reshape(token, 1), position + len(tokens)
 
 
-def as_chat(folder, text):
-    """`text` as a user's message, if the model has a template for that. Otherwise None."""
-    path, own = folder / "tokenizer_config.json", folder / "chat_template.jinja"
-    settings = hub.read_json(path) if path.is_file() else {}
-    template = own.read_text("utf-8") if own.is_file() else settings.get("chat_template")
-    if not isinstance(template, str):
-        return None
-    sandbox = require("jinja2.sandbox", "pretrained", "A chat template")
-    render = (
-        sandbox.ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True)
-        .from_string(template)
-        .render
-    )
-    return render(
-        settings, messages=[{"role": "user", "content": text}], add_generation_prompt=True
-    )
-
-
 def main(argv=None):
     parser = NgraphArgparser(description=__doc__, default_overrides={"num_iterations": 200})
     parser.add_argument("prompt", nargs="?", default="Why is the sky blue?")
@@ -71,7 +54,7 @@ def main(argv=None):
     if args.top_k < 1 or not args.temperature >= 0:
         parser.error("--top_k must be at least 1, and --temperature at least 0")
 
-    folder = hub.folder_of(args.model, "config.json", "tokenizer.json", "tokenizer_config.json")
+    folder = hub.folder_of(args.model, *hub.TEXT_FILES, optional=hub.MORE_TEXT_FILES)
     tokenizer, chat = hub.tokenizer_in(folder), None if args.raw else as_chat(folder, args.prompt)
     prompt = tokenizer.encode(chat or args.prompt, add_special_tokens=not chat).ids
     if not prompt:
@@ -86,8 +69,9 @@ def main(argv=None):
             generator = Generator(transformer, folder, length, args.top_k, args.temperature)
         except ValueError as error:
             raise SystemExit(f"error: {error}") from None
+        settings = generator.config | hub.settings_in(folder / "generation_config.json")
         for token in itertools.islice(generator(prompt), args.num_iterations):
-            if token in np.ravel(generator.config.get("eos_token_id")):
+            if token in np.ravel(settings.get("eos_token_id")):
                 break
             print(stream.step(tokenizer, token) or "", end="", flush=True)
     print()

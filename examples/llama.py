@@ -5,6 +5,22 @@ from axgraph import nn
 
 DEFAULT = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
+# The settings that change what `transformers` computes, with the values that this model is for.
+USUAL = {
+    "model_type": "llama",
+    "hidden_act": "silu",
+    "attention_bias": False,
+    "mlp_bias": False,
+    "is_causal": True,
+    "partial_rotary_factor": 1,
+    "sliding_window": None,
+    "attention_chunk_size": None,
+    "per_layer_config": None,
+    "quantization_config": None,
+    "compression_config": None,
+    "auto_map": None,  # which names a model's own code
+}
+
 
 class Block(nn.Layer):
     def __init__(self, config, width, **options):
@@ -15,7 +31,7 @@ class Block(nn.Layer):
             config["num_attention_heads"],
             causal=True,
             kv_heads=config.get("num_key_value_heads"),
-            rope=(config.get("rope_parameters") or config).get("rope_theta", 10000),
+            rope=_rope(config)["rope_theta"],
             bias=False,
             init=0,  # the weights will be loaded, and a number takes no memory
         )
@@ -69,24 +85,39 @@ class Llama(nn.Layer):
     def logits(self, states):
         return ng.dot(states, self.head, over=self.width)
 
-    def mapping(self):
-        """For `load_weights` and `save_weights`, once the model has been called."""
+    def mapping(self, saving=False):
+        """For `load_weights` and `save_weights`, once the model has been called.
+
+        A tied head is not saved. If a file has one, loading checks that it equals the embedding.
+        """
         parts = {
             "model.embed_tokens": (self.embedding, "V F"),
             "model.norm": (self.norm.gamma, "F"),
         }
-        if self.head is not self.embedding:
+        if self.head is not self.embedding or not saving:
             parts["lm_head"] = self.head, "V F"
         for k, block in enumerate(self.blocks):
             parts |= {f"model.layers.{k}.{name}": entry for name, entry in block.mapping().items()}
         return {f"{name}.weight": entry for name, entry in parts.items()}
 
 
+def _rope(config):
+    """The rotary settings, which have had three places. They rank as in `transformers`."""
+    given = config.get("rope_scaling") or config.get("rope_parameters") or {}
+    defaults = {
+        "rope_type": given.get("type", "default"),
+        "rope_theta": config.get("rope_theta", 10000),
+    }
+    return defaults | {key: value for key, value in given.items() if key != "type"}
+
+
 def _check(config):
     """Refuse the variants that would load, and then compute something else."""
-    rope = config.get("rope_parameters") or config.get("rope_scaling") or {}
-    found = {**config, "rope_type": rope.get("rope_type", rope.get("type", "default"))}
-    usual = {"model_type": "llama", "hidden_act": "silu", "rope_type": "default"}
-    for key, value in (usual | {"attention_bias": False, "mlp_bias": False}).items():
-        if found.get(key, value) != value:
-            raise SystemExit(f"error: this example needs {key} = {value}, not {found[key]}")
+    rope, head_dim = _rope(config), config["hidden_size"] // config["num_attention_heads"]
+    del rope["rope_theta"]
+    usual = {"rope_type": "default"} | USUAL | {"head_dim": head_dim}
+    for key, value in usual.items():
+        if (found := (config | rope).get(key)) not in (None, value):
+            raise SystemExit(f"error: this example needs {key} = {value}, not {found}")
+    if unknown := rope.keys() - usual.keys():
+        raise SystemExit(f"error: this example does not know the rotary setting {min(unknown)}")

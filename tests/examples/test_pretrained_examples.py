@@ -73,6 +73,90 @@ def test_generating_agrees_with_transformers(tmp_path, tied):
         assert WORDS.index(text) in logits.topk(2).indices
 
 
+def with_settings(path, **settings):
+    path.write_text(json.dumps(json.loads(path.read_text()) | settings))
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"rope_parameters": {"rope_type": "default"}, "rope_theta": 3.0},
+        {"rope_parameters": {"rope_theta": 5.0}, "rope_theta": 3.0},
+        {"rope_parameters": {"rope_theta": 5.0}, "rope_scaling": {"type": "default"}},
+        {"rope_parameters": None, "rope_scaling": None, "rope_theta": 3.0},
+    ],
+)
+def test_rotary_settings_rank_as_in_transformers(tmp_path, settings):
+    from generate import Generator
+
+    tiny_llama(tmp_path)
+    with_settings(tmp_path / "config.json", **settings)
+    prompt, ours = [9, 5, 7, 3], Generator(allocate_transformer("numpy"), tmp_path, 4)
+    logits = loaded(tmp_path)(torch.tensor([prompt])).logits[0, -1].detach()
+    np.testing.assert_allclose(ours.step(prompt, 0)[1], logits, 1e-4, 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"quantization_config": {"quant_method": "fp8"}}, "quantization_config"),
+        ({"rope_scaling": {"rope_type": "linear", "factor": 4.0}}, "rope_type"),
+        ({"rope_parameters": {"rope_theta": 5.0, "stretch": 2}}, "stretch"),
+        ({"is_causal": False}, "is_causal"),
+        ({"tie_word_embeddings": True}, "lm_head.weight: it is tied"),
+    ],
+)
+def test_a_model_that_would_give_other_logits_is_refused(tmp_path, settings, message):
+    from generate import Generator
+
+    tiny_llama(tmp_path, tied=False)
+    with_settings(tmp_path / "config.json", **settings)
+    with pytest.raises((SystemExit, ValueError), match=message):
+        Generator(allocate_transformer("numpy"), tmp_path, 4)
+
+
+TEMPLATE = """{{ bos_token }}{{ pad_token }}{% if tools is not none %}tools{% endif %}
+{% for message in messages %}
+  {% generation %}{{ message.content | tojson }}{% endgeneration %}{{ eos_token }}{% break %}
+{% endfor %}{{ strftime_now("%%") }}{{ model_max_length }}"""
+
+
+@pytest.mark.parametrize("place", ["settings", "list", "files"])
+def test_the_prompt_is_that_of_transformers(tmp_path, place):
+    from chat import as_chat
+
+    tiny_llama(tmp_path)
+    tokens = {"bos_token": {"content": "w1", "lstrip": False}, "eos_token": "w2", "pad_token": None}
+    settings = {"tokenizer_class": "PreTrainedTokenizerFast", "model_max_length": 99}
+    if place == "files":
+        (tmp_path / "chat_template.jinja").write_text(TEMPLATE)
+        (tmp_path / "special_tokens_map.json").write_text(json.dumps(tokens))
+    else:
+        tokens["bos_token"]["__type"] = "AddedToken"
+        listed = [{"name": "tool_use", "template": ""}, {"name": "default", "template": TEMPLATE}]
+        settings |= tokens | {"chat_template": listed if place == "list" else TEMPLATE}
+    with_settings(tmp_path / "tokenizer_config.json", **settings)
+    theirs, text = transformers.AutoTokenizer.from_pretrained(tmp_path), "é <b> {{ 1 }}"
+    messages = [{"role": "user", "content": text}]
+    expected = theirs.apply_chat_template(messages, tokenize=False, add_generation_prompt=True)
+    assert as_chat(tmp_path, text) == expected and expected.startswith("w1")
+
+
+def test_a_download_has_the_template(tmp_path, monkeypatch):
+    import hub
+    import huggingface_hub
+
+    def download(name, file):
+        if file == "special_tokens_map.json":
+            raise huggingface_hub.errors.EntryNotFoundError(file)
+        (tmp_path / file).touch()
+        return tmp_path / file
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    folder = hub.folder_of("some/model", *hub.TEXT_FILES, optional=hub.MORE_TEXT_FILES)
+    assert (folder / "chat_template.jinja").is_file()
+
+
 def test_a_fine_tuned_model_loads_in_transformers(tmp_path):
     before, text = tiny_llama(tmp_path / "base"), tmp_path / "text.txt"
     text.write_text("\ufeff" + "w1 w2 w3 w4\r\n" * 20, "utf-8")
