@@ -22,6 +22,7 @@ from axgraph.ir import build, nodes
 from axgraph.ir.functions import FUNCTIONS
 from axgraph.ir.nodes import Node
 from axgraph.ir.symbolic import Symbolic, are_numbers
+from axgraph.lowering.integers import comes_from_integers
 from axgraph.lowering.rounding import stochastically_cast
 
 Rule = Callable[..., Node]
@@ -148,6 +149,8 @@ def contract(
     joint, pairs = op.axes + op.over, zip(operands, op.args, strict=True)
     x, y = (aligned(widened(x, op), arg.axes, joint, lengths) for x, arg in pairs)
     factors = factors if op.dtype == FLOAT32 and op.kind != graph.Contract.OF_MATRICES else None
+    if factors is not None and any(map(comes_from_integers, op.args)):
+        factors = None
     total = build.contract(x, y, range(len(op.axes), len(joint)), op, factors=factors)
     return build.cast(total, op.dtype)
 

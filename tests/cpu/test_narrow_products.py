@@ -158,3 +158,21 @@ def test_the_parsers_option_gives_way_to_a_scripts_own():
     with pytest.raises(SystemExit):
         NgraphArgparser().parse_args(["--precision", "bfloat16", "-b", "numpy"])
     NgraphArgparser().parse_args([])
+
+
+@pytest.mark.parametrize("speeds", [1, 8, 40])
+@pytest.mark.parametrize("source", ["fed", "range", "constant", "scaled"])
+def test_a_factor_that_comes_from_integers_is_not_rounded(speeds, source):
+    rates = np.float32(1.003) ** -np.arange(speeds, dtype=np.float32)
+    left = ng.variable({"F": speeds, "one": 1}, initial_value=rates[:, None])
+    fed, expected = ng.placeholder({"one": 1, "T": 300}, np.int64), np.arange(300.0)
+    positions = {
+        "fed": ng.cast(fed, np.float32),
+        "range": ng.broadcast(ng.cast(ng.arange(fed.axes[1]), np.float32), fed.axes),
+        "constant": ng.constant(expected[None], fed.axes, np.float32),
+        "scaled": (fed + 4) * 0.25,
+    }[source]
+    transformer = allocate_transformer("cpu", precision="bfloat16")
+    found = transformer.computation(ng.cos(ng.dot(left, positions)), fed)(np.arange(300)[None])
+    angles = np.outer(rates, (expected + 4) / 4 if source == "scaled" else expected)
+    np.testing.assert_allclose(found, np.cos(angles), atol=1e-4)
