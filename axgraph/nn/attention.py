@@ -18,6 +18,7 @@ from axgraph.nn.features import check_kept, check_summed
 from axgraph.nn.initializers import GlorotInit, Init, known_shape
 from axgraph.nn.layer import Layer, count
 from axgraph.nn.projection import project
+from axgraph.nn.quarantine import cleaned, count_between
 from axgraph.nn.shared_axes import shadows
 from axgraph.nn.states import with_axis
 from axgraph.nn.subgraph import SubGraph
@@ -100,7 +101,8 @@ class Attention(Layer):
         `source_axis` names the source's positions, if they are not found as those of `x` are.
         `mask` is 0 at source positions to ignore. It may also have the batch axis and, if that has
         another name, the axis of the positions of `x`. A position with nothing left to attend to
-        gets the output's bias.
+        gets the output's bias. A NaN or an infinity in an input makes NaN the results of just the
+        positions that can attend to it, and its own.
 
         With a `cache`, `x` holds the positions from `position` on. Their keys and values are
         written there, and they also attend to all that was written before `position`.
@@ -119,6 +121,13 @@ class Attention(Layer):
         self._require_same(self._axes["output"], features, x)
         self._require_same(self.W["key"].axes[2:], source_features, source)
 
+        is_masked = self.causal or self.window or mask is not None
+        if is_masked:
+            with ng.metadata(flex=False):
+                x, is_bad = cleaned(x, features)
+                source, bad_sources = (
+                    (x, is_bad) if is_own_source else cleaned(source, source_features)
+                )
         offered = offering.alias(offering.label + "'") if offering == asking else offering
         source, heads = with_axis(source, offering, offered), self._axes["query"]
         first = _first_position(self.name, position)
@@ -138,23 +147,35 @@ class Attention(Layer):
             mask = with_axis(mask, offering, offered)
         parts = [_Part(offered, keys, values, there, [] if mask is None else [mask])]
         writes: list[ng.Op] = []
+        if is_masked:
+            with ng.metadata(flex=False):
+                bad_sources = with_axis(bad_sources, offering, offered)
+                # For each query, the source's position on the diagonal.
+                diagonal = ng.arange(asking) if is_own_source else here
+                is_spoiled = is_bad + self._count_seen(bad_sources, offered, diagonal, mask)
         if cache is None:
-            is_masked = self.causal or self.window or mask is not None
             scores = self._scores(queries, here, parts[0])
             with ng.metadata(**{"flex": False} if is_masked else {}):
                 shown = ng.softmax(scores, offered)
             mixed = ng.dot(shown, values, over=offered)
         else:
             use = self._use(cache, parts[0], first)
-            earlier, writes = self._cached(cache.axis, use, parts[0])
+            kept = parts[0]
+            if is_masked:  # later calls find a bad position by its key
+                with ng.metadata(flex=False):
+                    kept = kept._replace(keys=ng.where(bad_sources, math.nan, keys))
+            earlier, writes = self._cached(cache.axis, use, kept)
             parts.insert(0, earlier)
             with ng.metadata(flex=False):
                 mixed, shares = self._with_earlier(queries, here, parts, first)
             mixed.metadata[USE] = use.serial
             shown = ng.put(shares[0], there, cache.axis, shares[1])
         shown = self._by_head(shown, queries)
-        self.attention = ng.axes_with_order(shown, heads[:1] + asking + parts[0].axis | shown.axes)
         result = self._projected("output", self._by_head(mixed, queries))
+        if is_masked:
+            with ng.metadata(flex=False):
+                shown, result = (ng.where(is_spoiled, math.nan, y) for y in (shown, result))
+        self.attention = ng.axes_with_order(shown, heads[:1] + asking + parts[0].axis | shown.axes)
         result = ng.axes_with_order(result, x.axes | result.axes)
         return ng.sequential([result, ng.doall(writes), result]) if writes else result
 
@@ -231,6 +252,16 @@ class Attention(Layer):
     def _reach(self, here: ng.Op, there: ng.Op) -> list[ng.Op]:
         reach = [there <= here] if self.causal else []
         return reach if self.window is None else [*reach, abs(here - there) < self.window]
+
+    def _count_seen(
+        self, marks: ng.Op, axis: ng.Axis, diagonal: ng.Op, mask: ng.Op | None
+    ) -> ng.Op:
+        """For each query, the sum of the `marks` at the source's positions that it attends to."""
+        after = last = None
+        if self.window is not None:
+            after, last = diagonal - self.window, diagonal + (self.window - 1)
+        marks = marks if mask is None else ng.where(mask, marks, 0)
+        return count_between(marks, axis, after, diagonal if self.causal else last)
 
     def _positions(self, x: ng.Op, given: AxisLike | None) -> ng.Axis:
         found = x.axes.recurrent_axis() if given is None else own_axis(self.name, x, given)
