@@ -20,7 +20,6 @@ from axgraph.ops.conversion import converted, filled
 from axgraph.ops.elementwise import apply, masked_multiply, where
 from axgraph.ops.library import Library
 from axgraph.ops.matrices import Matrix
-from axgraph.ops.shape import renamed
 
 Arrays = Sequence[np.ndarray]
 Errors = Mapping[int, Op]
@@ -28,7 +27,7 @@ Errors = Mapping[int, Op]
 _LARGEST_COMPOSED = 64  # rows, up to which LAPACK keeps to one thread
 
 
-def _each_matrix(
+def each_matrix(
     function: Callable[..., Sequence[np.ndarray]],
     inputs: Arrays,
     outputs: Arrays,
@@ -53,20 +52,16 @@ def _each_matrix(
         result[status != 0] = np.nan
 
 
-def _is_not_finite(a: np.ndarray) -> Any:
-    return ~np.isfinite(a).all((-2, -1))
-
-
-def _matrix_of(call: Call) -> Matrix:
+def matrix_of(call: Call) -> Matrix:
     return Matrix(call.args[0], *call.cores[0])
 
 
-def _factor(call: Call, position: int, op: Op | None = None) -> Matrix:
+def factor_of(call: Call, position: int, op: Op | None = None) -> Matrix:
     """An output of the call, or `op`, which is its error."""
     return Matrix(CallResult(call, position) if op is None else op, *call.output_cores[position])
 
 
-def _total(terms: Sequence[Matrix], like: Matrix) -> Op:
+def total_of(terms: Sequence[Matrix], like: Matrix) -> Op:
     return reduce(add, (term.on(like.rows, like.columns).op for term in terms))
 
 
@@ -75,17 +70,17 @@ class _Cholesky(Library):
 
     def evaluate(self, inputs: Arrays, outputs: Arrays) -> None:
         is_bad = np.isnan(np.tril(inputs[0])).any((-2, -1))
-        _each_matrix(lambda a: [np.linalg.cholesky(a)], inputs, outputs, is_bad)
+        each_matrix(lambda a: [np.linalg.cholesky(a)], inputs, outputs, is_bad)
 
     def gradients(self, call: Call, errors: Errors) -> list[Op]:
-        lower, error = _factor(call, 0), _factor(call, 0, errors[0])
+        lower, error = factor_of(call, 0), factor_of(call, 0, errors[0])
         if (lower.rows.length or 0) > _LARGEST_COMPOSED:
             core = lower.rows, lower.columns
             return _CholeskyGradient.applied([(lower.op, core), (error.op, core)], [core])
         inner = (lower.T @ error.where("greater_equal")).where("greater_equal")
         inner = (inner + inner.where("greater").T) * 0.5
         once = _divided(lower.T, inner, lower=False)
-        return [_total([_divided(lower.T, once.T, lower=False)], lower)]
+        return [total_of([_divided(lower.T, once.T, lower=False)], lower)]
 
 
 class _CholeskyGradient(Library):
@@ -100,13 +95,13 @@ class _CholeskyGradient(Library):
         outputs[0][...] = np.linalg.solve(upper, np.linalg.solve(upper, inner).mT)
 
     def gradients(self, call: Call, errors: Errors) -> list[Op]:
-        lower = _matrix_of(call)
-        error, result = Matrix(call.args[1], *call.cores[1]), _factor(call, 0)
-        once = _divided(lower, _factor(call, 0, errors[0]).symmetric(), lower=True)
+        lower = matrix_of(call)
+        error, result = Matrix(call.args[1], *call.cores[1]), factor_of(call, 0)
+        once = _divided(lower, factor_of(call, 0, errors[0]).symmetric(), lower=True)
         twice = _divided(lower, once.T, lower=True)
         inner = (twice.where("greater_equal") + twice.where("greater")) * 0.5
         of_lower = error.where("greater_equal") @ inner.T - (result @ once.T) * 2
-        return [_total([x.where("greater_equal")], lower) for x in (of_lower, lower @ inner)]
+        return [total_of([x.where("greater_equal")], lower) for x in (of_lower, lower @ inner)]
 
 
 def cholesky(a: Matrix, check: bool) -> Matrix:
@@ -124,7 +119,7 @@ class _Solve(Library):
         shape = (*a.shape[:-1], x.size // max(a[..., 0].size, 1) if a.size else 0)
         flat = [self._read(a), b.reshape(shape)]
         is_bad = (np.diagonal(a, 0, -2, -1) == 0).any(-1) & (self.name != "solve")
-        _each_matrix(lambda a, b: [self._solved(a, b)], flat, [x.reshape(shape), status], is_bad)
+        each_matrix(lambda a, b: [self._solved(a, b)], flat, [x.reshape(shape), status], is_bad)
 
     def _read(self, a: np.ndarray) -> np.ndarray:
         return a
@@ -139,7 +134,7 @@ class _Solve(Library):
         return gradient
 
     def gradients(self, call: Call, errors: Errors) -> list[Op]:
-        a, x = _matrix_of(call), CallResult(call, 0)
+        a, x = matrix_of(call), CallResult(call, 0)
         back = self._transposed(a, errors[0])
         outer = Contract(-back, x, a.op.axes, Contract.OF_MATRICES)
         return [self._reached(a.like(outer)).op, back]
@@ -201,42 +196,12 @@ class _Determinant(Library):
 
     def gradients(self, call: Call, errors: Errors) -> list[Op | None]:
         return [
-            masked_multiply(errors[1], inverse(_matrix_of(call), False).op) if 1 in errors else None
+            masked_multiply(errors[1], inverse(matrix_of(call), False).op) if 1 in errors else None
         ]
 
 
 def slogdet(a: Matrix) -> list[Op]:
     return _Determinant.applied([(a.op, (a.rows, a.columns))], [(), ()])
-
-
-def _over_gaps(x: Matrix, values: Op, axis: Axis) -> Matrix:
-    """x[i, j] / (values[j] − values[i]) off the diagonal, and 0 on it and wherever `x` is 0."""
-    down, across = (
-        renamed(values, {axis: own} if own != axis else {}) for own in (x.rows, x.columns)
-    )
-    return x.like(masked_multiply(x.where("not_equal").op, 1 / (across - down)))
-
-
-class _Eigh(Library):
-    name = "eigh"
-
-    def evaluate(self, inputs: Arrays, outputs: Arrays) -> None:
-        _each_matrix(np.linalg.eigh, inputs, outputs, _is_not_finite(np.tril(inputs[0])))
-
-    def gradients(self, call: Call, errors: Errors) -> list[Op]:
-        vectors, terms = _factor(call, 1), []
-        if 0 in errors:
-            terms.append(vectors * errors[0])
-        if 1 in errors:
-            inner = vectors.T @ _factor(call, 1, errors[1])
-            inner = (inner - inner.T) * 0.5
-            terms.append(vectors @ _over_gaps(inner, CallResult(call, 0), vectors.columns))
-        return [_total([vectors.like(_total(terms, vectors)) @ vectors.T], _matrix_of(call))]
-
-
-def eigh(a: Matrix, new: Axis, check: bool) -> list[Op]:
-    failure = "the matrix is not finite, or its eigenvalues were not found" * check
-    return _Eigh.applied([(a.op, (a.rows, a.columns))], [[new], (a.rows, new)], failure=failure)
 
 
 class _QR(Library):
@@ -247,7 +212,7 @@ class _QR(Library):
 
     def gradients(self, call: Call, errors: Errors) -> list[Op]:
         """The first columns, as many as `q` has, make `q`. Any others only make more of `r`."""
-        a, q, r = _matrix_of(call), _factor(call, 0), _factor(call, 1)
+        a, q, r = matrix_of(call), factor_of(call, 0), factor_of(call, 1)
         q_error, r_error = (
             x.like(errors[k] if k in errors else filled(0, x.op.dtype, x.op.axes))
             for k, x in enumerate((q, r))
@@ -262,37 +227,8 @@ class _QR(Library):
         found = found.T.on(a.rows, first)
         spans = [Span(axis) for axis in found.op.axes]
         whole = Pad(found.op, spans, Axes([a.columns if x == first else x for x in found.op.axes]))
-        return [whole + _total([q @ later], a)]
+        return [whole + total_of([q @ later], a)]
 
 
 def qr(a: Matrix, new: Axis) -> list[Op]:
     return _QR.applied([(a.op, (a.rows, a.columns))], [(a.rows, new), (new, a.columns)])
-
-
-class _SVD(Library):
-    name = "svd"
-
-    def evaluate(self, inputs: Arrays, outputs: Arrays) -> None:
-        _each_matrix(lambda a: np.linalg.svd(a, False), inputs, outputs, _is_not_finite(inputs[0]))
-
-    def gradients(self, call: Call, errors: Errors) -> list[Op]:
-        u, values, v = _factor(call, 0), CallResult(call, 1), _factor(call, 2).T
-        terms = [(u * errors[1]) @ v.T] if 1 in errors else []
-        for position, own, other in ((0, u, v), (2, v, u)):
-            if position not in errors:
-                continue
-            error = own.like(errors[position])
-            inner = own.T @ error
-            turning = _over_gaps(inner - inner.T, values * values, own.columns)
-            within = (own @ turning).on(own.rows, own.columns) * values
-            is_tall = apply("greater", *(Size(Axes(x), INT32) for x in (own.rows, own.columns)))
-            beyond = masked_multiply(where(is_tall, (error - own @ inner).op, 0), 1 / values)
-            term = (within + own.like(beyond)) @ other.T
-            terms.append(term.T if position else term)
-        return [_total(terms, _matrix_of(call))]
-
-
-def svd(a: Matrix, new: Axis, check: bool) -> list[Op]:
-    outputs = [(a.rows, new), [new], (new, a.columns)]
-    failure = "the matrix is not finite, or its singular values were not found" * check
-    return _SVD.applied([(a.op, (a.rows, a.columns))], outputs, failure=failure)

@@ -8,11 +8,11 @@ from collections.abc import Callable, Mapping, Sequence
 from axgraph.axes import Axes, AxesLike, Axis
 from axgraph.errors import called_from
 from axgraph.graph import Op, Rename, StopGradient
-from axgraph.graph.dtypes import INT32, floating
+from axgraph.graph.dtypes import FLOAT64, INT32, floating
 from axgraph.graph.matching import axes_error, own_axis
 from axgraph.graph.op import operand
 from axgraph.graph.roles import check_flags
-from axgraph.ops import factorizations
+from axgraph.ops import factorizations, spectral
 from axgraph.ops.arranging import eye, matrix_axes, shorter
 from axgraph.ops.conversion import (
     Operand,
@@ -148,11 +148,10 @@ def eigh(a: Operand, axes: AxesLike, new: Axis, *, check: bool = True) -> tuple[
     """A symmetric matrix's eigenvalues, ascending on `new`, and its eigenvectors on `(i, new)`.
 
     Only the lower triangle is read, and the gradient is symmetric. A vector's sign is arbitrary.
+    A gradient that turns on the vectors of equal eigenvalues fails, as a bad matrix does.
     """
     a, matrix = _matrix("eigh", a, axes)
-    values, vectors = _factors(
-        "eigh", a, matrix, new, lambda m, k: factorizations.eigh(m, k, check)
-    )
+    values, vectors = _factors("eigh", a, matrix, new, lambda m, k: spectral.eigh(m, k, check))
     return values, vectors
 
 
@@ -170,39 +169,55 @@ def svd(a: Operand, axes: AxesLike, new: Axis, *, check: bool = True) -> tuple[O
     """U on `(i, new)`, the singular values, descending on `new`, and Vᵀ on `(new, j)`.
 
     `new` is as long as the shorter of `i` and `j`. A pair of vectors' sign is arbitrary.
+    A gradient that turns on the vectors of equal singular values fails, as a bad matrix does.
     """
     a, matrix = _matrix("svd", a, axes, is_square=False)
-    u, s, v = _factors("svd", a, matrix, new, lambda m, k: factorizations.svd(m, k, check))
+    u, s, v = _factors("svd", a, matrix, new, lambda m, k: spectral.svd(m, k, check))
     return u, s, v
 
 
 def expm(a: Operand, axes: AxesLike, *, check: bool = True) -> Op:
-    """The matrix exponential, by a Taylor series with scaling and squaring.
+    """The matrix exponential, by a Taylor series with scaling and squaring, in float64.
 
     A matrix whose norm is not below 2⁶⁴ gives NaN.
     """
     a, matrix = _matrix("expm", a, axes)
+    matrix = matrix.like(converted(matrix.op, FLOAT64))  # each squaring doubles the error
     x, i, j = matrix.op, matrix.rows, matrix.columns
     others = x.axes - [i, j]
     norm = reduced("maximum", reduced("add", absolute(StopGradient(x)), x.axes - i), others)
     is_bounded = apply("less", norm, 2.0**_MOST_SQUARINGS)
     squarings = where(is_bounded, ceil(log(maximum(norm, 1)) / math.log(2)), 0)
     small = matrix * where(is_bounded, 0.5**squarings, math.nan)
+    identity = converted(eye(i, j), FLOAT64)
 
-    powers = [matrix.like(converted(eye(i, j), x.dtype)), small]
-    while len(powers) <= _TAYLOR_BLOCK:
-        powers.append(powers[-1] @ small)
-    total = None
-    for first in reversed(range(0, _TAYLOR_TERMS, _TAYLOR_BLOCK)):
-        terms = [x * (1 / math.factorial(first + k)) for k, x in enumerate(powers[:-1])]
-        total = sum(terms[1:], terms[0] if total is None else total @ powers[-1] + terms[0])
-    assert total is not None
-
-    def square(state: tuple[Op, Op]) -> tuple[Op, Op]:
-        done, power = state[0], matrix.like(state[1])
-        return done + 1, where(done < squarings, (power @ power).op, power.op)
+    # One large element scales all others down so far that 1 + x would lose them. So a power is
+    # held as `rest` plus `ones` on the diagonal. Where that falls below ½, the 1 moves into `rest`.
+    def square(state: Sequence[Op]) -> list[Op]:
+        done, rest, ones = state
+        diagonal = reduced("add", where(identity, rest, 0), ones.axes)
+        moving = where(apply("less", diagonal, -0.5), ones, 0)
+        power, kept = matrix.like(rest + identity * moving), ones - moving
+        across = Rename(kept, Axes(_replaced(kept.axes, {i: j})))
+        squared = power @ power + power * (kept + across)
+        goes_on = apply("less", done, squarings)
+        return [done + 1, where(goes_on, squared.op, rest), where(goes_on, kept, ones)]
 
     most = reduced("maximum", squarings, Axes())
-    start = filled(0, x.dtype), permuted(total.op, x.axes)
-    _, result = while_loop(lambda state: state[0] < most, square, start, _MOST_SQUARINGS)
-    return _like(a, result, a.axes)
+    rest = permuted(_exponential_less_identity(small).op, x.axes)
+    start = [filled(0, FLOAT64), rest, filled(1, FLOAT64, x.axes - j)]
+    _, rest, ones = while_loop(lambda state: state[0] < most, square, start, _MOST_SQUARINGS)
+    return _like(a, rest + identity * ones, a.axes)
+
+
+def _exponential_less_identity(small: Matrix) -> Matrix:
+    """The series from its first power on, summed in blocks, as Paterson and Stockmeyer do."""
+    powers = [small]
+    while len(powers) < _TAYLOR_BLOCK:
+        powers.append(powers[-1] @ small)
+    total = None
+    for before in reversed(range(0, _TAYLOR_TERMS, _TAYLOR_BLOCK)):
+        terms = [x * (1 / math.factorial(before + k)) for k, x in enumerate(powers, 1)]
+        total = sum(terms[1:], terms[0] if total is None else total @ powers[-1] + terms[0])
+    assert total is not None
+    return total

@@ -169,3 +169,19 @@ def test_the_derivatives_of_a_large_cholesky_factor(name):
     for found, expected in zip(call(a), (once.detach(), twice), strict=True):
         np.testing.assert_allclose(found, expected, atol=1e-11)
     assert name != "cpu" or "cholesky_gradient" in call.explain()
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_expm_of_badly_scaled_matrices(exact_factory, dtype):
+    def spring(w):
+        return [[0, 1], [-w * w, 0]], [[np.cos(w), np.sin(w) / w], [-w * np.sin(w), np.cos(w)]]
+
+    def triangle(a, b, c):
+        between = b * (np.exp(a) - np.exp(c)) / (a - c)
+        return [[a, b], [0, c]], [[np.exp(a), between], [0, np.exp(c)]]
+
+    pairs = [spring(2000), spring(3), triangle(1, 2.0**60, -1), triangle(-(2.0**40), 1, -0.5)]
+    x, expected = np.swapaxes([*pairs, triangle(-60, 1, -70), triangle(30, 1, 2.0**-30)], 0, 1)
+    a = ng.placeholder({"B": None, "i": 2, "j": 2}, dtype)
+    found = exact_factory().computation(ng.linalg.expm(a, IJ), a)(x)
+    np.testing.assert_allclose(found, expected, 2e-7 if dtype == np.float32 else 1e-11)
