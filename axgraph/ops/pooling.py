@@ -12,7 +12,15 @@ from axgraph.graph import CustomGradient, Op, Rename, Size
 from axgraph.graph.dtypes import BOOL, INT32, floating
 from axgraph.graph.op import operand
 from axgraph.ir.functions import identity_of
-from axgraph.ops.conversion import Operand, as_op, converted, filled, operands_in, widened
+from axgraph.ops.conversion import (
+    Operand,
+    as_op,
+    constant_beside,
+    converted,
+    filled,
+    operands_in,
+    widened,
+)
 from axgraph.ops.elementwise import apply, where
 from axgraph.ops.reductions import hits, reduced, row_major_position
 from axgraph.ops.shape import broadcast_for
@@ -82,7 +90,7 @@ def _max_pool(x: Op, windows: Windows) -> Op:
 
 def _average_pool(x: Op, windows: Windows) -> Op:
     offsets, wide = _offsets(windows), widened(x)
-    count: Op = filled(math.prod(offsets.lengths), wide.dtype)
+    count = constant_beside("pool", math.prod(offsets.lengths), wide.dtype, ())
     if windows.widths:
         inside = converted(_inside(windows), wide.dtype)
         count = reduced("add", inside, inside.axes - offsets)

@@ -71,6 +71,7 @@ def test_so_is_what_is_computed_from_integers_and_masks(transformer_factory):
         (k / 3 * z, COUNTS / 3 * Z),
         (k * 1.0 - z, COUNTS - Z),
         (ng.mean(k) + z, COUNTS.mean() + Z),
+        (ng.pool(k, {K: 3}, "avg")[0] + z, COUNTS.mean() + Z),
         (ng.cumsum(ng.sqrt(k), K) * z, np.cumsum(np.sqrt(COUNTS)) * Z),
         ((x > 0) * 0.1 + z, is_positive * 0.1 + Z),
         ((x == 0) / 3 + ~(z > 0) / 7 + z, ~is_positive / 7 + Z),
