@@ -36,6 +36,12 @@ def dimension_names(data: Any) -> tuple[str, ...]:
     return tuple(map(str, data.dims)) if _is_instance(data, "xarray", "DataArray") else ()
 
 
+def coordinates_of(data: Any) -> Any:
+    """A copy of a `DataArray`'s coordinates, as a `Dataset`; None for data that has none."""
+    has_some = dimension_names(data) and any(x.dims for x in data.coords.values())
+    return data.coords.to_dataset().copy(deep=True) if has_some else None
+
+
 def by_name(what: str, data: Any, labels: Sequence[str]) -> np.ndarray:
     """A `DataArray`'s values with a dimension for each of `labels`: of length 1 if it has none."""
     names = dimension_names(data)

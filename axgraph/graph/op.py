@@ -212,7 +212,12 @@ class Op(Operators["Op"], Portable):
 
 
 class Leaf(Op):
-    """A tensor that holds data of its own: storage or a constant."""
+    """A tensor that holds data of its own: storage or a constant.
+
+    `coordinates` are those of the `xarray.DataArray` that gave it its value, if one did.
+    """
+
+    coordinates: Any = None
 
     def follows_lengths(self, changes: Callable[[Length], bool]) -> bool:
         return False

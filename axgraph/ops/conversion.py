@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from axgraph.arrays import by_name, dimension_names, to_numpy
+from axgraph.arrays import by_name, coordinates_of, dimension_names, to_numpy
 from axgraph.axes import NO_AXES, Axes, AxesLike, Axis
 from axgraph.errors import IncompatibleAxesError, report
 from axgraph.graph import Broadcast, Constant, Map, Op, Random
@@ -108,6 +108,12 @@ def _known(data: Any, axes: Axes, dtype: np.dtype | None) -> Constant:
     return Constant(value, axes, value if is_exact else array.copy())
 
 
+def with_coordinates(made: Constant, data: Any) -> Constant:
+    """`made`, which was just made of `data`, with the coordinates of that."""
+    made.coordinates = coordinates_of(data)
+    return made
+
+
 def _fits(integers: np.ndarray, dtype: np.dtype) -> bool:
     limits = np.iinfo(dtype)
     return not integers.size or limits.min <= int(integers.min()) <= integers.max() <= limits.max
@@ -140,15 +146,19 @@ def constant(
     if axes is not None and _goes_by_name("constant", const, axes):
         data, own = by_name("constant", const, _labels(axes)), axes & dimension_names(const)
         data = data.reshape([n for n, axis in zip(data.shape, axes, strict=True) if axis in own])
-        partial = constant(data, own, dtype)
+        partial = with_coordinates(_fitted(data, own, declared_dtype), const)
         return (partial if own == axes else Broadcast(partial, axes)).labelled(name, metadata)
     data = numeric_array(const)
     if axes is None:
         axes = _own_axes(const) if dimension_names(const) else Axes(map(Axis, data.shape))
+    return with_coordinates(_fitted(data, axes, declared_dtype), const).labelled(name, metadata)
+
+
+def _fitted(data: np.ndarray, axes: Axes, dtype: np.dtype | None) -> Constant:
     if data.ndim and not fits_axes(data.shape, axes):
         problem = f"constant: an array of shape {data.shape} does not fit the axes {axes}"
         raise IncompatibleAxesError(report(problem, remedy="Give one axis for each dimension."))
-    return _known(data, axes, declared_dtype).labelled(name, metadata)
+    return _known(data, axes, dtype)
 
 
 def filled(value: float, dtype: np.dtype, axes: Axes = NO_AXES) -> Op:
@@ -259,7 +269,7 @@ def constant_beside(what: str, data: Any, dtype: np.dtype, others: Sequence[Op])
     if not array.ndim:
         return _known(array, NO_AXES, declared_dtype)
     if _goes_by_name(what, data, theirs):
-        return _known(array, _own_axes(data, theirs), declared_dtype)
+        return with_coordinates(_known(array, _own_axes(data, theirs), declared_dtype), data)
     for other in others:
         if fits_axes(array.shape, other.axes):
             return _known(array, other.axes, declared_dtype)

@@ -10,6 +10,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 from numpy.typing import DTypeLike
 
+from axgraph.arrays import coordinates_of
 from axgraph.axes import Axes, AxesLike
 from axgraph.errors import AxisError, IncompatibleAxesError, called_from, report
 from axgraph.graph import (
@@ -37,6 +38,7 @@ from axgraph.ops.conversion import (
     fits_axes,
     frozen_copy,
     promoted,
+    with_coordinates,
 )
 from axgraph.ops.shape import broadcast_for
 from axgraph.ops.slicing import tensor_slice
@@ -47,7 +49,9 @@ EXAMPLES: WeakValueDictionary[Length, Storage] = WeakValueDictionary()
 
 def _storage(kind: str, axes: AxesLike, dtype: DTypeLike | None, initial_value: Any) -> Storage:
     axes, dtype, ensembles = Axes(axes), as_dtype(dtype), CONTEXT.get().ensembles
-    storage = Storage(kind, axes, dtype, initial_array(kind, axes, dtype, initial_value))
+    first = _initial_data(kind, axes, initial_value)
+    storage = Storage(kind, axes, dtype, initial_array(kind, axes, dtype, first))
+    storage.coordinates = _initial_coordinates(first)
     if ensembles and ensembles.axes and kind != "placeholder":
         require_single(storage, ensembles.axes)
         value, lengths = storage.initial_value, ensembles.axes.lengths
@@ -60,6 +64,7 @@ def _storage(kind: str, axes: AxesLike, dtype: DTypeLike | None, initial_value: 
             value = frozen_copy(np.reshape(draws, lengths + axes.lengths), dtype)
         whole = ensembles.storage[storage] = Storage(kind, ensembles.axes + axes, dtype, value)
         whole.member, whole.metadata = storage, storage.metadata
+        whole.coordinates = storage.coordinates
     return storage
 
 
@@ -71,12 +76,24 @@ def require_single(op: Op, members: Axes) -> None:
         raise AxisError(report(problem, remedy=remedy))
 
 
+def _initial_data(kind: str, axes: Axes, value: Any) -> Any:
+    """`value`, or what it gives if it is an initialiser."""
+    if not callable(value):
+        return value
+    if unset := [axis for axis in axes if axis.length is None]:
+        problem = f"{kind}: axis {unset[0].label!r} has no length to give the initialiser"
+        raise IncompatibleAxesError(report(problem, remedy="Set its length first."))
+    return value(axes)
+
+
+def _initial_coordinates(value: Any) -> Any:
+    while isinstance(value, Broadcast):
+        value = value.args[0]
+    return value.coordinates if isinstance(value, Constant) else coordinates_of(value)
+
+
 def initial_array(kind: str, axes: Axes, dtype: np.dtype, value: Any) -> np.ndarray | None:
-    if callable(value):
-        if unset := [axis for axis in axes if axis.length is None]:
-            problem = f"{kind}: axis {unset[0].label!r} has no length to give the initialiser"
-            raise IncompatibleAxesError(report(problem, remedy="Set its length first."))
-        value = value(axes)
+    value = _initial_data(kind, axes, value)
     if isinstance(value, Op):
         value = _constant_data(kind, value, axes, dtype)
     if value is not None:
@@ -191,7 +208,8 @@ def assign(lvalue: Op, rvalue: Operand) -> Op:
         raise ValueError(report(f"assign: {lvalue!r} cannot be written to", remedy=remedy))
     if not isinstance(rvalue, Op):
         data = frozen_copy(arranged_for("assign", rvalue, lvalue.axes), storage.dtype)
-        rvalue = Constant(data.squeeze(), _varying_axes("assign", data.shape, lvalue.axes))
+        axes = _varying_axes("assign", data.shape, lvalue.axes)
+        rvalue = with_coordinates(Constant(data.squeeze(), axes), rvalue)
     if at := called_from(__name__):
         check_flags("assign", [lvalue, rvalue], at)
     value = broadcast_for("assign", promoted(rvalue, storage.dtype), lvalue.axes)

@@ -28,6 +28,7 @@ from axgraph.pickling import portable
 from axgraph.transformers import feeds
 from axgraph.transformers.backend import Backend, Executable
 from axgraph.transformers.computation import Computation
+from axgraph.transformers.coordinates import CheckedComputation, has_coordinates
 from axgraph.transformers.labelled import LabelledComputation
 from axgraph.transformers.rewriter import Rewriter
 from axgraph.transformers.staged import StagedComputation
@@ -98,8 +99,8 @@ class Transformer(ABC):
         placeholder that they use, or is the one word "all". A variable among them is overwritten
         by what is fed, and any other op is replaced by it.
 
-        `labelled` results are `xarray.DataArray`s, with the coordinates of those that were fed. An
-        axis along which elements were moved or dropped has none.
+        `labelled` results are `xarray.DataArray`s, with the coordinates of feeds, constants and
+        initial values. An axis along which elements were moved or dropped has none.
         """
         definition = ComputationOp(results, *parameters)
         return self.add_computation(definition, **{"labelled": True} if labelled else {})
@@ -131,6 +132,8 @@ class Transformer(ABC):
             ]
             _check_listed(source, stored)
             self._store(stored, source.lengths.known)
+            if kind is None and any(map(has_coordinates, source.ops)):
+                kind = CheckedComputation
             made = (kind or self._computation_type)(self, computation, source)
             self._computations.add(made)
             if not self._in_graphs.issuperset(stored):

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from axgraph.arrays import by_name, dimension_names, to_numpy
-from axgraph.errors import IncompatibleAxesError, report
-from axgraph.graph import Op
+from axgraph.errors import IncompatibleAxesError, Location, report
+from axgraph.graph import Op, Storage
 
 
 def as_array(value: Any, op: Op, shape: Sequence[int | None]) -> np.ndarray:
@@ -65,7 +65,29 @@ def _by_dimension_names(value: Any, op: Op) -> Any:
         problem = f"the dimensions {value.dims} of a DataArray are not the axes {tuple(labels)}"
         remedy = "Rename its dimensions, or pass its .values to match them by position."
         raise IncompatibleAxesError(report(problem, f"given for {op.describe()}", remedy=remedy))
+    stored = op.tensor
+    if isinstance(stored, Storage) and not stored.is_placeholder and stored.coordinates is not None:
+        for name in labels:
+            if coordinates_differ(value, stored.coordinates, name):
+                raise coordinates_error(name, "a new value and the initial one", [stored])
     return by_name("feed", value, labels)
+
+
+def coordinates_differ(first: Any, second: Any, name: str) -> bool:
+    """Whether two of xarray's objects number the same positions along `name`, but not alike."""
+    if name not in first.coords or name not in second.coords:
+        return False
+    ours, theirs = first[name].variable, second[name].variable
+    return ours.shape == theirs.shape and not ours.equals(theirs)
+
+
+def coordinates_error(
+    name: str, between: str, ops: Sequence[Op], at: Location | None = None
+) -> IncompatibleAxesError:
+    problem = f"the coordinates of axis {name!r} differ between {between}"
+    details = (f"given for {x.describe()}" for x in ops)
+    remedy = "Put them in one order with xarray.align, or drop the coordinates."
+    return IncompatibleAxesError(report(problem, *details, remedy=remedy, at=at))
 
 
 def check_coordinates(values: Sequence[Any], ops: Sequence[Op]) -> None:
@@ -75,13 +97,9 @@ def check_coordinates(values: Sequence[Any], ops: Sequence[Op]) -> None:
         for name in value.dims if dimension_names(value) else ():
             if name not in value.coords:
                 continue
-            ours = value[name].variable
-            theirs, other = first.setdefault((str(name), ours.size), (ours, op))
-            if not ours.equals(theirs):
-                problem = f"the coordinates of axis {str(name)!r} differ between two feeds"
-                details = (f"given for {x.describe()}" for x in (other, op))
-                remedy = "Put them in one order with xarray.align, or drop the coordinates."
-                raise IncompatibleAxesError(report(problem, *details, remedy=remedy))
+            theirs, other = first.setdefault((str(name), value.sizes[name]), (value, op))
+            if theirs is not value and coordinates_differ(value, theirs, name):
+                raise coordinates_error(str(name), "two feeds", [other, op])
 
 
 def _check_whole(array: np.ndarray, op: Op) -> None:
