@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from numbers import Integral
@@ -70,16 +69,16 @@ class BoundComputation:
             problem = f"a batch must be a dict with the keys {list(self.input_keys)}, not {found}"
             raise ValueError(report(problem)) from None
 
-    def _run_first(self, batch: Any, most: float) -> tuple[dict[Any, Any], int, int]:
-        """The results for at most `most` samples; how many those are; and how many were fed.
+    def _run_first(self, batch: Any, most: float) -> tuple[dict[Any, Any], int]:
+        """The results for at most `most` samples, and how many those are.
 
-        A short batch is filled with repeats if the batch size is fixed.
+        A short batch is filled with repeats if the batch size is fixed. They count towards no
+        result that lacks the samples' axis.
         """
         require_whole_feeds(self.computation.transformer)
         given, inputs = self._values(batch), self.computation.parameters
-        feeds.check_coordinates(given, inputs)
         values = {
-            key: feeds.as_array(x, op, [None] * len(op.axes)) if dimension_names(x) else x
+            key: _in_order_of(op, x) if dimension_names(x) else x
             for key, x, op in zip(self.input_keys, given, inputs, strict=True)
         }
         dims = {key: dim for key, dim in self._input_dims.items() if np.ndim(values[key]) > dim}
@@ -89,12 +88,50 @@ class BoundComputation:
         size = max(sizes.values(), default=1)
         count = int(min(size, most))
         if not count:
-            return {}, 0, 0
+            return {}, 0
         fed = count if self._batch_size is None else max(size, self._batch_size)
-        if fed != size:
-            for key, dim in dims.items():
-                values[key] = np.take(to_numpy(values[key]), np.arange(fed) % size, axis=dim)
-        return self(values), count, fed
+
+        def run(samples: np.ndarray) -> dict[Any, Any]:
+            return self(values | {key: _taken(values[key], samples, dims[key]) for key in dims})
+
+        means = self._means_without_filling(run, count, fed) if count < fed else {}
+        results = self(values) if fed == size else run(np.arange(fed) % size)
+        return results | means, count
+
+    def _means_without_filling(
+        self, run: Callable[[np.ndarray], dict[Any, Any]], count: int, fed: int
+    ) -> dict[Any, Any]:
+        """The results that lack the samples' axis, for `count` samples in batches of `fed`.
+
+        The samples are repeated over as many batches as it takes for each to come equally often.
+        """
+        keys = [
+            key
+            for key, op in self.computation.results.items()
+            if op is not None and op.has_value and key not in self._output_dims
+        ]
+        if not keys:
+            return {}
+        totals: Counter[Any] = Counter()
+        batches = (np.arange(math.lcm(count, fed)) % count).reshape(-1, fed)
+        with self.computation.transformer._state_kept():
+            for results in map(run, batches):
+                for key in keys:
+                    totals[key] += np.asarray(results[key], np.float64).mean()
+        return {key: total / len(batches) for key, total in totals.items()}
+
+
+def _in_order_of(op: ng.Op, labelled: Any) -> Any:
+    """A `DataArray` with its dimensions in the order of `op`'s axes, which they must match."""
+    feeds.as_array(labelled, op, [None] * len(op.axes))
+    return labelled.transpose(*(axis.label for axis in op.axes))
+
+
+def _taken(value: Any, samples: np.ndarray, dim: int) -> Any:
+    """A `DataArray` keeps its coordinates, for the computation to check."""
+    if dimension_names(value):
+        return value.isel({value.dims[dim]: samples})
+    return np.take(to_numpy(value), samples, axis=dim)
 
 
 def _sorted(keys: Iterable[Any]) -> tuple[Any, ...]:
@@ -135,8 +172,8 @@ def loop_eval(dataset: Iterable[Any], computation: Callable[[Any], Any]) -> dict
     seen = 0
     for batch in dataset:
         if isinstance(computation, BoundComputation):
-            results, count, fed = computation._run_first(batch, ndata - seen)
-            dims = computation._output_dims
+            results, count = computation._run_first(batch, ndata - seen)
+            dims, fed = computation._output_dims, count
         else:
             results = computation(batch)
             dims = {key: 0 for key, value in results.items() if np.ndim(value)}
@@ -149,7 +186,11 @@ def loop_eval(dataset: Iterable[Any], computation: Callable[[Any], Any]) -> dict
             if key in dims:
                 value = value.take(range(count), axis=dims[key])
             elif count < fed:
-                _warn_of_repeats(key)
+                problem = (
+                    f"the samples that fill up the last batch count towards the output {key!r}"
+                )
+                remedy = "Return one value for each sample, or use make_bound_computation."
+                raise ValueError(report(problem, remedy=remedy))
             weight = value.size if key in dims else count
             totals[key] += value.mean() * weight if weight else 0
             weights[key] += weight
@@ -160,11 +201,3 @@ def loop_eval(dataset: Iterable[Any], computation: Callable[[Any], Any]) -> dict
         remedy = "Give something that can be iterated again and again, not a generator."
         raise ValueError(report("the data to evaluate on yields no samples", remedy=remedy))
     return {key: float(totals[key] / n) if n else math.nan for key, n in weights.items()}
-
-
-def _warn_of_repeats(key: Any) -> None:
-    warnings.warn(
-        f"the output {key!r} has no batch axis, so the samples that fill up the last batch count "
-        "towards its mean; keep one value for each sample instead",
-        stacklevel=3,
-    )

@@ -1,6 +1,7 @@
 import h5py
 import numpy as np
 import pytest
+import xarray as xr
 from small_run import Run, arrays
 
 import axgraph as ng
@@ -49,6 +50,20 @@ def test_each_sample_is_evaluated_once(batch_size, kind):
     assert loop_eval(data, function) == pytest.approx({"x": X.mean(), "max": X.max(1).mean()})
 
 
+@pytest.mark.parametrize("size", [2, 4, 7, 8, 11, 16])
+def test_the_samples_that_fill_a_fixed_batch_count_towards_no_mean(size):
+    calls = ng.persistent_tensor(())
+    function = bound(
+        size, lambda x: {"mean": ng.mean(x, out_axes=()), "count": ng.assign(calls, calls + 1)}
+    )
+    short = [{"x": X[start : start + size]} for start in range(0, len(X), size)]
+    labelled = [{"x": xr.DataArray(batch["x"], dims=["N", "F"]).T} for batch in short]
+    kinds = [short, labelled, *([ArrayIterator({"x": X}, size)] if size <= len(X) else [])]
+    for data in kinds:
+        assert loop_eval(data, function) == pytest.approx({"mean": X.mean()})
+    assert function.computation.transformer.get_value(calls) == len(kinds) * len(short)
+
+
 def test_outputs_without_samples_and_plain_functions():
     data = ArrayIterator({"x": X}, 4)
 
@@ -56,8 +71,8 @@ def test_outputs_without_samples_and_plain_functions():
         return {"mean": ng.mean(x, out_axes=())}
 
     assert loop_eval(data, bound(None, mean))["mean"] == pytest.approx(X.mean())
-    with pytest.warns(UserWarning, match="no batch axis"):
-        loop_eval(data, bound(4, mean))
+    with pytest.raises(ValueError, match="fill up the last batch"):
+        loop_eval(data, lambda batch: {"mean": batch["x"].mean()})
     assert loop_eval(data, lambda batch: {"x": batch["x"]})["x"] == pytest.approx(X.mean())
     with pytest.raises(ValueError, match="no samples"):
         loop_eval([], bound(4, mean))
