@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -16,6 +17,8 @@ from axgraph.errors import report
 from axgraph.extras import require
 from axgraph.graph.names import encodable, unused
 from axgraph.training.checks import seed_from, whole
+
+_CHOICES = "axgraph.choices"  # the attribute of a study that describes each setting's choices
 
 
 @dataclass(frozen=True)
@@ -106,10 +109,23 @@ class Searcher:
                 choices = None if isinstance(values, Range) else tuple(values)
                 if distribution is None or getattr(distribution, "choices", None) != choices:
                     rows.append(f"it had other choices for {name!r}, or none")
+        stored_choices = (
+            self.study.user_attrs.get(_CHOICES, {}) if self._trials("COMPLETE", "PRUNED") else {}
+        )
+        choices_now = {
+            self._keys[name]: list(map(_described, values.values()))
+            for name, values in self._space.items()
+            if not isinstance(values, Range)
+        }
+        for key, now in choices_now.items():
+            if _differ(stored_choices.get(key, now), now):
+                rows.append(f"it had other choices for {key!r}, or had them in another order")
         if rows:
             problem = f"the stored study {self.study.study_name!r} belongs to another search"
             remedy = "Search the same space in the same direction, or give another study_name."
             raise ValueError(report(problem, *dict.fromkeys(rows), remedy=remedy))
+        if choices_now != stored_choices:
+            self.study.set_user_attr(_CHOICES, choices_now)
 
     def search(self, objective: Callable[..., float], trials: int | None = None) -> Trial:
         """Call `objective(**settings)` for `trials` more trials, and return the best so far.
@@ -230,6 +246,27 @@ def _dimension(name: str, values: Any) -> Range | dict[Any, Any]:
         if len(set(choices)) == len(distinct) and all(choice == choice for choice in choices):
             return {choice: choice for choice in choices}
     return dict(enumerate(choices))
+
+
+def _described(choice: Any) -> str:
+    """Words for a choice that hold in another process too. Those of an object are in <…>."""
+    if isinstance(choice, np.ndarray | np.generic):
+        choice = choice.tolist()
+    if isinstance(choice, int | float | str | None):
+        return ascii(choice)
+    if isinstance(choice, Mapping):
+        return f"{{{', '.join(sorted(map(_described, choice.items())))}}}"
+    if isinstance(choice, list | tuple):
+        return f"[{', '.join(map(_described, choice))}]"
+    if isinstance(name := getattr(choice, "__qualname__", None), str):  # a function or a class
+        return ascii(name)
+    return f"<{re.sub(' at 0x[0-9a-fA-F]+', '', ascii(choice))}>"
+
+
+def _differ(before: list[str], now: list[str]) -> bool:
+    """An object's `repr` may change from run to run, so it counts only if it has moved."""
+    pairs = zip(before, now, strict=False)
+    return any(old != new and (new in before or "<" not in old + new) for old, new in pairs)
 
 
 def _suggest(trial: Any, name: str, values: Range | Mapping[Any, Any]) -> Any:
