@@ -23,11 +23,15 @@ _MOST_ROWS = 20
 
 
 class Tensor(NamedTuple):
-    """An array, the name of each of its axes (None if unnamed), and who keeps it."""
+    """An array, the name of each of its axes (None if unnamed), and who keeps it.
+
+    A scratch tensor, such as a cache's, is one that a model is whole without.
+    """
 
     array: np.ndarray
     axes: list[str | None]
     of_optimizer: bool
+    is_scratch: bool = False
 
 
 class Contents(NamedTuple):
@@ -67,6 +71,7 @@ def write(path: PathLike, contents: Contents) -> None:
             "tensors": {key: _facts(array) for key, array in arrays.items()},
             "axes": {key: tensor.axes for key, tensor in contents.tensors.items()},
             "optimizer": [key for key, tensor in contents.tensors.items() if tensor.of_optimizer],
+            "scratch": [key for key, tensor in contents.tensors.items() if tensor.is_scratch],
             "traits": {key: entry.to_json() for key, entry in (contents.traits or {}).items()},
             "extra": extra,
             "extra_arrays": [place for place, _ in found],
@@ -104,7 +109,7 @@ def read(path: PathLike) -> Contents:
         raise refusal(path, "has been altered: these tensors fail their checksums", *altered)
     arrays = {key: _array(found[key]["data"], facts[key]) for key in facts}
 
-    optimizer = set(table["optimizer"])
+    optimizer, scratch = set(table["optimizer"]), set(table.get("scratch", ()))
     holder = [table["extra"]]
     for k, place in enumerate(table["extra_arrays"]):
         steps: list[Any] = [0, *place]
@@ -113,7 +118,10 @@ def read(path: PathLike) -> Contents:
             parent = parent[entry]
         parent[steps[-1]] = arrays[f"{_EXTRA}{k}"]
     return Contents(
-        {key: Tensor(arrays[key], axes, key in optimizer) for key, axes in table["axes"].items()},
+        {
+            key: Tensor(arrays[key], axes, key in optimizer, key in scratch)
+            for key, axes in table["axes"].items()
+        },
         {key.removeprefix(_INTERNAL): a for key, a in arrays.items() if key.startswith(_INTERNAL)},
         holder[0],
         {key: Traits.from_json(entry) for key, entry in table.get("traits", {}).items()} or None,

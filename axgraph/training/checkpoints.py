@@ -37,7 +37,9 @@ def save_checkpoint(transformer: Transformer, path: PathLike, extra: Any = None)
     with transformer._lock:
         keyed = _keyed(transformer)
         tensors = {
-            key: Tensor(transformer._read(slot), axis_names(op.axes), _of_optimizer(op))
+            key: Tensor(
+                transformer._read(slot), axis_names(op.axes), _of_optimizer(op), _is_scratch(op)
+            )
             for key, (op, slot) in keyed.items()
         }
         traits = _traits(transformer, keyed)
@@ -60,7 +62,7 @@ def load_checkpoint(
     Add the computations first: the file must hold just the tensors that the transformer does. If
     it does not, or is damaged, `ValueError` is raised. After any error or interrupt the state is
     wholly old or wholly new. A transformer without any optimizer state, as for inference, leaves
-    the file's unused, with a warning.
+    the file's unused, with a warning. Caches and carried states need not be on both sides.
 
     Args:
         only: Ops and layers whose stored tensors, and no others, are loaded. An op stands for all
@@ -102,10 +104,11 @@ def restore(
             ours = _traits(transformer, keyed, parts)
             pairs = Matcher(path, ours, contents.traits, wanted, fits, if_ambiguous).pairs()
         found = {key: contents.tensors[saved] for key, saved in pairs.items()}
-        values, misfits = _fitted(found, {key: keyed[key] for key in wanted})
+        values, misfits = _fitted(found, {key: keyed[key] for key in wanted}, whole)
         trains = any(map(_of_optimizer, wanted.values()))
         paired = set(pairs.values())
-        surplus = [key for key in contents.tensors if whole and key not in paired]
+        kept = [key for key, tensor in contents.tensors.items() if not tensor.is_scratch]
+        surplus = [key for key in kept if whole and key not in paired]
         unused = {key for key in surplus if contents.tensors[key].of_optimizer and not trains}
         misfits += [f"{key}: only in the file" for key in surplus if key not in unused]
         if not values and not whole:
@@ -154,6 +157,10 @@ def _of_optimizer(op: Storage) -> bool:
     return "state_of" in op.metadata
 
 
+def _is_scratch(op: Storage) -> bool:
+    return op.metadata.get("scratch") is True
+
+
 def _keyed(transformer: Transformer) -> dict[str, tuple[Storage, Slot]]:
     slots = {op: slot for op, slot in transformer._state() if op is not None}
     return {key: (op, slots[op]) for op, key in stable_keys(slots).items()}
@@ -175,15 +182,23 @@ def _arranged(tensor: Tensor, op: Storage, slot: Slot) -> np.ndarray | None:
 
 
 def _fitted(
-    tensors: Mapping[str, Tensor], wanted: Mapping[str, tuple[Storage, Slot]]
+    tensors: Mapping[str, Tensor], wanted: Mapping[str, tuple[Storage, Slot]], whole: bool
 ) -> tuple[dict[Slot, np.ndarray], list[str]]:
-    """The file's value for each slot that it fits, and a line about each other."""
+    """The file's value for each slot that it fits, and a line about each other.
+
+    A scratch tensor that the file lacks starts afresh in a `whole` load. In any other it stays as
+    it is, also if the file's has another shape.
+    """
     values, misfits = {}, []
     for key, (op, slot) in wanted.items():
-        if key not in tensors:
-            misfits.append(f"{key}: not in the file")
-        elif (value := _arranged(tensors[key], op, slot)) is not None:
+        if key in tensors and (value := _arranged(tensors[key], op, slot)) is not None:
             values[slot] = np.asarray(value, order="C")
+        elif _is_scratch(op) and not whole:
+            continue
+        elif _is_scratch(op) and key not in tensors:
+            values[slot] = np.broadcast_to(slot.initial, slot.shape).copy()
+        elif key not in tensors:
+            misfits.append(f"{key}: not in the file")
         else:
             saved = _describe(tensors[key].array, tensors[key].axes)
             own = _describe(slot, axis_names(op.axes))

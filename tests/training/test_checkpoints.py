@@ -15,6 +15,8 @@ from small_run import Run
 
 import axgraph as ng
 import axgraph.transformers as ngt
+from axgraph import nn
+from axgraph.optimizers import Adam
 from axgraph.training import load_checkpoint, read_log, save_checkpoint
 
 STORED = Path(__file__).parent / "stored"
@@ -307,3 +309,56 @@ def test_files_of_version_1_still_open(tmp_path):
     assert loss == pytest.approx(logged[-1]["eval/loss"], rel=1e-5)
     history = Run(seed=2).fit(steps=24, checkpoint=path)
     assert history.records[:4] == logged and history.metrics["loss"] < loss
+
+
+TEXT = np.random.default_rng(0).normal(size=(1, 4, 6))
+
+
+def language_model(cache=None):
+    """A transformer, its model and a call: of training, or with a `cache` of generating."""
+    x, position = ng.placeholder({"N": 1, "REC": None, "F": 6}), ng.placeholder((), np.int32)
+    model = nn.Sequential([nn.Attention(2, causal=True) for _ in range(2)])
+    transformer = ngt.allocate_transformer("numpy")
+    if cache is None:
+        y = model(x)
+        return transformer, model, transformer.computation([y, Adam()(ng.sum(y, y.axes))], x)
+    y = model(x, cache=nn.KVCache(cache), position=position)
+    return transformer, model, transformer.computation(y, x, position)
+
+
+@pytest.mark.filterwarnings("ignore:the optimizer state")
+@pytest.mark.parametrize("is_whole", [False, True])
+def test_a_generator_loads_the_trained_model(path, is_whole):
+    trainer, _, train = language_model()
+    train(TEXT)
+    save_checkpoint(trainer, path)
+    expected = train(TEXT)[0]
+    generator, model, generate = language_model(cache=4)
+    load_checkpoint(generator, path, only=None if is_whole else model)
+    np.testing.assert_allclose(generate(TEXT[:, :3], 0), expected[:, :3], atol=1e-5)
+
+    save_checkpoint(generator, path)  # in the middle of a text
+    generator, model, generate = language_model(cache=4)
+    load_checkpoint(generator, path, only=None if is_whole else model)
+    np.testing.assert_allclose(generate(TEXT[:, 3:], 3), expected[:, 3:], atol=1e-5)
+
+    generator, model, generate = language_model(cache=9)
+    with pytest.raises(ValueError, match="cached_keys"):
+        load_checkpoint(generator, path)
+    load_checkpoint(generator, path, only=model)
+    np.testing.assert_allclose(generate(TEXT, 0), expected, atol=1e-5)
+
+
+def test_a_carried_state_need_not_be_on_both_sides(path):
+    def model(batch, **options):
+        x, layer = ng.placeholder({"N": batch, "REC": 4, "F": 6}), nn.LSTM(3, **options)
+        transformer = ngt.allocate_transformer("numpy")
+        return transformer, layer, transformer.computation(layer(x), x)
+
+    transformer, _, call = model(2, reset_cells=False)
+    expected = call(np.concatenate([TEXT, TEXT]))[..., :1]
+    save_checkpoint(transformer, path)
+    for carries in (False, True):
+        transformer, layer, call = model(1, reset_cells=not carries)
+        load_checkpoint(transformer, path, only=layer if carries else None)
+        np.testing.assert_allclose(call(TEXT), expected, atol=1e-6)
