@@ -113,10 +113,11 @@ class Scan(Op):
 
     def _extras_of_carries(self, args: Sequence[Op], r: Rebuilder) -> list[Axes]:
         """A carry has an extra axis if that reaches it in any number of steps."""
-        if not (extra := r.extra_of(args)):
+        if not (extra := r.extra & (r.extra_of(args) | r.extra_drawn(self))):
             return [NO_AXES] * len(self.carries)
         users: dict[Op, list[Op]] = defaultdict(list)
-        for op in ordered(self.updates):
+        inside = ordered(self.updates)
+        for op in inside:
             for arg in op.args:
                 users[arg].append(op)
         for update, carry in zip(self.updates, self.carries, strict=True):
@@ -126,6 +127,7 @@ class Scan(Op):
         reached = {}
         for axis in extra:
             sources = [own for own, x in zip(self.handed, args, strict=True) if axis in x.axes]
+            sources += [op for op in inside if op.draws and axis in r.extra_drawn(op)]
             reached[axis] = set(ordered(sources, users.__getitem__))
         return [Axes([a for a in extra if carry in reached[a]]) for carry in self.carries]
 

@@ -98,12 +98,19 @@ class Rebuilder(Portable):
         outside = CONTEXT.get()
         CONTEXT.set(outside._replace(scope=op.scope, metadata=op.metadata, location=op.location))
         try:
-            new = op.rebuilt(args, self)
+            new = self._counterpart(op, args)
             if new.serial > op.serial and new.given_name is None and op.given_name is not None:
                 new.given_name = op.given_name
-            return self._in_order(op, new)
+            new = self._in_order(op, new)
+            recall = getattr(op, "recall", None)  # see `axgraph.nn.inference`
+            if recall is not None and all(new is not arg for arg in args):
+                vars(new)["recall"] = recall.rebuilt(self)
+            return new
         finally:
             CONTEXT.set(outside)
+
+    def _counterpart(self, op: Op, args: list[Op]) -> Op:
+        return op.rebuilt(args, self)
 
     def _in_order(self, old: Op, new: Op) -> Op:
         if not self.extra or not new.has_value:
@@ -118,6 +125,10 @@ class Rebuilder(Portable):
         if not self.extra:
             return NO_AXES
         return self.extra & [axis for op in ops for axis in op.axes]
+
+    def extra_drawn(self, op: Op) -> Axes:
+        """The extra axes along which the draws of this old op come to differ."""
+        return NO_AXES
 
     def extra_reaching(self, roots: Iterable[Op]) -> Axes:
         """The extra axes that the counterparts of these old ops would have."""

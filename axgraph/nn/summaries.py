@@ -27,6 +27,9 @@ def summary(model: SubGraph | ng.Op) -> str:
     elif not model._calls:
         problem = f"summary: the layer {model.name!r} has no weights yet"
         raise ValueError(report(problem, remedy="Call it on an input first."))
+    elif not model._current_calls():
+        problem = f"summary: the layer {model.name!r} has been changed since it was called"
+        raise ValueError(report(problem, remedy="Call it on an input again."))
     else:
         variables = list(model.variables.values())
         rows = list(_layer_rows(model, 0, set()))
@@ -40,7 +43,7 @@ def summary(model: SubGraph | ng.Op) -> str:
 
 
 def _layer_rows(layer: SubGraph, depth: int, shown: set[SubGraph]) -> Iterator[Row]:
-    first: Call = layer._calls[0]
+    first: Call = layer._calls_in_force()[0]
     name = _indented(layer.name.rpartition("/")[2], depth)
     axes = ", ".join(_axes(result.axes) for result in first.results)
     if layer in shown:
@@ -49,7 +52,7 @@ def _layer_rows(layer: SubGraph, depth: int, shown: set[SubGraph]) -> Iterator[R
     shown.add(layer)
     variables = layer.variables
     yield name, axes, _count(variables.values()) if variables else ""
-    inner = [] if isinstance(layer, Finishing) else first.callees
+    inner = [] if isinstance(layer, Finishing) else [callee for callee, _ in first.callees]
     theirs = {op for callee in inner for op in callee.variables.values()}
     for key, op in variables.items():
         if op not in theirs:

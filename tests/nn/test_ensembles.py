@@ -11,6 +11,7 @@ from axgraph.training.stored import stored_in
 from axgraph.transformers import allocate_transformer
 
 M = ng.make_axis(3, "member")
+K = ng.constant(0, {"K": 4})
 RATES = [0.01, 0.1, 0.05]
 
 
@@ -121,3 +122,71 @@ def test_mistakes_are_named():
             nn.Sequential([lambda x: x * scale, nn.Bias()])(x)
         with pytest.raises(ValueError, match="learning rate has the axes"):
             Adam(scale)(ng.sum(ng.variable(x.axes[1]) * x))
+
+
+def _noisy_steps(x):
+    return ng.scan(lambda h, _: (h + ng.normal(h.axes),) * 2, x, ng.arange({"T": 3}), "T")[0]
+
+
+def _noisy_while(x):
+    return ng.while_loop(lambda h: ng.sum(h, out_axes=()) < 200, lambda h: h + ng.uniform(h), x)
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: nn.Dropout(rate=0.5),
+        lambda: nn.Activation(lambda x: x + ng.normal(x.axes)),
+        lambda: nn.Activation(
+            lambda x: x * ng.random.categorical(ng.broadcast(K, x.axes + K.axes), "K")
+        ),
+        lambda: nn.Activation(_noisy_steps),
+        lambda: nn.Activation(_noisy_while),
+        lambda: nn.Activation(lambda x: ng.cond(x[0, 0], lambda: x * ng.uniform(x), lambda: x)),
+    ],
+)
+def test_each_member_draws_for_itself(transformer_factory, build):
+    x = ng.placeholder({"N": 2, "F": 32})
+    with nn.independent(M):
+        y = ng.axes_with_order(build()(x), M + x.axes)
+    with ng.transformers.make_transformer() as transformer:
+        assert len(np.unique(transformer.computation(y, x)(1), axis=0)) == 3
+
+
+def test_a_recomputed_gradient_has_each_members_mask(transformer_factory):
+    x, bias = ng.placeholder({"N": 1, "F": 32}), nn.Bias(1.0)
+    with nn.independent(M):
+        y = nn.Sequential([ng.recompute(nn.Sequential([bias, nn.Dropout(keep=0.5)]))])(x)
+    with ng.transformers.make_transformer() as transformer:
+        masks, gradient = transformer.computation([y, ng.deriv(y, bias.W, 1.0)], x)(0)
+    assert len(np.unique(masks, axis=0)) == 3 and (masks.squeeze() == gradient).all()
+
+
+class Eager(nn.Layer):
+    def __init__(self, given):
+        self.gain = ng.variable({"F": 2}, initial_value=[1, 2], name="gain")
+        self.scale = ng.exp(ng.variable((), name="log_scale"))
+        super().__init__()
+        self.given = given
+
+    @nn.SubGraph.scope_op_creation
+    def __call__(self, x):
+        return x * self.gain * self.scale + self.given
+
+
+@pytest.mark.parametrize("is_made_inside", [False, True])
+def test_each_member_has_the_variables_that_init_makes(is_made_inside):
+    x, shared = ng.placeholder({"N": 1, "F": 2}), ng.variable(())
+    layer = Eager(shared)
+    with nn.independent(M):
+        layer = Eager(shared) if is_made_inside else layer
+        model = nn.Sequential([layer])
+        update = GradientDescentMomentum(1.0)(ng.sum(model(x)) * ng.constant([0, 1, 2], M))
+    assert layer.given is shared and M in layer.scale.axes
+    assert [M in op.axes for op in model.variables.values()] == [False, True, True]
+    transformer = allocate_transformer("numpy")
+    transformer.computation(update, x)(1)
+    gains = transformer.get_value(layer.gain)
+    assert gains.tolist() == [[1, 2], [0, 1], [-1, 0]]
+    again = transformer.computation(ng.axes_with_order(layer(x)[{"N": 0}], layer.gain.axes), x)(1)
+    np.testing.assert_allclose(again, gains * np.exp([[0], [-3], [-6]]) - 6, rtol=1e-6)

@@ -178,3 +178,55 @@ def test_keywords_pass_a_wrapped_layer_as_they_do_the_layer(wrap):
     for layer in layers[1:]:
         with pytest.raises(TypeError, match="takes the keyword 'mask'"):
             nn.Sequential([wrap(layer)])(x, mask=mask)
+
+
+def _weights(*layers):
+    return {op for layer in layers for op in layer.variables.values()}
+
+
+@pytest.mark.parametrize("is_nested", [False, True])
+@pytest.mark.parametrize("change", ["replace", "append", "pop", "new list", "function"])
+def test_variables_follow_a_changed_container(change, is_nested):
+    x = ng.placeholder({"N": 2, "F": 3})
+    trunk, old, head = (nn.Affine(axes={"F": 3}) for _ in range(3))
+    inner = nn.Sequential([trunk, (lambda h: old(h)) if change == "function" else old])
+    model = nn.ResidualModule([ng.recompute(inner)]) if is_nested else inner
+    model(x)
+    assert _weights(model) == _weights(trunk, old)
+    if change == "append":
+        inner.layers.append(head)
+    elif change == "pop":
+        inner.layers.pop()
+    elif change == "new list":
+        inner.layers = [trunk, head]
+    else:
+        inner.layers[1] = head
+    kept = [trunk, old] if change == "append" else [trunk]
+    assert _weights(model) == _weights(*kept)
+    with pytest.raises(ValueError, match="changed since it was called"):
+        nn.summary(model)
+    y = model(x)
+    assert _weights(model) == _weights(*kept, head) == set(y.variables())
+    assert list(model.outputs.values()) == [y]
+    assert nn.summary(model).split()[-1] == str(6 * len(y.variables()))
+    assert _weights(model.freeze()) == {op for op in _weights(trunk, old, head) if op.is_frozen}
+    assert len(nn.LoRA(1)(model).A) == len(y.variables()) / 2
+
+
+def test_variables_follow_a_replaced_weight_or_attribute():
+    x, layer, other = ng.placeholder({"N": 2, "F": 3}), nn.Affine(nout=2), nn.Linear(nout=2)
+    layer(x), other(x)
+    layer.linear.W = tied = ng.variable(layer.linear.W.axes)
+    assert _weights(layer) == {tied, layer.bias.W}
+    layer.linear, layer.bias = other, None
+    assert _weights(layer) == {other.W}
+
+
+@pytest.mark.parametrize("was_called", [False, True])
+def test_a_new_head_in_a_frozen_model_trains(was_called):
+    x, model = ng.placeholder({"N": 2, "F": 3}), nn.Sequential([nn.Bias(), nn.Bias()])
+    if was_called:
+        model(x)
+    model.freeze().layers[1] = nn.Affine(nout=2)
+    model(x)
+    assert [op.is_frozen for op in model.variables.values()] == [True, False, False]
