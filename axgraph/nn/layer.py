@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial, wraps
 from numbers import Integral
 from typing import Any
@@ -16,9 +16,10 @@ import axgraph as ng
 from axgraph.errors import report
 from axgraph.graph.dtypes import as_dtype, floating
 from axgraph.graph.matching import axes_error
+from axgraph.nn.inference import Frame, recalling
 from axgraph.nn.initializers import Init, known_shape
 from axgraph.nn.keywords import answer_offer
-from axgraph.nn.mode import InferenceMode, mode_block
+from axgraph.nn.mode import InferenceMode, is_inference, mode_block
 from axgraph.nn.starting_values import starting_value
 from axgraph.nn.subgraph import SubGraph
 
@@ -97,12 +98,24 @@ def _taking_training(call: Callable[..., Any]) -> Callable[..., Any]:
             kwargs = answer_offer(kwargs, named.__contains__)
         if position is not None and position < len(args):
             training = args[position]
-        if isinstance(training, bool | Integral | np.bool_):
-            with mode_block(Layer, "inference_mode", not training):
-                return call(*args, **kwargs)
-        if training is not None and not receives:
+        is_told = isinstance(training, bool | Integral | np.bool_)
+        if not is_told and training is not None and not receives:
             raise ValueError(report(f"training must be True or False, not {training!r}"))
-        return call(*args, **kwargs)
+
+        def again() -> Any:
+            if position is not None and position < len(args):
+                return in_mode(*args[:position], False, *args[position + 1 :], **kwargs)
+            return in_mode(*args, **kwargs | {"training": False})
+
+        with mode_block(Layer, "inference_mode", not training) if is_told else nullcontext():
+            is_handed = "training" in named and (is_told or training is None)
+            frame = Frame(
+                args[0],
+                depends=is_handed,
+                is_pinned=is_inference(Layer, "inference_mode"),
+                passes_on=is_handed or (takes_all and is_told),
+            )
+            return recalling(frame, is_told, partial(call, *args, **kwargs), again)
 
     return in_mode
 

@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 
+from axgraph.nn.inference import note_dependence
+
 
 @dataclass
 class _Block:
@@ -26,8 +28,22 @@ class InferenceMode:
     default: bool = False
 
     def __get__(self, instance: object, owner: type | None = None) -> bool:
+        note_dependence()
+        return self.is_on()
+
+    def is_on(self) -> bool:
         blocks = (block for block in reversed(_BLOCKS.get()) if block.is_open)
         return next((block.is_inference for block in blocks), self.default)
+
+
+def is_inference(owner: type, attribute: str) -> bool:
+    """The mode that `owner` has as `attribute`, without making a layer's call depend on it."""
+    mode = vars(owner)[attribute]
+    if isinstance(mode, InferenceMode):
+        return mode.is_on()
+    if not any(block.is_open for block in _BLOCKS.get()):  # so that layers' looks are seen again
+        setattr(owner, attribute, InferenceMode(mode))
+    return bool(mode)
 
 
 @contextmanager

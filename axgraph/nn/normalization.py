@@ -14,6 +14,7 @@ from axgraph.graph.dtypes import INT64, floating, promote, working
 from axgraph.graph.matching import own_axes, own_axis
 from axgraph.graph.turns import in_turn
 from axgraph.nn.features import check_kept
+from axgraph.nn.inference import only_for_training
 from axgraph.nn.initializers import Init, known_shape
 from axgraph.nn.layer import Layer, count
 from axgraph.nn.subgraph import SubGraph
@@ -40,6 +41,16 @@ def _moments(x: ng.Op, over: ng.Axes) -> tuple[ng.Op, ng.Op, ng.Op]:
     mean = ng.mean(x, reduction_axes=over)
     centred = x - mean
     return mean, centred, ng.mean(ng.square(centred), reduction_axes=over)
+
+
+def _batch_statistics(x: ng.Op, over: ng.Axes, mask: ng.Op | None) -> tuple[ng.Op, ...]:
+    """The number of positions where `mask` is not 0, and the `_moments` of those."""
+    if mask is None:
+        return Size(over, INT64), *_moments(_widened(x), over)
+    size = ng.sum(ng.broadcast(ng.not_equal(mask, 0), over), out_axes=())
+    mean = ng.sum(ng.where(mask, _widened(x), 0), over=over) / ng.maximum(size, 1)
+    centred = ng.where(mask, _widened(x) - mean, 0)
+    return size, mean, centred, ng.sum(ng.square(centred), over=over) / ng.maximum(size, 1)
 
 
 class BatchNorm(Layer):
@@ -92,16 +103,11 @@ class BatchNorm(Layer):
             self.gvar = ng.persistent_tensor(kept, working(self.gamma.dtype), 1.0, name="gvar")
         self._require_same(self.gamma.axes, kept, x)
 
-        size: ng.Op = Size(over, INT64)
         if Layer.inference_mode:
             centred, variance = _widened(x) - self.gmean, self.gvar
-        elif mask is None:
-            mean, centred, variance = _moments(_widened(x), over)
         else:
-            size = ng.sum(ng.broadcast(ng.not_equal(mask, 0), over), out_axes=())
-            mean = ng.sum(ng.where(mask, _widened(x), 0), over=over) / ng.maximum(size, 1)
-            centred = ng.where(mask, _widened(x) - mean, 0)
-            variance = ng.sum(ng.square(centred), over=over) / ng.maximum(size, 1)
+            with only_for_training():
+                size, mean, centred, variance = _batch_statistics(x, over, mask)
         y = centred * (self.gamma / ng.sqrt(variance + self.eps)) + self.beta
         y = ng.axes_with_order(ng.cast(y, promote(x.dtype, self.gamma.dtype)), kept + over)
         if Layer.inference_mode:
@@ -286,7 +292,8 @@ class Dropout(Layer):
         if self.keep == 1:
             self.mask = ng.constant(1, x.axes, dtype)
         else:
-            self.mask = ng.less(ng.uniform(x.axes), self.keep, dtype=dtype)
+            with only_for_training():
+                self.mask = ng.less(ng.uniform(x.axes), self.keep, dtype=dtype)
         if self._scales_in_training and 0 < self.keep < 1:
             return ng.cast(_widened(x * self.mask) * (1 / self.keep), dtype)
         return x * self.mask

@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import axgraph as ng
-from axgraph.errors import report, warn
+from axgraph.errors import report
 from axgraph.files import PathLike, check_writable
-from axgraph.graph import all_ops
+from axgraph.nn.inference import for_inference
 from axgraph.training import checkpoint_file
 from axgraph.training.checkpoints import restore, save_checkpoint
 from axgraph.training.checks import whole
@@ -91,8 +91,9 @@ def fit(
         optimizer: An optimizer, the update op that one has made, or a list of such ops, which all
             start from the weights before the step.
         data: Anything that yields batches each time it is iterated, after its `reset()` if any.
-        metrics: Ops, with a value for each sample, to average over `eval_data`. Whatever they
-            write, and the random numbers that they draw, are undone after each evaluation.
+        metrics: Ops, with a value for each sample, to average over `eval_data`. Their layers are
+            evaluated as with `training=False`. Whatever they still write, and the random numbers
+            that they draw, are undone after each evaluation.
         eval_every: Steps between evaluations; by default an epoch. The end is always evaluated.
         minimize, maximize: The name of the metric that `patience` and `best_checkpoint` follow.
         patience: Stop after this many evaluations in a row that do not improve on the best.
@@ -163,22 +164,13 @@ def _evaluation(
     data: Iterable[Any],
 ) -> Callable[[], dict[str, float]]:
     """A function that averages `metrics` over `data`, and leaves the state as it found it."""
+    ops = for_inference("fit: the metrics", list(metrics.values()), inputs.values())
+    metrics = dict(zip(metrics, ops, strict=True))
     reached = set(ng.Op.ordered_ops(metrics.values()))
     used = {key: op for key, op in inputs.items() if op in reached}
     measure = BoundComputation(transformer, metrics, used)
     measure._order = list(inputs)
     source = measure.computation._source
-    writes = [op for op in source.ordering.final if op.kind != "temporary"]
-    masks = [op for op in all_ops(source.ops) if _is_dropout_mask(op)]
-    if masks or writes:
-        details = [f"a random mask at {op.location}" for op in masks[:1]]
-        details += [f"a write to {op!r}" for op in writes[:1]]
-        warn(
-            UserWarning,
-            "fit: the metrics hold dropout, or write state, as in training",
-            *details,
-            remedy="Build them on a call of the model with training=False.",
-        )
     written = {*source.ordering.final, *source.parameters}
 
     def evaluate() -> dict[str, float]:
@@ -192,10 +184,6 @@ def _evaluation(
                 transformer._write(slot, value)
 
     return evaluate
-
-
-def _is_dropout_mask(op: ng.Op) -> bool:
-    return op.kind.startswith(("less", "greater")) and any(x.kind == "uniform" for x in op.args)
 
 
 def _goal(

@@ -158,7 +158,9 @@ def test_a_recomputed_gradient_has_each_members_mask(transformer_factory):
     with nn.independent(M):
         y = nn.Sequential([ng.recompute(nn.Sequential([bias, nn.Dropout(keep=0.5)]))])(x)
     with ng.transformers.make_transformer() as transformer:
-        masks, gradient = transformer.computation([y, ng.deriv(y, bias.W, 1.0)], x)(0)
+        masks, gradient = transformer.computation(
+            [y, ng.deriv(y, bias.W, ng.constant(1, y.axes))], x
+        )(0)
     assert len(np.unique(masks, axis=0)) == 3 and (masks.squeeze() == gradient).all()
 
 

@@ -1,4 +1,5 @@
-import warnings
+import pickle
+from functools import partial
 
 import numpy as np
 import pytest
@@ -141,21 +142,121 @@ def test_evaluating_leaves_the_run_as_it_would_have_been(transformer_factory, tr
     plain.transformer, watched.transformer = (ngt.make_transformer(rng_seed=0) for _ in range(2))
     plain.fit(ArrayIterator(arrays(), 8), steps=4, metrics=None, eval_data=None)
     metrics = {"loss": watched.loss} if training_graph else watched.metrics
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        watched.fit(ArrayIterator(arrays(), 8), steps=4, metrics=metrics, eval_every=1)
-    assert [w.category for w in caught] == [UserWarning] * training_graph
+    watched.fit(ArrayIterator(arrays(), 8), steps=4, metrics=metrics, eval_every=1)
     assert watched.bits() == plain.bits()
 
 
+class Noisy(nn.Layer):
+    def __call__(self, x):
+        return x / 2 if nn.Layer.inference_mode else x + ng.normal(x.axes)
+
+
+class Told(nn.Layer):
+    def __init__(self):
+        super().__init__()
+        self.dense, self.dropout = nn.Affine(axes={"F": 3}), nn.Dropout(rate=0.5)
+
+    @nn.SubGraph.scope_op_creation
+    def __call__(self, x, training=True):
+        y = self.dropout(self.dense(x), training=training)
+        return ng.softmax(y * (5 if training else 1), "F")
+
+
+class AlwaysDropping(nn.Dropout):
+    def __call__(self, x):
+        return super().__call__(x, training=True)
+
+
+def _stepping(layer):
+    return lambda x: ng.scan(lambda h, now: (layer(h + now), h), x[{"REC": 0}], x, "REC")[0]
+
+
+def _branching(layer):
+    return lambda x: ng.cond(ng.constant(1), lambda: layer(x), lambda: x)
+
+
+def _ensemble(layer):
+    def call(x):
+        with nn.independent(ng.make_axis(2, "member")):
+            return layer(x)
+
+    return call
+
+
+def _normalised():
+    return nn.Sequential([nn.Affine(axes={"F": 3}, batch_norm=True), nn.Dropout(rate=0.5)])
+
+
+def _told_to_train(layer):
+    return lambda x: layer(x, training=not nn.Layer.inference_mode)
+
+
+def _by_default(layer):
+    return lambda x: layer(x, training=False) if nn.Layer.inference_mode else layer(x)
+
+
+def _adapted(layer):
+    layer(ng.placeholder({"N": 4, "REC": 2, "F": 3}))
+    return nn.LoRA(1)(layer)
+
+
+def _substituted(layer):
+    stand_in = ng.placeholder({"N": None, "REC": 2, "F": 3})
+    return lambda x: ng.substitute(layer(stand_in), {stand_in: x})
+
+
+def _classified(layer):
+    return lambda x: ng.cross_entropy_multi(layer(x), ng.constant([0, 1, 0], {"F": 3}))
+
+
 @pytest.mark.parametrize(
-    ("layer", "cause"), [(nn.Dropout, "a random mask at"), (nn.BatchNorm, "a write to .*gmean")]
+    "build",
+    [
+        _normalised,
+        lambda: nn.Dropout(keep=0.5),
+        lambda: nn.Sequential([Noisy(), AlwaysDropping(keep=0), nn.Bias()]),
+        lambda: nn.Sequential([Noisy(), nn.BatchNorm(), Noisy()]),
+        lambda: _classified(_by_default(Told())),
+        lambda: _told_to_train(nn.Sequential([Told(), _normalised()])),
+        lambda: _by_default(_adapted(Told())),
+        lambda: ng.recompute(_normalised()),
+        lambda: _ensemble(_normalised()),
+        lambda: _substituted(_normalised()),
+        lambda: _stepping(nn.Dropout(keep=0.5)),
+        lambda: _branching(nn.Dropout(rate=0.5)),
+        lambda: nn.Sequential([_stepping(_by_default(Told()))]),
+        lambda: nn.Sequential([_branching(nn.BatchNorm())]),
+        lambda: partial(nn.GRU(3, layers=2, dropout=0.5, batch_norm=True), lengths=[2, 1, 2, 1]),
+    ],
 )
-def test_metrics_of_a_training_graph_warn(layer, cause):
+def test_metrics_are_evaluated_as_for_inference(build):
+    model, bias, x = build(), nn.Bias(), ng.placeholder({"N": 4, "REC": 2, "F": 3})
+
+    def losses():
+        y = model(bias(x))
+        return ng.mean(ng.square(y), over=y.axes - "N")
+
+    loss, transformer = losses(), ngt.allocate_transformer("numpy")
+    data = [{"x": np.random.default_rng(0).normal(2, 3, (4, 2, 3))}]
+    options = {"metrics": {"loss": loss}, "eval_data": data, "steps": 2, "progress": False}
+    history = fit(transformer, {"x": x}, loss, GradientDescentMomentum(0.01), data, **options)
+    with nn.Layer.inference_mode_on():
+        expected = transformer.computation(losses(), x)(data[0]["x"]).mean()
+    assert history.metrics["loss"] == pytest.approx(expected, 1e-5)
+
+
+@pytest.mark.parametrize(
+    "metric",
+    [
+        lambda x: ng.deriv(ng.sum(nn.Dropout()(x), out_axes=()), x) * x,
+        lambda x: _branching(nn.BatchNorm())(x),
+        lambda x: x + pickle.loads(pickle.dumps(nn.Dropout()(ng.constant(1, x.axes)))),
+    ],
+)
+def test_metrics_that_cannot_be_turned_to_inference_are_refused(metric):
     run = Descent()
-    with pytest.warns(UserWarning, match=cause) as caught:
-        run.fit(steps=1, metrics={"m": layer()(run.x)}, eval_data=[{"x": [1, 2]}])
-    assert [warning.filename for warning in caught] == [__file__]
+    with pytest.raises(ValueError, match=r"training=False\.$"):
+        run.fit(steps=1, metrics={"m": metric(run.x)}, eval_data=[{"x": [1, 2]}])
 
 
 def test_writes_last_through_one_evaluation_and_no_longer(monkeypatch):
@@ -163,11 +264,10 @@ def test_writes_last_through_one_evaluation_and_no_longer(monkeypatch):
     metrics = {"seen": ng.sequential([ng.assign(seen, seen + 1), seen + 0 * run.x])}
     read, copied = run.transformer._read, set()
     monkeypatch.setattr(run.transformer, "_read", lambda slot: copied.add(slot.name) or read(slot))
-    with pytest.warns(UserWarning, match="write state"):
-        history = run.fit(epochs=2, metrics=metrics, eval_data=[{"x": [0, 0]}] * 3)
+    history = run.fit(epochs=2, metrics=metrics, eval_data=[{"x": [0, 0]}] * 3)
     assert history.metrics == {"seen": 2}
     assert seen.name in copied and run.w.name not in copied
-    with pytest.warns(UserWarning, match="write state"), pytest.raises(ValueError, match="keys"):
+    with pytest.raises(ValueError, match="keys"):
         run.fit(epochs=1, metrics=metrics, eval_data=[{"x": [0, 0]}, {}])
     assert run.transformer.get_value(seen) == 0
 
