@@ -7,6 +7,7 @@ from typing import Any
 
 import axgraph as ng
 from axgraph.errors import report
+from axgraph.graph import Storage
 from axgraph.graph.dtypes import working
 from axgraph.graph.roles import is_shadow_axis
 from axgraph.nn.attention import Attention
@@ -14,6 +15,7 @@ from axgraph.nn.attributes import holders_in
 from axgraph.nn.initializers import UniformInit
 from axgraph.nn.layer import Layer, count
 from axgraph.nn.linear import Linear
+from axgraph.nn.merging import added, behind, refuse_other_uses, remainder_for
 from axgraph.nn.projection import ADAPTERS, LowRank
 from axgraph.nn.subgraph import SubGraph
 
@@ -46,6 +48,8 @@ class Adapted(Layer):
         self.layer, self.scale, weights = layer, scale, _matrices(layer)
         self.A: dict[ng.Op, ng.Op] = {}
         self.B: dict[ng.Op, ng.Op] = {}
+        self._reads: list[ng.Op] = []
+        self._remainders: dict[ng.Op, ng.Op | None] = {}
         layer.freeze()
         axis = ng.make_axis(rank)
         for weight in weights:
@@ -59,7 +63,9 @@ class Adapted(Layer):
     @SubGraph.scope_op_creation
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         own = {
-            w: LowRank(ng.cast(self.A[w], w.dtype), ng.cast(self.B[w], w.dtype), self.scale)
+            w: LowRank(
+                ng.cast(self.A[w], w.dtype), ng.cast(self.B[w], w.dtype), self.scale, self._reads
+            )
             for w in self.A
         }
         token = ADAPTERS.set((*ADAPTERS.get(), own))
@@ -74,19 +80,55 @@ class Adapted(Layer):
         return self._keyed([*super().variables.values(), *self.A.values(), *self.B.values()])
 
     def merge(self) -> ng.Op:
-        """An op that adds the products to the layer's weights and zeroes `B`. No result changes."""
+        """An op that adds the products to the layer's weights and zeroes `B`. No result changes.
+
+        So a weight that the model also uses without the adapter, as a tied embedding does, raises
+        `ValueError` here. A 16-bit weight is rounded, and the next merge makes up for that. If
+        rounding would lose over a quarter of a product's norm, the call raises and changes nothing.
+        """
+        self._refuse_tied_weights()
         writes = []
         for weight, A in self.A.items():
+            if weight not in self._remainders:
+                self._remainders[weight] = remainder_for(weight)
             change = ng.dot(self.B[weight], A, over=A.axes[0]) * self.scale
-            writes += [ng.assign(weight, weight + change), ng.fill(self.B[weight], 0)]
+            writes += [*added(weight, change, self._remainders[weight]), ng.fill(self.B[weight], 0)]
         return ng.doall(writes)
+
+    def _refuse_tied_weights(self) -> None:
+        """Look at the layer's own results, and at the computed ones that the adapter affects."""
+        scopes = {part.scope for part in _projecting(self.layer)}
+
+        def is_the_layers(read: ng.Op) -> bool:
+            return read.scope in scopes
+
+        if self.initialized:
+            refuse_other_uses(self.outputs.values(), self.A, set(self._reads).__contains__)
+        else:
+            refuse_other_uses(getattr(self.layer, "outputs", {}).values(), self.A, is_the_layers)
+        factors = set(self.B.values())
+        holders = {x for op in factors if isinstance(op, Storage) for x in op.living_holders()}
+        for transformer in holders:
+            for graph in (
+                *transformer._graphs,
+                *(x._definition for x in transformer._computations),
+            ):
+                affected = set(factors)
+                for op in behind(graph.args):
+                    if not affected.isdisjoint(op.args):
+                        affected.add(op)
+                # A loss may compare the layer with the adapted one, and that is meant to change.
+                refuse_other_uses(affected.intersection(graph.args), self.A, is_the_layers)
+
+
+def _projecting(layer: Any) -> list[Linear | Attention]:
+    return [x for x in holders_in(layer) if isinstance(x, Linear | Attention) and x.initialized]
 
 
 def _matrices(layer: Any) -> list[ng.Op]:
     found: list[ng.Op] = []
-    for part in holders_in(layer):
-        if isinstance(part, Linear | Attention) and part.initialized:
-            found += part.W.values() if isinstance(part, Attention) else [part.W]
+    for part in _projecting(layer):
+        found += part.W.values() if isinstance(part, Attention) else [part.W]
     if not found or any(getattr(weight, "member", None) is not None for weight in found):
         remedy = "Give a dense or attention layer that has been called, and is no ensemble."
         raise ValueError(report(f"LoRA: {layer!r} has no weight matrix to adapt", remedy=remedy))

@@ -9,11 +9,15 @@ import axgraph as ng
 
 
 class LowRank(NamedTuple):
-    """`scale · B·A`. `A` has a rank axis and the inputs, and `B` the outputs and that axis."""
+    """`scale · B·A`. `A` has a rank axis and the inputs, and `B` the outputs and that axis.
+
+    The weight's reads to which it has been added are noted in `reads`.
+    """
 
     A: ng.Op
     B: ng.Op
     scale: float
+    reads: list[ng.Op]
 
 
 ADAPTERS: ContextVar[tuple[dict[ng.Op, LowRank], ...]] = ContextVar("axgraph_adapters", default=())
@@ -26,8 +30,10 @@ def project(weight: ng.Op, x: ng.Op, outputs: ng.Axes) -> ng.Op:
     The result has `outputs`, and then the other axes of `x`.
     """
     inputs = weight.axes[len(outputs) :]
-    kept, product = x.axes - inputs, ng.dot(weight, x, over=inputs)
-    for A, B, scale in (adapter[weight] for adapter in ADAPTERS.get() if weight in adapter):
+    read = ng.value_of(weight)
+    kept, product = x.axes - inputs, ng.dot(read, x, over=inputs)
+    for A, B, scale, reads in (adapter[weight] for adapter in ADAPTERS.get() if weight in adapter):
+        reads.append(read)
         rank = A.axes[0]
         product = product + ng.dot(B, ng.dot(A, x, over=inputs) * scale, over=rank)
     product = ng.axes_with_order(product, weight.axes[: len(outputs)] + kept)
