@@ -26,7 +26,7 @@ from axgraph.graph import (
     all_ops,
     ordered,
 )
-from axgraph.graph.context import CONTEXT, Context, changed_context
+from axgraph.graph.context import CONTEXT, MEMBER_AXES, Context, changed_context
 from axgraph.graph.op import operand
 from axgraph.graph.rebuilding import Rebuilder
 from axgraph.nn.attributes import holders_in
@@ -181,13 +181,6 @@ def for_inference(what: str, results: Sequence[ng.Op], fed: Iterable[ng.Op]) -> 
     return list(results)
 
 
-class _Recalled:
-    """The set of all ops that have a `recall`."""
-
-    def __contains__(self, op: object) -> bool:
-        return hasattr(op, "recall")
-
-
 class _Inference(Rebuilder):
     def __init__(self, what: str, given: Mapping[ng.Op, ng.Op]) -> None:
         super().__init__(given, stand_in=self._replacement)
@@ -199,26 +192,41 @@ class _Inference(Rebuilder):
             if op not in self._counterparts:
                 self._counterparts[op] = self._recalled(op, op.recall)
             return self._counterparts[op]
-        if isinstance(op, CustomGradient) and op.skips(_Recalled()):
-            return op.long_way
         return op.args[0] if isinstance(op, Recomputed) else None
 
     def _recalled(self, op: ng.Op, recall: Recall) -> ng.Op | None:
         new = recall.counterpart()
-        if new is None or new.axes.is_not_equal_set(op.axes):
+        # Without their draws, members that have no weights of their own do not differ.
+        if new is None or new.axes - op.axes or set((op.axes - new.axes).names) - MEMBER_AXES:
             raise _refusal(self._what, op)
         if self.depth and any(isinstance(x, Storage) for x in ordered([new])):
             raise _refusal(self._what, op)  # a loop's step has only the weights that it captured
         if new is op:
             return None
-        return ng.axes_with_order(ng.cast(new, op.dtype), op.axes) if op.has_value else new
+        return ng.broadcast(ng.cast(new, op.dtype), op.axes) if op.has_value else new
+
+    def _counterpart(self, op: ng.Op, args: list[ng.Op]) -> ng.Op:
+        if not (isinstance(op, CustomGradient) and op.skipped and _skips_a_recall(op)):
+            return super()._counterpart(op, args)
+        y = self(op.skipped.last)  # the loss must find the logits of these probabilities anew
+        if op.kind == "log_of_softmax":
+            new = -ng.cross_entropy_multi(ng.cast(y, op.dtype), 1.0, out_axes=y.axes)
+        else:
+            new = ng.cross_entropy_binary_inner(ng.cast(y, op.dtype), args[-1])
+        return ng.axes_with_order(ng.cast(new, op.dtype), op.axes)
 
     def _is_affected(self, op: ng.Op) -> bool:
         if isinstance(op, Scan) and any(
             hasattr(x, "recall") for x in all_ops(ordered(op.body.results))
         ):
             return True
-        return super()._is_affected(op)
+        return _skips_a_recall(op) or super()._is_affected(op)
+
+
+def _skips_a_recall(op: ng.Op) -> bool:
+    """Whether `op` is a loss that goes straight to the logits, past a layer's result."""
+    skipped = op.skipped if isinstance(op, CustomGradient) else None
+    return skipped is not None and any(hasattr(x, "recall") for x in skipped.ops)
 
 
 def _refusal(what: str, op: ng.Op) -> ValueError:

@@ -42,8 +42,8 @@ def added(weight: ng.Op, change: ng.Op, remainder: ng.Op | None) -> list[ng.Op]:
         f"merge: {weight.name} is {weight.dtype}, and rounding to that would lose the adapter",
         "Keep calling the adapted layer, or merge into a model with dtype=np.float32.",
     )
-    owed = Require(change, ng.cast(norm(lost) <= MOST_LOST * norm(change), bool), failure)
-    owed = owed + remainder
+    is_kept = ng.cast(norm(lost) <= MOST_LOST * norm(change), bool)
+    owed = Require(change, is_kept, failure) + remainder
     after = rounded(before + owed)
     return [ng.assign(weight, after), ng.assign(remainder, owed - (after - before))]
 

@@ -205,6 +205,10 @@ def _substituted(layer):
     return lambda x: ng.substitute(layer(stand_in), {stand_in: x})
 
 
+def _saturated(layer):
+    return lambda x: ng.cross_entropy_binary_inner(layer(x), 0.0) / 100
+
+
 def _classified(layer):
     return lambda x: ng.cross_entropy_multi(layer(x), ng.constant([0, 1, 0], {"F": 3}))
 
@@ -221,6 +225,7 @@ def _classified(layer):
         lambda: _by_default(_adapted(Told())),
         lambda: ng.recompute(_normalised()),
         lambda: _ensemble(_normalised()),
+        lambda: _saturated(_ensemble(nn.Sequential([nn.Dropout(), lambda x: ng.sigmoid(9 * x)]))),
         lambda: _substituted(_normalised()),
         lambda: _stepping(nn.Dropout(keep=0.5)),
         lambda: _branching(nn.Dropout(rate=0.5)),
