@@ -18,6 +18,7 @@ from axgraph.nn.normalization import BatchNorm
 from axgraph.nn.states import (
     CarriedStates,
     after,
+    continued,
     features_first,
     hidden_size,
     kept_for_next_call,
@@ -79,7 +80,7 @@ class RNNCell(Layer):
         if states is not None:
             return self._advance(self.i2h(x), states)
         starts = self.initialize_states(x.axes.batch_axes(), self.reset_cells)
-        h, _ = self._advance(self.i2h(x), starts)
+        h, _ = self._advance(self.i2h(x), {"h": continued(starts["h"], x)})
         h = after(kept_for_next_call(starts.values(), [h]), h)
         return h, {"h": h}
 
@@ -144,10 +145,11 @@ def unroll(
     reset_cells = reset_cells and getattr(cell, "reset_cells", True)
     if init_states is None:
         init_states = cell.initialize_states(inputs.axes.batch_axis(), reset_cells)
+    starts = {name: continued(state, inputs) for name, state in init_states.items()}
     if isinstance(cell, RNNCell) and cell.i2h.batch_norm:
-        last, output, outputs = cell._loop_normalised(inputs, init_states, time, reverse_mode)
+        last, output, outputs = cell._loop_normalised(inputs, starts, time, reverse_mode)
     else:
-        last, output, outputs = _loop(cell, inputs, init_states, time, reverse_mode)
+        last, output, outputs = _loop(cell, inputs, starts, time, reverse_mode)
     if return_sequence:
         output = outputs
     elif output is None:

@@ -21,6 +21,7 @@ from axgraph.nn.shared_axes import shadows
 from axgraph.nn.states import (
     CarriedStates,
     after,
+    continued,
     features_first,
     hidden_size,
     kept_for_next_call,
@@ -164,7 +165,7 @@ class Recurrent(Layer):
             setattr(self, name, start)
         theirs = theirs or [hidden] * len(starts)
         init = tuple(
-            ng.broadcast(ng.cast(with_axis(start, axis, hidden), dtype), axes)
+            ng.broadcast(ng.cast(with_axis(continued(start, x), axis, hidden), dtype), axes)
             for start, axis in zip(starts, theirs, strict=True)
         )
 

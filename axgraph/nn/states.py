@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 
 import axgraph as ng
 from axgraph.errors import report
+from axgraph.graph import Assign, ordered
 from axgraph.graph.matching import axes_error
 from axgraph.nn.attributes import Holder
 from axgraph.nn.layer import count
@@ -107,6 +108,16 @@ def _same_shape(ours: ng.Axes, theirs: ng.Axes) -> bool:
 def is_stored(start: ng.Op) -> bool:
     """Whether a first state is storage, which can carry a last state to the next call."""
     return start.kind == "persistent_tensor"
+
+
+def continued(start: ng.Op, x: ng.Op) -> ng.Op:
+    """The first state for `x`: if `x` comes from an earlier call, what that call has left."""
+    if not is_stored(start):
+        return start
+    ops = ordered([x], lambda op: op.args if op.serial > start.serial else ())
+    if any(isinstance(op, Assign) and op.storage is start for op in ops):
+        return ng.sequential([x, start])
+    return start
 
 
 def kept_for_next_call(starts: Iterable[ng.Op], finals: Iterable[ng.Op]) -> list[ng.Op]:

@@ -261,3 +261,18 @@ def test_recurrent_layers_stack_and_take_several_feature_axes():
 def test_misuse_of_recurrent_layers_is_named(build, message):
     with pytest.raises(ValueError, match=message):
         build(on(REC=3, N=2, F=2))
+
+
+@pytest.mark.parametrize("kind", ["layer", "cell", "unrolled"])
+def test_a_call_that_is_fed_by_another_starts_where_that_ended(kind):
+    options = {"activation": nn.Identity(), "reset_cells": False}
+    hidden, x = ng.make_axis(1, "F"), on(F=1, REC=1, N=1)
+    cell = nn.RNNCell(hidden, 1.0, 10.0, **options)
+    step = {
+        "layer": nn.Recurrent(hidden, 1.0, 10.0, **options),
+        "cell": lambda x: cell(x)[0],
+        "unrolled": lambda x: nn.unroll(cell, None, x),
+    }[kind]
+    y = step(step(x[{"REC": 0}] if kind == "cell" else x))
+    run = ngt.allocate_transformer("numpy").computation(y, x)
+    assert [run(1).item(), run(1).item()] == [11, 111 * 11]
