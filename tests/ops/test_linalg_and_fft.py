@@ -5,6 +5,7 @@ import sys
 import numpy as np
 import pytest
 import scipy.linalg
+import threadpoolctl
 import torch
 
 import axgraph as ng
@@ -185,3 +186,25 @@ def test_expm_of_badly_scaled_matrices(exact_factory, dtype):
     a = ng.placeholder({"B": None, "i": 2, "j": 2}, dtype)
     found = exact_factory().computation(ng.linalg.expm(a, IJ), a)(x)
     np.testing.assert_allclose(found, expected, 2e-7 if dtype == np.float32 else 1e-11)
+
+
+@pytest.mark.parametrize(("stack", "threads", "wanted"), [(1, 1, 1), (1, 2, 2), (3, 2, 1)])
+def test_lapack_has_the_transformers_threads_for_one_call(stack, threads, wanted):
+    def counts():
+        return {x["num_threads"] for x in threadpoolctl.threadpool_info() if "scipy" in x["prefix"]}
+
+    @ng.custom_op("()->()", compile=False)
+    def spy(x, out):
+        out[0] = max(counts())
+
+    a = ng.placeholder({"B": stack, "i": 200, "j": 200})
+    lower = ng.linalg.cholesky(a, IJ)
+    run = allocate_transformer("cpu", threads=threads).computation([lower, spy(lower[0, 0, 0])], a)
+    x, found = rng.normal(size=(stack, 200, 300)), []
+    for own in 1, 2:
+        with threadpoolctl.threadpool_limits(own, "blas"):
+            found.append(run(x @ x.mT))
+            with pytest.raises(np.linalg.LinAlgError):
+                run(-x @ x.mT)
+            assert counts() == {own}
+    assert (found[0][0] == found[1][0]).all() and found[0][1] == found[1][1] == wanted

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import inspect
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -27,6 +28,7 @@ from axgraph.ir.program import Fault, Program
 from axgraph.ir.symbolic import Symbolic, typical, value_of
 from axgraph.plan import explain
 from axgraph.plan.target import Target
+from axgraph.runtime.cpu import blas_threads
 from axgraph.runtime.cpu.driver import Polling
 from axgraph.runtime.cpu.entry import CheckSignals, retire, runtime_for
 from axgraph.runtime.cpu.formulas import Formulas, InArena
@@ -98,7 +100,7 @@ class CPUExecutable(Executable):
     def unload(self) -> None:
         """Let go of all memory but the code's."""
         if "try_run" in vars(self):
-            retire(vars(self).pop("try_run"))
+            retire(inspect.unwrap(vars(self).pop("try_run")))
 
     def exchanges(self) -> list[Any]:
         return self._plan.exchanges
@@ -228,7 +230,7 @@ class CPUExecutable(Executable):
             on_halt=partial(_raise_fault, fault),
             keeps=(owned, self._scheduled.steps, library, self._state, workspace),
         )
-        return function, tables
+        return blas_threads.limited(function, self._scheduled.launches, workspace.threads), tables
 
 
 def _accepted(results: list[np.ndarray] | None) -> list[np.ndarray]:

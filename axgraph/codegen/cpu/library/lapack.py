@@ -17,7 +17,7 @@ from axgraph.codegen.llvm.function import Function, Index, Variable
 from axgraph.codegen.llvm.values import BOOL, INT32, UINT8, Pointer, Value
 from axgraph.errors import report
 from axgraph.extras import require
-from axgraph.ir.symbolic import larger, smaller, typical
+from axgraph.ir.symbolic import larger, smaller, surely, typical
 from axgraph.plan.steps import CustomCall
 
 _ROUTINES = {
@@ -136,6 +136,15 @@ class Factorization(Routine):
     @property
     def integers(self) -> int:
         return 8 * self.rank + 8
+
+    @property
+    def may_start_threads(self) -> bool:
+        """Whether it may be beyond the sizes up to which OpenBLAS keeps to one thread."""
+        if self.name in ("cholesky", "slogdet") or self.right == 1:
+            return not surely(self.rows < 64)
+        return not (
+            surely(self.rows * self.columns < 1024) and surely(self.rows * self.right < 1024)
+        )
 
     def emit(self, f: Function) -> None:
         with self.positions.each_task(f) as task, system.flushing_subnormals(f, False):
