@@ -20,6 +20,9 @@ AxisLike: TypeAlias = "Axis | str"
 AxesLike: TypeAlias = "Axis | Iterable[Any] | None"
 """What `make_axes` takes; also names, where the axes are those of an existing tensor."""
 
+_Flags: TypeAlias = "dict[str, bool | None]"
+"""The arguments `batch` and `recurrent` that an axis was made with."""
+
 _BATCH_NAMES = ("batch", "batch_size")  # in any case; `N` only as a capital
 
 _unnamed = itertools.count()
@@ -39,7 +42,7 @@ class Axis:
     _latest_renaming: ClassVar[int] = -1
     _earlier_names: tuple[tuple[int, object], ...] = ()  # each with the serial at which it ended
     _made_with: frozenset[str] = frozenset()  # the names in the dict that `make_axes` made it from
-    _stands_for: frozenset[str] = frozenset()  # the labels of the axes that were renamed to it
+    _stands_for: Mapping[str, _Flags] = {}  # by label, the axes that were renamed to this one
 
     def __init__(
         self,
@@ -164,6 +167,11 @@ class Axis:
     def alias(self, name: str | None = None) -> Axis:
         """A different axis, without flags, that always has this one's length."""
         return Axis(name=name).with_extent(self.extent)
+
+    def _lineage(self) -> Mapping[str, _Flags]:
+        """The flags of this axis, and of those that were renamed to it, by their labels."""
+        own = {"batch": self._batch, "recurrent": self._recurrent}
+        return {**self._stands_for, self.label: own}
 
     def _copy(self) -> Axis:
         other = object.__new__(Axis)

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Container, Iterable, Sequence
+from itertools import takewhile
 from weakref import WeakSet
 
 from axgraph.errors import AxisError, report
 from axgraph.graph import Broadcast, Op, Read, Rename, Reshape, Slice
 from axgraph.graph.views import Span
 from axgraph.lengths import Length, operands_first
+
+Part = list[range | int]
+"""For each axis of a tensor, the positions that a slice keeps, or the one where it drops it."""
 
 _VIEWS = (Slice, Broadcast, Rename, Reshape)
 _TRIAL_LENGTH = 5040  # most numbers that an axis is split by divide it
@@ -29,46 +33,54 @@ def refuse_unused_views(
     for view in unreached:
         if not isinstance(view, _VIEWS) or view in used or view in _USED:
             continue
-        first, source = view, view.args[0]
-        while source not in used and isinstance(source, (*_VIEWS, Read)):
-            first, source = first if isinstance(source, Read) else source, source.args[0]
-        users = (op for op in graph if op in differentiable and _uses(op, source))
-        if source in differentiable and not _is_apart(first, users):
+        chain: list[Op] = [view]
+        while (source := chain[0].args[0]) not in used and isinstance(source, (*_VIEWS, Read)):
+            chain.insert(0, source)
+        if source in differentiable and _is_touched(source, chain, graph, differentiable):
             problem = f"deriv: the dependent does not use this {view.kind}, so it would get zeros"
             details = f"view:   {view.describe()}", f"source: {source.describe()}"
             remedy = "Differentiate with respect to its source, and take the view of that."
             raise AxisError(report(problem, *details, remedy=remedy))
 
 
-def _uses(op: Op, source: Op) -> bool:
-    """Storage is used by what takes a read of it."""
-    operands = (x.storage if isinstance(x, Read) and x is not source else x for x in op.args)
-    return not isinstance(op, Read) and any(x is source for x in operands)
-
-
-def _is_apart(view: Op, users: Iterable[Op]) -> bool:
-    """Whether the users are all slices that share no element with the slice `view`."""
-    verdicts = [
-        isinstance(view, Slice)
-        and isinstance(user, Slice)
-        and any(map(_are_disjoint, view.spans, user.spans))
-        for user in users
-    ]
-    return bool(verdicts) and all(verdicts)
-
-
-def _are_disjoint(first: Span, second: Span) -> bool:
+def _is_touched(
+    source: Op, chain: Sequence[Op], graph: Sequence[Op], differentiable: Container[Op]
+) -> bool:
+    """Whether `graph` may compute with an element of `source` that the views in `chain` select."""
     try:
-        few, many = sorted(map(_positions, (first, second)), key=len)
+        whole = [range(_on_trial(axis.extent)) for axis in source.axes]
+        selected: Part = list(whole)
+        for op in takewhile(lambda op: isinstance(op, Slice | Read), chain):
+            selected = _narrowed(selected, op)
+        parts: dict[Op, Part] = {source: list(whole)}
+        computed_with = [graph[-1]]
+        for op in (op for op in graph if op in differentiable):
+            if isinstance(op, Slice | Read) and op.args[0] in parts:
+                parts[op] = _narrowed(parts[op.args[0]], op)
+            else:
+                computed_with += op.args
     except (ValueError, IndexError):  # the slices make no sense at the trial length
-        return False
-    return not any(position in many for position in few)
+        return True
+    return any(all(map(_overlap, selected, parts[op])) for op in computed_with if op in parts)
 
 
-def _positions(span: Span) -> range:
+def _narrowed(part: Part, view: Op) -> Part:
+    if not isinstance(view, Slice):
+        return part
+    spans = iter(view.spans)
+    return [_spanned(x, next(spans)) if isinstance(x, range) else x for x in part]
+
+
+def _spanned(positions: range, span: Span) -> range | int:
     start = _on_trial(span.start)
-    count = 1 if span.axis is None else _on_trial(span.axis.extent)
-    return range(start, start + count * span.step, span.step)
+    if span.axis is None:
+        return positions[start]
+    return positions[start :: span.step][: _on_trial(span.axis.extent)]
+
+
+def _overlap(first: range | int, second: range | int) -> bool:
+    few, many = sorted(([x] if isinstance(x, int) else x for x in (first, second)), key=len)
+    return any(position in many for position in few)
 
 
 def _on_trial(length: Length) -> int:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from axgraph.axes import Axis
 from axgraph.errors import AxisWarning, Location, warn
@@ -129,13 +129,13 @@ def _ancestry(op: Op, label: str) -> frozenset[str]:
     return op.ancestry[label]
 
 
-def _known_at_the_source(op: Op, label: str) -> frozenset[str]:
+def _known_at_the_source(op: Op, label: str) -> Iterable[str]:
     """The ancestry of an axis that `op` was made on, with no operand to follow it through."""
     if isinstance(op, Arange) and op.is_users:
-        return frozenset([_POSITIONS])
+        return [_POSITIONS]
     if isinstance(op, Random) or (isinstance(op, Constant) and not op.value.ndim):
-        return op.axes[op.axes.index(label)]._stands_for if label in op.axes else frozenset()
-    return frozenset()
+        return op.axes[op.axes.index(label)]._stands_for if label in op.axes else ()
+    return ()
 
 
 def _sources(op: Op, label: str) -> list[tuple[Op, str]]:

@@ -64,7 +64,7 @@ def check_flags(
                 continue
             if (ours.is_batch, ours.is_recurrent) != (theirs.is_batch, theirs.is_recurrent):
                 flag = "batch" if ours.is_batch != theirs.is_batch else "recurrent"
-                problem = f"{what}: axis {ours.label!r} is the {flag} axis in one operand only"
+                problem = f"axis {ours.label!r} is the {flag} axis in one operand only"
                 remedy = "Use one Axis for both, or make both with the same flags."
                 raise axes_error(what, problem, [y] if x is None else [x, y], remedy, at)
 

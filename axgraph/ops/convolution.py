@@ -59,7 +59,7 @@ def _product(
     own_axes(what, filters, kept)
     tied(what, shared(x.axes, others), [x, filters])
     if at := called_from(__name__):
-        check_flags(what, [x, filters], at)
+        check_flags(what, [x, filters], at, consumed=filters.axes - kept)
 
     ones = [1] * len(moving)
     options = zip(

@@ -39,8 +39,23 @@ def axes_with_order(x: Operand, axes: AxesLike) -> Op:
     return permuted(x, order)
 
 
+def _named(x: Op, name: str, length: int | None = None) -> Axis:
+    """A new axis, with the flags of the one of `x` that has this name, or once had it."""
+    for axis in x.axes & name or x.axes:
+        if (flags := axis._lineage().get(name)) is not None:
+            return Axis(length, name, **flags)
+    return Axis(length, name)
+
+
+def _listed_for(x: Op, axes: AxesLike) -> Sequence[Any]:
+    """`listed`, with the axes of a dict made by `_named`, since a dict cannot give flags."""
+    if isinstance(axes, Mapping):
+        return [_named(x, axis.name, axis.length) for axis in Axes(axes)]
+    return listed(axes)
+
+
 def _resolved(what: str, x: Op, axes: AxesLike) -> Axes:
-    return Axes([own_axis(what, x, a) if isinstance(a, str) else a for a in listed(axes)])
+    return Axes([own_axis(what, x, a) if isinstance(a, str) else a for a in _listed_for(x, axes)])
 
 
 def broadcast(x: Operand, axes: AxesLike) -> Op:
@@ -93,14 +108,8 @@ def inserted(what: str, x: Op, axis: Axis, dim: int) -> Axes:
     return x.axes[: dim % rank] + axis + x.axes[dim % rank :]
 
 
-def _named(x: Op, name: str) -> Axis:
-    """A new axis without a length. A name that `x` has keeps its flags."""
-    flagged = next((axis for axis in x.axes if axis._has_flags and axis.label == name), None)
-    return Axis(name=name) if flagged is None else flagged.with_extent(Length())
-
-
 def _one_for_each(what: str, x: Op, axes: AxesLike) -> Axes:
-    targets = Axes([_named(x, a) if isinstance(a, str) else a for a in listed(axes)])
+    targets = Axes([_named(x, a) if isinstance(a, str) else a for a in _listed_for(x, axes)])
     if len(targets) != len(x.axes):
         problem = f"{len(targets)} axes {targets} were given for a tensor that has {len(x.axes)}"
         raise axes_error(what, problem, [x], "Give one axis for each of the tensor's, in order.")
@@ -111,8 +120,8 @@ def relabelled(what: str, x: Op, axes: AxesLike) -> Op:
     """`cast_axes` on behalf of the function `what`, which errors then name."""
     pairs = list(zip(x.axes, _one_for_each(what, x, axes), strict=True))
     for old, new in pairs if called_from(__name__) else ():
-        if new != old:  # a draw on the new axis has no operand through which to find the old one
-            new._stands_for |= {old.label, *old._stands_for}
+        if new != old:  # a draw on it, or a renaming back, has no other way to find the old one
+            new._stands_for = {**new._stands_for, **old._lineage()}
     result = [
         new.with_extent(old.extent) if new.length is None and not new.is_flattened else new
         for old, new in pairs
@@ -233,7 +242,7 @@ def split_axis(x: Operand, axis: AxisLike, new_axes: AxesLike) -> Op:
     One of them may leave its length unset.
     """
     what, x = "split_axis", as_op(x)
-    axis, parts = own_axis(what, x, axis), Axes(new_axes)
+    axis, parts = own_axis(what, x, axis), Axes(_listed_for(x, new_axes))
     unset = [part for part in parts if part.length is None]
     ties = []
     if len(unset) == 1:

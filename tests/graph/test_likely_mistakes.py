@@ -43,6 +43,7 @@ def refused(build, match, error=ng.AxisError):
         build()
     rows = str(caught.value).split("\n")
     assert rows[1] == f"  at {__file__}:{inspect.getsourcelines(build)[1]}"
+    assert len(rows[0].split(": ")) <= 2
     assert rows[-1][0].isupper() and rows[-1].endswith(".")
 
 
@@ -257,11 +258,27 @@ def test_flags_do_not_matter_on_an_axis_that_the_result_lacks():
     signal = flagged("time", recurrent=True)
     assert ng.dot(signal, tensor(time=4, out=2)).axes.names == ("out",)
     assert ng.dot(marked, tensor(Sample=4), over="Sample").axes.names == ("k",)
+    assert ng.conv(signal, tensor(time=2), {"time": "time"}).axes.recurrent_axis().length == 3
     assert ng.take(signal, tensor(np.int32, time=2), "time").axes.lengths == (2,)
 
 
 def test_casting_to_an_axis_s_own_name_keeps_its_flags():
     assert ng.cast_axes(marked, ["Sample", "q"]).axes.batch_axis() == marked.axes[0]
+
+
+def test_a_name_in_a_dict_or_one_that_an_axis_gets_back_keeps_its_flags():
+    there = ng.rename(marked, {"Sample": "other"})
+    further = ng.cast_axes(there, [ng.make_axis(4, "third"), "k"]) * 2
+    results = [
+        ng.rename(there, {"other": "Sample"}),
+        ng.cast_axes(further, ["Sample", "k"]),
+        ng.cast_axes(marked, {"Sample": 4, "k": 3}),
+        ng.reshape(marked, {"Sample": 4, "one": 1, "k": 3}),
+        ng.broadcast(marked, {"Sample": 4, "copy": 2, "k": 3}),
+        ng.split_axis(marked, "Sample", {"Sample": 4, "one": 1}),
+    ]
+    assert not there.axes.batch_axes()
+    assert all(ng.sum(marked * x).axes.names == ("Sample",) for x in results)
 
 
 def test_flags_that_agree_and_flags_that_are_set_on_purpose():
@@ -349,6 +366,12 @@ def test_a_slice_that_the_dependent_uses_no_element_of_rightly_gets_zeros(length
     refused(lambda: ng.deriv(first**2, z[0]), "does not use this")
     refused(lambda: ng.deriv(first**2, z[:]), "does not use this")
     refused(lambda: ng.deriv(first**2 + ng.sum(z), second), "does not use this")
+
+
+def test_slices_of_slices_are_told_apart():
+    refused(lambda: ng.deriv(y[::-1][0][1], y[3][1:]), "does not use this")
+    for used, other in [(y[0][0], y[0][1]), (y[1:][::2], y[::2]), (y[:, ::-1][:, 0], y[2][:2])]:
+        assert not value(ng.deriv(ng.sum(used, out_axes=()), other), y, 1).any()
 
 
 def test_a_second_derivative_may_rightly_miss_a_view():

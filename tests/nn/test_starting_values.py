@@ -48,9 +48,9 @@ def test_filters_may_leave_out_axes_of_length_one():
     filters, x = np.arange(27.0).reshape(3, 3, 3), on(N=2, C=3, W=5)
     named = nn.Convolution((3, 3), DataArray(filters, dims=("K", "C", "W")))
     np.testing.assert_array_equal(started(named, x).squeeze(), filters.transpose(1, 2, 0))
-    with pytest.warns(UserWarning, match="position"):
-        found = started(nn.Convolution((3, 3), DataArray(filters)), x)
-    np.testing.assert_array_equal(found.squeeze(), filters)
+    with pytest.raises(ng.AxisError, match="position"):
+        started(nn.Convolution((3, 3), DataArray(filters)), x)
+    np.testing.assert_array_equal(started(nn.Convolution((3, 3), filters), x).squeeze(), filters)
 
 
 @pytest.mark.parametrize(
