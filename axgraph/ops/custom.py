@@ -31,6 +31,7 @@ def custom_op(
     dtypes: Sequence[DTypeLike] | None = None,
     lengths: Mapping[str, int] | None = None,
     compile: bool = True,
+    boundscheck: bool = True,
 ) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Decorate a function to make it an op, with a signature such as `"(T),()->(T)"`.
 
@@ -44,6 +45,8 @@ def custom_op(
         lengths: Those of the axes that only outputs have.
         compile: Whether numba compiles the function, which the transformer's threads then share.
             Otherwise it may be any Python, and is called on the caller's thread.
+        boundscheck: Whether compiled code raises `IndexError` for an index outside its array.
+            Without the check a loop may be faster, and a bad index reaches other memory.
     """
     inputs, outputs = _parsed(signature)
     if dtypes is not None and (not isinstance(dtypes, tuple | list) or len(dtypes) != len(outputs)):
@@ -63,9 +66,9 @@ def custom_op(
         @functools.cache
         def typed(given: tuple[np.dtype, ...]) -> PythonFunction:
             made = tuple(map(as_dtype, dtypes)) if dtypes else given[:1] * len(outputs)
-            return (CompiledFunction if compile else PythonFunction)(
-                what, function, given, made, *ranks
-            )
+            if compile:
+                return CompiledFunction(what, function, given, made, *ranks, boundscheck)
+            return PythonFunction(what, function, given, made, *ranks)
 
         @functools.wraps(function, updated=())
         def op(*operands: Operand) -> Any:

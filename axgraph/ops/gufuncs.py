@@ -48,9 +48,11 @@ class CompiledFunction(PythonFunction):
     """Compiled when made, so that what numba cannot do is reported at the user's line."""
 
     def __init__(self, *args: Any) -> None:
+        """The arguments are those of `PythonFunction`, and then whether to check indices."""
         import numba
 
-        super().__init__(*args)
+        super().__init__(*args[:-1])
+        self._boundscheck = bool(args[-1])
         dtypes = (*self.input_dtypes, *self.output_dtypes)
         if narrow := [dtype for dtype in dtypes if dtype.itemsize == 2 and dtype.kind not in "iu"]:
             remedy = "Cast to float32, or give compile=False."
@@ -68,7 +70,8 @@ class CompiledFunction(PythonFunction):
         )
         plain = inspect.unwrap(getattr(self._function, "py_func", self._function))
         try:
-            compiled = self._function = numba.njit(signature, error_model="numpy")(plain)
+            jit = numba.njit(signature, error_model="numpy", boundscheck=self._boundscheck)
+            compiled = self._function = jit(plain)
         except (numba.errors.NumbaError, TypeError) as error:
             problem = f"{self.name}: numba cannot compile it for {', '.join(map(str, signature))}"
             remedy = "It takes read-only inputs, then outputs. For any Python, give compile=False."
@@ -90,6 +93,10 @@ class CompiledFunction(PythonFunction):
         word = numba.types.int64
         self._entry = numba.cfunc(word(numba.types.CPointer(word), word, word))(names["entry"])
         self.address = self._entry.address
+
+    def __reduce__(self) -> Any:
+        kind, args = super().__reduce__()
+        return kind, (*args, self._boundscheck)
 
 
 def _loop_over_positions(input_ranks: Sequence[int], output_ranks: Sequence[int]) -> str:

@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 import scipy.special
@@ -131,3 +133,26 @@ def test_what_is_refused(op):
         ng.custom_op("T->T")
     with pytest.raises(ValueError, match="compile=False"):
         ng.custom_op("()->()")(lambda x, out: out.fill(scipy.special.j0(x)))(x)
+
+
+def pick(x, position, out):
+    out[0] = x[position]
+
+
+def mark(x, position, out):
+    out[position] = 1
+
+
+@pytest.mark.parametrize(("function", "signature"), [(pick, "(T),()->()"), (mark, "(T),()->(T)")])
+def test_a_bad_index_raises_and_changes_nothing(transformer_factory, function, signature):
+    x, at, calls = ng.placeholder([N, T]), ng.placeholder([N], np.int32), ng.persistent_tensor(())
+    checked = pickle.loads(pickle.dumps([ng.custom_op(signature)(function)(x, at), x, at]))
+    unchecked = ng.custom_op(signature, boundscheck=False)(function)(x, at)
+    transformer = transformer_factory()
+    run = transformer.computation([checked[0], ng.assign(calls, 1)], *checked[1:])
+    for bad in 5, -6, 2**30:
+        with pytest.raises(IndexError):
+            run(DATA, [0, bad, 0])
+    assert transformer.get_value(calls) == 0
+    good = DATA, [0, 4, -1]
+    assert (run(*good)[0] == transformer.computation(unchecked, x, at)(*good)).all()
