@@ -1,4 +1,8 @@
-"""Factorizations by LAPACK, through the function pointers that SciPy offers to compiled code."""
+"""Factorizations by LAPACK, through the function pointers that SciPy offers to compiled code.
+
+A build's integers have 32 or 64 bits. Both are served alike: each number is passed in a 64-bit
+word, whose first half holds the same number, since the processors are little-endian.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +18,7 @@ from axgraph.codegen.cpu.library.positions import Positions, Task, cores_of
 from axgraph.codegen.llvm import elementary, system
 from axgraph.codegen.llvm.compiler import Routine
 from axgraph.codegen.llvm.function import Function, Index, Variable
-from axgraph.codegen.llvm.values import BOOL, INT32, UINT8, Pointer, Value
+from axgraph.codegen.llvm.values import BOOL, INT32, INT64, UINT8, Pointer, Value
 from axgraph.errors import report
 from axgraph.extras import require
 from axgraph.ir.symbolic import larger, smaller, surely, typical
@@ -51,10 +55,11 @@ class _Problem:
     def __init__(self, task: Task, routine: Factorization) -> None:
         self.f, self.operands = task.size.f, task.operands
         self._addresses = {name: task.arguments.integer() for name in _ROUTINES[routine.name]}
-        self.copy = task.scratch.to(task.operands[0].dtype)
+        self.integers = task.scratch.to(INT64)
+        self.copy = (self.integers + routine.integers).to(task.operands[0].dtype)
         self.work = self.copy + routine.copied
-        self.integers = (self.work + routine.work).to(INT32)
-        self.info, self.is_bad = self.f.stack_array(1, INT32), Variable(self.f.constant(0, BOOL))
+        self.info, self.is_bad = self.f.stack_array(1), Variable(self.f.constant(0, BOOL))
+        self.info.store(0)
 
     def call(self, name: str, *args: str | Index | Pointer) -> None:
         """Fortran takes letters and numbers by reference."""
@@ -64,7 +69,6 @@ class _Problem:
         if isinstance(x, Pointer):
             return x
         value = self.f.constant(ord(x), UINT8) if isinstance(x, str) else self.f.index(x)
-        value = value.resized(INT32) if value.dtype.kind == "i" else value
         (slot := self.f.stack_array(1, value.dtype)).store(value)
         return slot
 
@@ -102,7 +106,7 @@ class _Problem:
 class Factorization(Routine):
     """Of `rows` × `columns` matrices, with so many `right` sides. LAPACK's are column-major.
 
-    Scratch memory holds `copied` elements, then `work` more, and then integers.
+    Scratch memory holds `integers` words, then `copied` elements, and then `work` more.
     """
 
     positions: Positions
@@ -135,7 +139,7 @@ class Factorization(Routine):
 
     @property
     def integers(self) -> int:
-        return 8 * self.rank + 8
+        return 8 * self.rank + 8  # whole cache lines, so that the elements begin on one
 
     @property
     def may_start_threads(self) -> bool:
@@ -209,9 +213,11 @@ class Factorization(Routine):
         p.transpose(a, p.copy, n, n)
         p.call("getrf", n, n, p.copy, n, p.integers, p.info)
         sign, size = Variable(f.constant(1, a.dtype)), Variable(f.constant(0, a.dtype))
+        swaps = p.integers.to(INT32)  # they count from 1, so a 0 is the upper half of a wide one
+        apart = (swaps + 1).load().equals(0).select(f.index(2), 1)
         with f.loop(0, n) as i:
             pivot = (p.copy + i * (n + 1)).load()
-            is_swapped = (p.integers + i).load().differs((i + 1).resized(INT32))
+            is_swapped = (swaps + i * apart).load().differs((i + 1).resized(INT32))
             sign.set(((pivot < 0.0) ^ is_swapped).select(-sign.get(), sign.get()))
             size.set(size.get() + elementary.log(abs(pivot)))
         total = size.get()
@@ -259,7 +265,7 @@ def launch(step: CustomCall) -> Launch:
         raise ValueError(report(problem, at=step.origins[0].location))
     letter = "s" if dtype == np.float32 else "d"
     addresses = [_address(letter + name) for name in _ROUTINES[function.name]]
-    scratch = (routine.copied + routine.work + routine.integers) * dtype.itemsize
+    scratch = (routine.copied + routine.work) * dtype.itemsize + routine.integers * INT64.itemsize
     area, rank = typical(rows) * typical(columns + right), typical(routine.rank)
     cycles = positions.typical_count * (
         2000 + 20 * area + area * rank * (2 if routine.work else 0.05)
