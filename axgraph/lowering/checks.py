@@ -75,8 +75,11 @@ class Checks:
 
     def factored(self, op: graph.Call, status: Node) -> Verdict:
         """Fails where a library routine's status is not 0."""
-        remedy = "With check=False, such a matrix alone gives NaN."
-        failure = graph.Failure(np.linalg.LinAlgError, f"{op.kind}: {op.function.failure}", remedy)
+        function = op.function
+        error = getattr(function, "error", np.linalg.LinAlgError)
+        failure = graph.Failure(
+            error, f"{op.kind}: {function.failure}", getattr(function, "remedy", "")
+        )
         return self._everywhere(op, apply("equal", status, 0), op.looped, failure)
 
     def required(self, op: graph.Require, holds: Node) -> Verdict:

@@ -50,14 +50,30 @@ def _mirrored(half: Axis, full: Axis) -> Op:
     return (Arange(half) > 0) & (2 * Arange(half) < Size(Axes(full), INT32))
 
 
-class _Complex(Library):
+class _Transform(Library):
+    """The last output is a status, which says that pocketfft could not get its own memory."""
+
+    error, remedy = MemoryError, "Transform a shorter axis, or a length with small prime factors."
+
+    def evaluate(self, inputs: Arrays, outputs: Arrays) -> None:
+        *parts, status = outputs
+        found = self._of_arrays(inputs, parts[0].shape[-1])
+        parts[0][...], status[...] = found.real, 0
+        if parts[1:]:
+            parts[1][...] = found.imag
+
+    def _of_arrays(self, inputs: Arrays, length: int) -> np.ndarray:
+        """The transform in NumPy, which is to have this `length`."""
+        raise NotImplementedError
+
+
+class _Complex(_Transform):
     """`flag` is "inverse"."""
 
     name = "fft"
 
-    def evaluate(self, inputs: Arrays, outputs: Arrays) -> None:
-        found = (np.fft.ifft if self.flag else np.fft.fft)(_complex(*inputs))
-        outputs[0][...], outputs[1][...] = found.real, found.imag
+    def _of_arrays(self, inputs: Arrays, length: int) -> np.ndarray:
+        return (np.fft.ifft if self.flag else np.fft.fft)(_complex(*inputs))
 
     def gradients(self, call: Call, errors: Mapping[int, Op]) -> Sequence[Op]:
         """With its parts swapped, a pair is transformed by the conjugate matrix."""
@@ -65,12 +81,11 @@ class _Complex(Library):
         return _transformed((imaginary, real), call.cores[0][0], self.flag)[::-1]
 
 
-class _FromReal(Library):
+class _FromReal(_Transform):
     name = "rfft"
 
-    def evaluate(self, inputs: Arrays, outputs: Arrays) -> None:
-        found = np.fft.rfft(inputs[0])
-        outputs[0][...], outputs[1][...] = found.real, found.imag
+    def _of_arrays(self, inputs: Arrays, length: int) -> np.ndarray:
+        return np.fft.rfft(inputs[0])
 
     def gradients(self, call: Call, errors: Mapping[int, Op]) -> Sequence[Op]:
         (full,), (half,), dtype = call.cores[0], call.output_cores[0], self.input_dtypes[0]
@@ -79,11 +94,11 @@ class _FromReal(Library):
         return [_to_real((real, imaginary), half, full)]
 
 
-class _ToReal(Library):
+class _ToReal(_Transform):
     name = "irfft"
 
-    def evaluate(self, inputs: Arrays, outputs: Arrays) -> None:
-        outputs[0][...] = np.fft.irfft(_complex(*inputs), outputs[0].shape[-1])
+    def _of_arrays(self, inputs: Arrays, length: int) -> np.ndarray:
+        return np.fft.irfft(_complex(*inputs), length)
 
     def gradients(self, call: Call, errors: Mapping[int, Op]) -> Sequence[Op]:
         (half,), (full,), dtype = call.cores[0], call.output_cores[0], self.input_dtypes[0]
@@ -99,7 +114,8 @@ def _called(
     count: int,
     flag: bool = False,
 ) -> list[Op]:
-    return kind.applied([(x, [old]) for x in operands], [[new]] * count, flag=flag)
+    cores, failure = [(x, [old]) for x in operands], "there is not enough memory for its work"
+    return kind.applied(cores, [[new]] * count, flag=flag, failure=failure)
 
 
 def _transformed(pair: Sequence[Op], axis: Axis, inverse: bool) -> list[Op]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -25,6 +26,8 @@ class Library(CustomFunction):
     failure: str = ""
 
     is_pure = True
+    error: ClassVar[type[Exception]] = np.linalg.LinAlgError  # which a `failure` raises
+    remedy: ClassVar[str] = "With check=False, such a matrix alone gives NaN."
 
     @classmethod
     def applied(

@@ -66,7 +66,8 @@ def launch_custom_call(step: CustomCall, setting: Setting) -> list[Launch]:
     if function.is_pure:
         from axgraph.codegen.cpu.library import launch_library_call  # few models need it
 
-        return launch_library_call(step, setting)
+        if (launches := launch_library_call(step, setting)) is not None:
+            return launches
     flag = np.array(not function.address, np.int64)
     in_python = PythonObject(partial(_run, step, flag))
     elements = sum(map(typical_product, step.shapes))
@@ -75,7 +76,8 @@ def launch_custom_call(step: CustomCall, setting: Setting) -> list[Launch]:
     places: list[Any] = [word for x, shape in pairs for word in (x, *shape, *x.strides)]
     last = Launch(PythonCall(), (in_python, flag.ctypes.data, *places), 1, cycles, step)
     if not function.address:
-        return [replace(last, slowed_by="it is Python, on one thread, a position at a time")]
+        reason = "it is Python, on one thread" + ", a position at a time" * (not function.is_pure)
+        return [replace(last, slowed_by=reason)]
     words = calls.words(function, [(x, shape, _in_bytes(x)) for x, shape in pairs])
     arguments = (function.address, flag.ctypes.data, *words)
     cycles = max(_CYCLES_AN_ELEMENT * elements, math.ceil(setting.costs.worth_sharing))

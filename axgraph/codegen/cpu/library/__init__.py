@@ -7,7 +7,8 @@ from axgraph.codegen.cpu.library import fourier, lapack, ordering, small_matrice
 from axgraph.plan.steps import CustomCall
 
 
-def launch_library_call(step: CustomCall, setting: Setting) -> list[Launch]:
+def launch_library_call(step: CustomCall, setting: Setting) -> list[Launch] | None:
+    """None if there is no native code to be had, so that the call is left to NumPy."""
     name, outputs = step.function.name, step.shapes[len(step.read) :]
     if all(0 in shape for shape in outputs):
         return []
@@ -16,7 +17,8 @@ def launch_library_call(step: CustomCall, setting: Setting) -> list[Launch]:
     if name == "searchsorted":
         return [ordering.launch_search(step)]
     if name.endswith("fft"):
-        return [fourier.launch(step, setting)]
+        transform = fourier.launch(step, setting)
+        return None if transform is None else [transform]
     if small_matrices.fits(step):
         return [small_matrices.launch(step, setting)]
     return [lapack.launch(step)]

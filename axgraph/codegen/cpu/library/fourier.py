@@ -1,21 +1,27 @@
-"""Fourier transforms by pocketfft, through the inner loops of NumPy's own ufuncs."""
+"""Fourier transforms by pocketfft, through the inner loops of NumPy's own ufuncs.
+
+NumPy keeps those in a private module. Without it, a transform goes through `np.fft`, in Python.
+"""
 
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Sequence
+import importlib
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
-from numpy.fft import _pocketfft_umath  # type: ignore[attr-defined]
 
 from axgraph.codegen.cpu.launch import Argument, Launch, Setting, even_share
 from axgraph.codegen.cpu.library.positions import Positions, Task, cores_of
+from axgraph.codegen.llvm import python as cpython
 from axgraph.codegen.llvm.compiler import Routine
-from axgraph.codegen.llvm.function import Function, Stepping
+from axgraph.codegen.llvm.function import Function, Stepping, Variable
 from axgraph.codegen.llvm.scalar_functions import cast
-from axgraph.codegen.llvm.values import Pointer, Value, from_lanes
+from axgraph.codegen.llvm.values import INT32, Pointer, Value, from_lanes
 from axgraph.ir.symbolic import typical
 from axgraph.plan.dims import ceil_div
 from axgraph.plan.steps import CustomCall
@@ -35,12 +41,40 @@ class _UFunc(ctypes.Structure):
 
 
 @cache
-def _loop(name: str, dtype: np.dtype) -> tuple[int, int]:
-    """A ufunc's loop for this precision, and the data that goes with it."""
-    ufunc = getattr(_pocketfft_umath, name)
-    position = [types[1] for types in ufunc.types].index(dtype.char)
+def _loop(name: str, dtype: np.dtype) -> tuple[int, int] | None:
+    """A ufunc's loop for this precision, and the data that goes with it; if NumPy has that."""
+    try:
+        ufunc = getattr(importlib.import_module("numpy.fft._pocketfft_umath"), name)
+        position = [types[1] for types in ufunc.types].index(dtype.char)
+    except (ImportError, AttributeError, ValueError):
+        return None
+    if not isinstance(ufunc, np.ufunc) or (ufunc.nin, ufunc.nout) != (2, 1):
+        return None
     fields = _UFunc.from_address(id(ufunc))
     return fields.functions[position], fields.data[position] if fields.data else 0
+
+
+@cache
+def _errno_function() -> int:
+    """The address of C's function that gives the address of this thread's `errno`."""
+    name = {"win32": "_errno", "darwin": "__error"}.get(sys.platform, "__errno_location")
+    library = ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None)
+    return ctypes.cast(library[name], ctypes.c_void_p).value or 0
+
+
+@contextmanager
+def _watching_for_failure(errno: Pointer, failed: Variable) -> Iterator[None]:
+    """A loop that gets no memory returns as usual, and leaves a `MemoryError` with its thread.
+
+    Asking for that takes the interpreter lock, so `errno` first tells whether `malloc` may have
+    failed.
+    """
+    f, python = errno.f, cpython.Python(errno.f)
+    errno.store(0)
+    yield
+    with f.when(errno.load().differs(0)), python.holding_the_lock():
+        failed.set(python("PyErr_Occurred").differs(0).resized(INT32))
+        python.do("PyErr_Clear")
 
 
 @dataclass(frozen=True)
@@ -48,7 +82,7 @@ class Transform(Routine):
     """A task's rows pass through scratch memory, where their parts are interleaved.
 
     The input and the output have so many `parts` and `lengths`. After the operands come the loops
-    for an even and for an odd number of points.
+    for an even and for an odd number of points, and then `_errno_function()`.
     """
 
     positions: Positions
@@ -74,7 +108,11 @@ class Transform(Routine):
             for k, word in enumerate(words):
                 (table + k).store(word)
             loop = task.arguments.words(4) + (f.index(self.points) & 1) * 2
-            f.call(loop.load(), table, table + 3, table + 6, (loop + 1).load())
+            errno, failed = f.call(task.arguments.integer()), Variable(f.constant(0, INT32))
+            with _watching_for_failure(errno.as_pointer(INT32), failed):
+                f.call(loop.load(), table, table + 3, table + 6, (loop + 1).load())
+            with f.loop(0, task.size) as row:
+                (task.operands[-1] + row * task.strides[-1]).store(failed.get())
             self._move(task, range(given, sum(self.parts)), target, self.lengths[1], inwards=False)
 
     def _move(
@@ -104,11 +142,11 @@ def _interleaved(parts: Sequence[Value]) -> Value:
     return parts[0].shuffle(picks, parts[-1])
 
 
-def launch(step: CustomCall, setting: Setting) -> Launch:
-    function, ((before,), *_, (after,)) = step.function, cores_of(step)
+def launch(step: CustomCall, setting: Setting) -> Launch | None:
+    function, ((before,), *_, (after,), _) = step.function, cores_of(step)
     name = "ifft" if function.flag else function.name
     positions, dtype = Positions.of(step), function.input_dtypes[0]
-    parts = len(function.input_dtypes), len(function.output_dtypes)
+    parts = len(function.input_dtypes), len(function.output_dtypes) - 1
     points, row_bytes = after if name == "irfft" else before, 2 * (before + after) * dtype.itemsize
 
     rows = typical(positions.dims[-1].length)
@@ -119,10 +157,10 @@ def launch(step: CustomCall, setting: Setting) -> Launch:
     positions = positions._replace(width=width)
     routine = Transform(positions, parts, (before, after), points, name.startswith("i"))
     names = ("rfft_n_even", "rfft_n_odd") if name == "rfft" else (name, name)
-    arguments: tuple[Argument, ...] = (
-        *step.operands,
-        *(word for name in names for word in _loop(name, dtype)),
-    )
+    even, odd = (_loop(name, dtype) for name in names)
+    if even is None or odd is None:
+        return None
+    arguments: tuple[Argument, ...] = (*step.operands, *even, *odd, _errno_function())
     cycles = 2 * positions.typical_count * typical(points) * typical(points).bit_length() + 2000
     scratch = width * row_bytes
     return Launch(
