@@ -23,7 +23,7 @@ def starting_value(what: str, init: Init, axes: ng.Axes) -> Any:
     An array may leave out the axes of length 1. A `DataArray` or a constant may call a shadow axis
     by the name of the output.
     """
-    shape = known_shape(axes)
+    known_shape(axes)
     value: Any = init(axes) if callable(init) else init
     if isinstance(value, Constant) and value.value.ndim:
         meant = _axes_meant([axis.label for axis in value.axes], axes)
@@ -33,11 +33,8 @@ def starting_value(what: str, init: Init, axes: ng.Axes) -> Any:
     if isinstance(value, ng.Op):
         return value
     if dimension_names(value):
-        if meant := _axes_meant(value.dims, axes):
-            return _renamed(value, {dim: axis.label for dim, axis in meant.items()})
-        if value.shape != shape:  # it goes by position, and the variable says so
-            return type(value)(_fitted(what, value.values, axes))
-        return value
+        meant = _axes_meant(value.dims, axes)
+        return _renamed(value, {dim: axis.label for dim, axis in meant.items()})
     return _fitted(what, numeric_array(value), axes)
 
 
