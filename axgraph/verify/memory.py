@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
@@ -95,6 +96,9 @@ class Memory:
         return Memory(self.values, (*self.counts, count), self._joins, self._constants)
 
     def place(self, access: Access, shape: Shape) -> Place:
+        if 1 in self.counts:  # a loop of one pass moves nothing
+            moves = zip(access.loop_strides, self.counts, strict=False)
+            access = replace(access, loop_strides=tuple(step * (n != 1) for step, n in moves))
         return Place.of(access, shape, self.values)
 
     def through(self, place: Place, index: IndexMap, shape: Shape) -> Place:

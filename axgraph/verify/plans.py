@@ -310,10 +310,17 @@ class _Run:
             offset = whole.offset + stride * (count - 1) * scan.reverse
             moves = *map(whole.loop_stride, range(level)), -stride if scan.reverse else stride
             own = Access(whole.buffer, offset, whole.strides[1:], moves)
-            return outer.place(own, whole.shape[1:])
+            return inner.place(own, whole.shape[1:])
 
         # Operands count only where no pass writes, which is known once the body has been run.
-        given = [outer.places_of(x) for x in scan.args[scan.carries :]]
+        given = [
+            [
+                place
+                for place in outer.places_of(x)
+                if not any(self._meet(place, y) for y in carries)
+            ]
+            for x in scan.args[scan.carries :]
+        ]
         for k, places in enumerate([*([x] for x in carries), *given]):
             is_walked = scan.carries <= k < scan.carries + scan.sequences
             for place in places:
