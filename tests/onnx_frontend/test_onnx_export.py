@@ -98,7 +98,7 @@ def test_random_program(seed, path):
         ("mlp", {"MatMul": 2}),
         ("conv_net", {"Conv": 2, "MaxPool": 2, "AveragePool": 1, "MatMul": 1, "Gather": 0}),
         ("lstm", {"Scan": 1}),
-        ("transformer", {"Softmax": 1, "Gather": 1}),
+        ("transformer", {"Softmax": 1, "Gather": 3}),
     ],
 )
 def test_trained_network(name, wanted, path, transformer_factory):
@@ -284,3 +284,18 @@ def test_maxima_and_their_kin_keep_a_nan(path, dtype):
         kinds = rng.choice(3, (2, 16, 6, 8), p=shares)
         value = np.choose(kinds, [floats(*kinds.shape), np.nan, -np.inf]).astype(dtype)
         assert_same(in_runtime(path, value), run(value), 2e-3)
+
+
+@pytest.mark.parametrize("name", ["take", "one_hot", "scatter"])
+def test_a_bad_index_fails_in_the_runtime_too(path, name):
+    at, K = ng.placeholder({"N": None}, np.int32), ng.make_axis(3, "K")
+    results = {
+        "take": ng.take(ng.constant([5.0, 6, 7], K), at, K),
+        "one_hot": ng.one_hot(at, K),
+        "scatter": ng.scatter(ng.cast(at, np.float32), at, K),
+    }
+    run, good = exported(path, [at], [results[name]]), np.int32([2, 0])
+    assert_same(in_runtime(path, good), run(good))
+    for bad in -1, 3:
+        with pytest.raises(Exception, match="out of data bounds"):
+            in_runtime(path, np.int32([0, bad]))

@@ -17,10 +17,23 @@ from axgraph.ops.conversion import filled
 from axgraph.ops.shape import permuted
 
 
-@rule(graph.Read, graph.Broadcast, graph.StopGradient, graph.Print, graph.CheckIndex)
+@rule(graph.Read, graph.Broadcast, graph.StopGradient, graph.Print)
 @rule(graph.CustomGradient, graph.Recomputed, graph.Barrier, graph.Require)
 def _same(w: Writer, op: Op) -> Tensor:
     return w.tensors[op.args[0]]
+
+
+@rule(graph.CheckIndex)
+def _checked(w: Writer, op: graph.CheckIndex) -> Tensor:
+    """To ONNX a negative index counts from the end, and `one_hot` takes any.
+
+    So each index gains the zero of a table of one, beyond which a bad index makes the runtime read.
+    """
+    emit, (value, axes) = w.emit, w.tensors[op.args[0]]
+    wide, length = w.builder.cast(value, INT64), w.lengths.scalar(w.size(op.axis))
+    is_bad = emit("Or", emit("Less", wide, number(0, INT64)), emit("GreaterOrEqual", wide, length))
+    zeros = emit("Gather", integers([0]), w.builder.cast(is_bad, INT64))
+    return Tensor(w.builder.cast(emit("Add", wide, zeros), held(op.dtype)), axes)
 
 
 @rule(graph.Sequential)
