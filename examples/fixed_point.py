@@ -2,6 +2,7 @@
 
 The layer iterates z ← tanh(W·z + x) until each sample has settled. Its gradient does not go back
 through those steps: by the implicit function theorem it is another fixed point, found the same way.
+So it has derivatives of any order.
 """
 
 import numpy as np
@@ -31,6 +32,31 @@ def solve(function, start, over, tolerance):
     return ng.while_loop(is_moving, step, (start, function(start)), max_steps=1000)[1]
 
 
+def fixed_point(update, inputs, start, over, tolerance):
+    """The z for which z = update(z, *inputs). All that gets a gradient must be among `inputs`.
+
+    The rule is written in differentiable ops of the result itself, with no `stop_gradient`, since
+    a second derivative has to follow how the fixed point moves.
+    """
+
+    def pulled_back(error, *operands):
+        """A single update's gradients: by copies, so that none flows on from z to the inputs."""
+        copies = [1 * x for x in operands]
+        return ng.deriv(update(*copies), copies, error)
+
+    def adjoint_update(u, error, *operands):
+        return error + pulled_back(u, *operands)[0]
+
+    def rule(error):
+        """Solve u = error + u·∂update/∂z, and pass u back through a single update."""
+        u = fixed_point(adjoint_update, [error, z, *inputs], error, over, tolerance)
+        return pulled_back(u, z, *inputs)[1:]
+
+    found = solve(lambda z: update(z, *inputs), start, over, tolerance)
+    z = ng.custom_gradient(found, inputs, rule)
+    return z
+
+
 class FixedPoint(nn.Layer):
     """The z on `axis` for which z = tanh(W·z + x)."""
 
@@ -48,19 +74,10 @@ class FixedPoint(nn.Layer):
         # No row's magnitudes add up to more than 0.9, so each step shrinks the error.
         w = self.W / ng.maximum(ng.sum(abs(self.W), over=source) / 0.9, 1)
 
-        def update(z):
+        def update(z, x, w):
             return ng.tanh(ng.dot(ng.rename(z, {axis: source}), w, over=source) + x)
 
-        z = solve(update, ng.constant(0, x.axes, x.dtype), axis, self.tolerance)
-
-        def rule(error):
-            """Solve u = error + u·∂update/∂z, and pass u back through a single update."""
-            settled = ng.stop_gradient(z)
-            again = update(settled)
-            u = solve(lambda u: error + ng.deriv(again, settled, u), error, axis, self.tolerance)
-            return ng.deriv(again, [x, w], u)
-
-        return ng.custom_gradient(z, [x, w], rule)
+        return fixed_point(update, [x, w], ng.constant(0, x.axes, x.dtype), axis, self.tolerance)
 
 
 def main(argv=None):

@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 
+from axgraph.autodiff.backward import inputs_of
 from axgraph.autodiff.deriv import deriv
 from axgraph.autodiff.mapping import primes
 from axgraph.axes import Axes, AxesLike, Axis
 from axgraph.errors import report
-from axgraph.graph import Arange, CustomGradient, Op, Parameter
+from axgraph.graph import Arange, Barrier, CustomGradient, Op, Parameter, Scan, ordered
 from axgraph.graph.dtypes import floating
 from axgraph.graph.markers import Rule
 from axgraph.graph.matching import axes_error, own_axes
@@ -41,7 +42,26 @@ def jvp(y: Operand, tangents: Mapping[Op, Operand]) -> Op:
         tangent = broadcast_for("jvp", operand(promoted(tangent, gradient.dtype)), x.axes)
         term = reduced("add", CustomGradient(gradient, [gradient], _giving(tangent), "jvp"), Axes())
         total = term if total is None else total + term
-    return error if total is None else deriv(total, error)
+    if total is None:
+        return error
+    _refuse_loops_on(error, total)
+    return deriv(total, error)
+
+
+def _refuse_loops_on(error: Op, total: Op) -> None:
+    """A rule that iterates until its result settles takes no step for an `error` of zeros.
+
+    So the derivative through its steps would lack all that they add.
+    """
+    steered = {error}
+    for op in ordered([total]):
+        if not steered.isdisjoint(op.args[:1] if isinstance(op, Barrier) else op.args):
+            steered.add(op)
+    for op in ordered([total], inputs_of):
+        if isinstance(op, Scan) and op.is_limited and op.starts[0] in steered:
+            problem = "jvp: a gradient's rule has a while_loop whose end depends on the error"
+            remedy = "Give that loop a custom_gradient too, as examples/fixed_point.py does."
+            raise ValueError(report(problem, remedy=remedy, at=op.location))
 
 
 def _giving(tangent: Op) -> Rule:

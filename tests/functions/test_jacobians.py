@@ -118,3 +118,20 @@ def test_mistakes_are_named():
         ng.hessian(x, x)
     with pytest.raises(ValueError, match="tangent"):
         ng.jvp(x, [x])
+
+
+def test_forward_mode_refuses_a_rule_that_iterates_on_its_error():
+    x = ng.placeholder((), np.float64)
+
+    def rule(error):  # twice the error, as error + error / 2 + …
+        def step(state):
+            return state[0] + state[1], state[1] / 2
+
+        return ng.while_loop(lambda s: abs(s[1]) > 1e-12, step, (error, error / 2), 99)[0]
+
+    y = ng.custom_gradient(2 * x, [x], rule)
+    assert ng.evaluate(ng.deriv(y, x), {x: 1}) == pytest.approx(2)
+    with pytest.raises(ValueError, match="whose end depends on the error"):
+        ng.jvp(y, {x: 1})
+    halved = ng.recompute(lambda x: ng.while_loop(lambda s: s > 1, lambda s: s / 2, x * x, 9))(x)
+    assert ng.evaluate(ng.jvp(halved, {x: 1}), {x: 2}) == 1
