@@ -13,7 +13,7 @@ from axgraph.files import PathLike
 from axgraph.graph import Storage
 from axgraph.graph.names import printable
 from axgraph.ir.nodes import Slot
-from axgraph.training import checkpoint_file
+from axgraph.training import checkpoint_file, upgrades
 from axgraph.training.checkpoint_file import Contents, Tensor, refusal
 from axgraph.training.namesakes import Matcher, checked_choice
 from axgraph.training.ranks import on_first_rank
@@ -103,7 +103,9 @@ def restore(
         else:
             ours = _traits(transformer, keyed, parts)
             pairs = Matcher(path, ours, contents.traits, wanted, fits, if_ambiguous).pairs()
+        pairs |= upgrades.former_pairs(keyed, contents, pairs, fits)
         found = {key: contents.tensors[saved] for key, saved in pairs.items()}
+        found |= upgrades.stand_ins(keyed, pairs)
         values, misfits = _fitted(found, {key: keyed[key] for key in wanted}, whole)
         trains = any(map(_of_optimizer, wanted.values()))
         paired = set(pairs.values())
@@ -128,7 +130,8 @@ def restore(
                 "only=model.",
             )
         if whole:
-            values |= _own_state(transformer, contents.internal)
+            own = upgrades.under_todays_names(transformer, contents.internal)
+            values |= _own_state(transformer, own)
         write_all(transformer, values)
 
 
