@@ -9,19 +9,20 @@ from collections.abc import Callable, Container, Iterable, Mapping
 from contextlib import nullcontext
 from functools import partial
 from numbers import Integral
-from typing import Any, Self, TypeAlias
+from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 
 import axgraph as ng
 from axgraph.autodiff.deriv import differentiable_sources
-from axgraph.errors import report, warn
+from axgraph.errors import report
 from axgraph.graph.context import CONTEXT
 from axgraph.graph.dtypes import is_float, working
 from axgraph.graph.names import NameScope
 from axgraph.graph.roles import check_features
 from axgraph.ops.conversion import constant_beside, promoted
 from axgraph.ops.shape import broadcast_for
+from axgraph.optimizers.accumulation import Accumulation, samples_in
 from axgraph.optimizers.clipping import half_factor, root_of_norm
 from axgraph.optimizers.groups import Group, checked_groups, chosen, listed, settings_of
 from axgraph.optimizers.lookups import Lookups, Rows
@@ -30,34 +31,48 @@ from axgraph.optimizers.scalars import (
     Gradient,
     Scalar,
     in_dtype,
-    product,
+    not_negative,
     scalar_op,
     setting,
     unquantised,
 )
+from axgraph.optimizers.settings import Check, Settings, as_given, flag
 from axgraph.optimizers.state import State, Step, Writes
-from axgraph.pickling import Portable
 
 Rate: TypeAlias = "float | ng.Op | Mapping[str, Any] | Callable[[ng.Op], Any]"
 
 
-class LearningRateOptimizer(Portable):
+def _clip(name: str, limit: float | None) -> float | None:
+    if limit is None or limit == math.inf:
+        return None
+    return setting(name, limit, least=0, exclude="least")
+
+
+def _period(name: str, calls: Any) -> int:
+    if not isinstance(calls, Integral) or calls < 1:
+        raise ValueError(report(f"{name} must be a whole number from 1 up, not {calls!r}"))
+    return int(calls)
+
+
+class LearningRateOptimizer(Settings):
     """The base of every optimizer. By itself it is plain gradient descent.
+
+    Its settings are attributes. Assigning to one takes effect until it has built an update, and
+    raises `AttributeError` from then on.
 
     Args:
         learning_rate: A number, a scalar op, a function from the iteration (an op) to the rate, or
             a policy: a dict with `name`, `base_lr` and that policy's keys.
         iteration: A number or scalar op for the policy to use, in place of the optimizer's own
             count of the updates that it has made.
-        gradient_clip_norm: Shrink the step where the joint L2 norm of all gradients exceeds this.
-            The averages of an adaptive rule still see the whole gradients.
+        gradient_clip_norm: nGraph's spelling of `clip_norm`.
         gradient_clip_value: Limit each element of a gradient to ± this.
         weight_clip_value: Limit each element of an updated variable to ± this.
         clip_norm: Scale the gradients down to this joint L2 norm, if theirs is larger, before the
             other clips and the rule see them.
-        stochastic_round: Round each new 16-bit weight up or down at random, so that steps too small
-            for its dtype still count on average. The state and the arithmetic are float32 anyway.
-        accumulate: Update only at every so many calls, with the mean of their gradients.
+        stochastic_round: Round each new 16-bit weight up or down at random, and keep no float32
+            copy of it. Steps that are too small for its dtype then count only on average.
+        accumulate: Update only at every so many calls, with the mean gradient of all their samples.
         groups: Dicts that give some `variables` their own `learning_rate` or `wdecay`. Those are
             layers, ops, lists of either, or a function that says whether a variable belongs.
         sparse: Of a table that is only looked up, leave the rows that were not used as they are,
@@ -70,17 +85,33 @@ class LearningRateOptimizer(Portable):
 
     # An adaptive rule divides by the root of squares, most of which would round to 0 in flex.
     _squares_gradients = False
-    _copies_functions = False
+    _checks: ClassVar[Mapping[str, Check]] = {
+        "learning_rate": as_given,
+        "lrate": as_given,
+        "clip_norm": _clip,
+        "gradient_clip_norm": _clip,
+        "gradient_clip_value": _clip,
+        "weight_clip_value": _clip,
+        "stochastic_round": flag,
+        "accumulate": _period,
+        "sparse": flag,
+    }
+    _remedy = (
+        "Set it before the optimizer is called. For a rate that changes, give learning_rate= a\n"
+        "schedule, or a scalar persistent tensor and change that with transformer.set_value."
+    )
+    _decays = False  # whether it has the setting `wdecay`
     _scope: NameScope
     _members: ng.Axes
+    _rate: Scalar
+    _lrate: ng.Op
+    _rate_is_read = False
     accumulate: int
     sparse: bool
     stochastic_round: bool
     clip_norm: float | None
-    gradient_clip_norm: float | None
     gradient_clip_value: float | None
     weight_clip_value: float | None
-    _decays = False  # whether it has the setting `wdecay`
 
     def __init__(
         self,
@@ -97,49 +128,71 @@ class LearningRateOptimizer(Portable):
         sparse: bool = False,
         name: str | None = None,
     ) -> None:
-        if not isinstance(accumulate, Integral) or accumulate < 1:
-            problem = f"accumulate must be a whole number from 1 up, not {accumulate!r}"
-            raise ValueError(report(problem))
-        self.accumulate, self.sparse = int(accumulate), bool(sparse)
-        self.stochastic_round = bool(stochastic_round)
-        self.clip_norm = _clip("clip_norm", clip_norm)
-        self.gradient_clip_norm = _clip("gradient_clip_norm", gradient_clip_norm)
-        self.gradient_clip_value = _clip("gradient_clip_value", gradient_clip_value)
-        self.weight_clip_value = _clip("weight_clip_value", weight_clip_value)
-        if self._squares_gradients and self.gradient_clip_norm is not None:
-            warn(
-                UserWarning,
-                f"{type(self).__name__}: gradient_clip_norm shrinks only the step, so a huge "
-                "gradient still enters the averages and distorts the steps after it",
-                remedy=f"To clip the gradients, give clip_norm={gradient_clip_norm} in its place.",
-            )
+        self.accumulate, self.sparse, self.stochastic_round = accumulate, sparse, stochastic_round
+        norms = _clip("clip_norm", clip_norm), _clip("gradient_clip_norm", gradient_clip_norm)
+        self.clip_norm = min((norm for norm in norms if norm is not None), default=None)
+        self.gradient_clip_value, self.weight_clip_value = gradient_clip_value, weight_clip_value
         self._states: dict[frozenset[ng.Op], State] = {}
         self._count: ng.Op | None = None  # a read of the updates so far, if a rate needs them
-        self._members = CONTEXT.get().members
+        self._members, self._given_iteration = CONTEXT.get().members, iteration
         with (
             ng.name_scope(type(self).__name__ if name is None else name) as self._scope,
             unquantised(),
         ):
-            self.name = self._scope.name
-            given = self._given_rate(learning_rate, iteration)
-            self._rate: Scalar = _checked_rate(given)
-            self.lrate = given if isinstance(given, ng.Op) else ng.constant(self._rate)
-
-            def own_rate(rate: Any) -> Scalar:
-                return _checked_rate(self._given_rate(rate, iteration))
-
-            checks: dict[str, Any] = {"learning_rate": own_rate}
+            vars(self)["name"] = self._scope.name
+            self._set_rate(learning_rate)
+            checks: dict[str, Any] = {"learning_rate": lambda x: _checked_rate(self._given_rate(x))}
             if self._decays:
-                checks["wdecay"] = partial(setting, "wdecay", least=0)
+                checks["wdecay"] = partial(not_negative, "wdecay")
             self._groups: list[Group] = checked_groups(() if groups is None else groups, checks)
 
-    def _given_rate(self, rate: Any, iteration: float | ng.Op | None) -> Any:
-        if isinstance(rate, Mapping):
-            return policy_rate(rate, lambda: self._iteration(iteration))
-        return rate(self._iteration(iteration)) if callable(rate) else rate
+    @property
+    def learning_rate(self) -> Rate:
+        """As it was given."""
+        return self._learning_rate
 
-    def _iteration(self, given: float | ng.Op | None) -> ng.Op:
+    @learning_rate.setter
+    def learning_rate(self, rate: Rate) -> None:
+        if not hasattr(self, "_scope"):  # a subclass notes it before it calls `__init__`
+            self._learning_rate = rate
+        elif not self._is_fixed and rate is not self._learning_rate:
+            if self._rate_is_read:
+                raise self._too_late("learning_rate")
+            with ng.name_scope(self._scope), unquantised():
+                self._set_rate(rate)
+
+    @property
+    def lrate(self) -> ng.Op:
+        self._rate_is_read = True
+        return self._lrate
+
+    @lrate.setter
+    def lrate(self, rate: Rate) -> None:
+        self.learning_rate = rate
+
+    @property
+    def gradient_clip_norm(self) -> float | None:
+        return self.clip_norm
+
+    @gradient_clip_norm.setter
+    def gradient_clip_norm(self, limit: float | None) -> None:
+        self.clip_norm = limit
+
+    def _set_rate(self, rate: Rate) -> None:
+        given = self._given_rate(rate)
+        self._rate, self._learning_rate = _checked_rate(given), rate
+        self._lrate = (
+            given if isinstance(given, ng.Op) else ng.constant(setting("learning_rate", given))
+        )
+
+    def _given_rate(self, rate: Any) -> Any:
+        if isinstance(rate, Mapping):
+            return policy_rate(rate, self._iteration)
+        return rate(self._iteration()) if callable(rate) else rate
+
+    def _iteration(self) -> ng.Op:
         """The iteration as an int64 or float scalar, which can be subtracted from safely."""
+        given = self._given_iteration
         if given is None:
             if self._count is None:
                 count = ng.persistent_tensor(
@@ -178,7 +231,10 @@ class LearningRateOptimizer(Portable):
                 with unquantised():
                     per_sample = 1 / ng.maximum(ng.cast(ng.batch_size(cost), widest), 1)
             gradients = dict(zip(variables, sums, strict=True))
-            update = self._update(gradients, per_sample, differentiable_sources(cost))
+            with unquantised():
+                samples = samples_in(cost) if self.accumulate > 1 else 1.0
+            with self._building():
+                update = self._update(gradients, differentiable_sources(cost), per_sample, samples)
             # The cost comes first, so that it keeps its value from before the update.
             return ng.sequential([cost, update, 0])
 
@@ -186,74 +242,80 @@ class LearningRateOptimizer(Portable):
         """As a call, for gradients of your own: `{variable: gradient}`. Nothing divides them."""
         if not isinstance(gradients, Mapping):
             raise ValueError(report(f"apply: expected {{variable: gradient}}, not {gradients!r}"))
-        with ng.name_scope(self._scope):
+        with ng.name_scope(self._scope), self._building():
             given = {
                 w: _gradient_of(w, gradients[w]) for w in listed(list(gradients)) if not w.is_frozen
             }
-            return ng.sequential([self._update(given, 1.0, given), 0])
+            return ng.sequential([self._update(given, given), 0])
 
     def _update(
-        self, sums: dict[ng.Op, ng.Op], per_sample: Scalar, reached: Container[ng.Op]
+        self,
+        sums: dict[ng.Op, ng.Op],
+        reached: Container[ng.Op],
+        per_sample: Scalar = 1.0,
+        samples: Scalar = 1.0,
     ) -> ng.Op:
-        """The gradients are `sums` times `per_sample`. Only the variables it `reached` change."""
-        state, effects = self._states.setdefault(frozenset(sums), State()), Writes()
-        writes, unmade = Writes(self._is_due(sums, state, effects)), Writes()
-        used: dict[ng.Op, Any] = {}
-        for variable, total in sums.items():
-            sums[variable] = total = ng.cast(total, working(total.dtype))
-            if self.sparse and (lookups := Lookups.behind(total)):
-                rows = lookups.rows(total.dtype) if writes.is_due is None else None
-                used[variable] = rows or lookups.used()
-                sums[variable] = rows.totals if rows else total
-        if writes.is_due is not None:
-            for variable, total in sums.items():
-                total = Gradient(total, in_dtype(per_sample, total.dtype)).times()
-                sums[variable] = _gathered(
-                    variable, "gradient_sum", total, state, writes.is_due, effects
-                )
-                if variable in used:
-                    used[variable] = _gathered(
-                        variable, "uses", used[variable], state, writes.is_due, effects
-                    )
-            per_sample = 1 / self.accumulate
-        with unquantised():
-            halves = self._half_factors(sums, per_sample)
+        """The gradients are `sums` times `per_sample`: means over so many `samples`.
 
-        for variable, settings in settings_of(list(sums), self._groups).items():
-            rule, total, part = self._with(settings, variable), sums[variable], used.get(variable)
-            precision = unquantised() if self._squares_gradients else nullcontext()
-            with precision, ng.metadata(**variable.metadata):
-                factor, half_clip, half_shrink, rate = (
-                    in_dtype(x, total.dtype) for x in (per_sample, *halves[variable], rule._rate)
-                )
-                gradient = Gradient(
-                    part.repeated(total) if isinstance(part, Rows) else total, factor
-                )
-                gradient = gradient.times_twice(half_clip)
-                if (limit := self.gradient_clip_value) is not None:
-                    gradient = Gradient(ng.clip(gradient.times(), -limit, limit), 1.0)
-                own = writes if variable in reached else unmade
-                step = Step(variable, gradient, rate, half_shrink, state, own, part)
-                weight = rule._descend(step)
-                if (limit := self.weight_clip_value) is not None:
-                    weight = ng.clip(weight, -limit, limit)
-                step.write(
-                    variable, ng.cast(weight, variable.dtype, stochastic=self.stochastic_round)
-                )
+        Only the variables that the cost has `reached` change.
+        """
+        state, effects = self._states.setdefault(frozenset(sums), State()), Writes()
+        sums = {w: ng.cast(total, working(total.dtype)) for w, total in sums.items()}
+        tables = {w: x for w in sums if self.sparse and (x := Lookups.behind(sums[w]))}
+        used: dict[ng.Op, Any]
+        if self.accumulate > 1 and sums:
+            calls = Accumulation(self.accumulate, list(sums), samples, state, effects)
+            sums = {w: calls.gradient_sum(w, total, per_sample) for w, total in sums.items()}
+            used = {w: calls.uses(w, lookups.used()) for w, lookups in tables.items()}
+            writes, per_sample = Writes(calls.is_due), 1 / self.accumulate
+        else:
+            used = {w: x.rows(sums[w].dtype) or x.used() for w, x in tables.items()}
+            writes = Writes()
+        totals = sums | {w: part.totals for w, part in used.items() if isinstance(part, Rows)}
+        with unquantised():
+            halves = self._half_factors(totals, per_sample)
+
+        unmade = Writes()
+        for w, settings in settings_of(list(sums), self._groups).items():
+            own = writes if w in reached else unmade
+            build = partial(
+                self._with(settings, w)._add_update, w, per_sample, halves[w], state, own
+            )
+            if build(totals[w], used.get(w)).needs_whole_table():
+                build(sums[w], tables[w].used())  # its writes take the place of the first's
         if self._count is not None:
             with unquantised():
                 writes.add(self._count.tensor, self._count + 1)
         # Checkpoints hold state for every chosen variable, so an idle one's stays in the graph.
         return ng.doall([*writes.ops.values(), *effects.ops.values(), *unmade.ops])
 
-    def _is_due(self, variables: Iterable[ng.Op], state: State, effects: Writes) -> ng.Op | None:
-        if self.accumulate == 1 or not variables:
-            return None
-        stored = state.counter(next(iter(variables)), "calls")
-        calls = stored + 1
-        is_due = ng.greater_equal(calls, self.accumulate, dtype=bool)
-        effects.add(stored, ng.where(is_due, 0, calls))
-        return is_due
+    def _add_update(
+        self,
+        variable: ng.Op,
+        per_sample: Scalar,
+        half_clip: Scalar,
+        state: State,
+        writes: Writes,
+        total: ng.Op,
+        used: Rows | ng.Op | None,
+    ) -> Step:
+        """Add one variable's update to `writes`."""
+        precision = unquantised() if self._squares_gradients else nullcontext()
+        with precision, ng.metadata(**{**variable.metadata, "updating": variable.given_name}):
+            with ng.metadata(was_rounded="flex" not in CONTEXT.get().metadata):
+                factor, half_clip, rate = (
+                    in_dtype(x, total.dtype) for x in (per_sample, half_clip, self._rate)
+                )
+            total = used.repeated(total) if isinstance(used, Rows) else total
+            gradient = Gradient(total, factor).times_twice(half_clip)
+            if (limit := self.gradient_clip_value) is not None:
+                gradient = Gradient(ng.clip(gradient.times(), -limit, limit), 1.0)
+            step = Step(variable, gradient, rate, state, writes, used, self.stochastic_round)
+            weight = self._descend(step)
+            if (limit := self.weight_clip_value) is not None:
+                weight = ng.clip(weight, -limit, limit)
+            step.finish(weight)
+        return step
 
     def _with(self, settings: Mapping[str, Any], variable: ng.Op) -> Self:
         """This optimizer, as a variable's groups change it."""
@@ -265,36 +327,24 @@ class LearningRateOptimizer(Portable):
             raise ValueError(report(problem, remedy="Give that variable a rate through groups=."))
         return rule
 
-    def _half_factors(
-        self, sums: Mapping[ng.Op, ng.Op], per_sample: Scalar
-    ) -> dict[ng.Op, tuple[Scalar, Scalar]]:
-        """The square roots of the factors from `clip_norm` and from `gradient_clip_norm`.
+    def _half_factors(self, sums: Mapping[ng.Op, ng.Op], per_sample: Scalar) -> dict[ng.Op, Scalar]:
+        """The square root of the factor from `clip_norm`, for each variable.
 
         Each member of an ensemble has a norm of its own, and what they share has another.
         """
-        if self.clip_norm is None and self.gradient_clip_norm is None:
-            return dict.fromkeys(sums, (1.0, 1.0))
+        if self.clip_norm is None:
+            return dict.fromkeys(sums, 1.0)
         members = self._members | CONTEXT.get().members
-        found: dict[ng.Op, tuple[Scalar, Scalar]] = {}
+        found: dict[ng.Op, Scalar] = {}
         for kept in dict.fromkeys(members & variable.axes for variable in sums):
             own = [variable for variable in sums if members & variable.axes == kept]
             root = root_of_norm([sums[variable] for variable in own], per_sample, kept)
-            clip: Scalar = 1.0 if self.clip_norm is None else half_factor(root, self.clip_norm)
-            shrink: Scalar = 1.0
-            if self.gradient_clip_norm is not None:
-                shrink = half_factor(product(clip, root), self.gradient_clip_norm)
-            found |= dict.fromkeys(own, (clip, shrink))
+            found |= dict.fromkeys(own, half_factor(root, self.clip_norm))
         return found
 
     def _descend(self, step: Step) -> ng.Op:
         """The new weight, before it is clipped and rounded."""
         return step.weight - step.along(step.gradient)
-
-
-def _clip(name: str, limit: float | None) -> float | None:
-    if limit is None or limit == math.inf:
-        return None
-    return setting(name, limit, least=0, exclude="least")
 
 
 def _checked_rate(rate: Any) -> Scalar:
@@ -308,14 +358,3 @@ def _gradient_of(variable: ng.Op, given: Any) -> ng.Op:
     if not isinstance(given, ng.Op):
         given = constant_beside("apply", given, dtype, [variable])
     return broadcast_for("apply", ng.value_of(promoted(given, dtype)), variable.axes)
-
-
-def _gathered(
-    variable: ng.Op, role: str, more: ng.Op, state: State, is_due: ng.Op, effects: Writes
-) -> ng.Op:
-    """The sum of `more` over the calls since the last update, this one included."""
-    stored = state.of_variable(variable, role, 0.0, variable.axes & more.axes)
-    with unquantised():
-        total = ng.axes_with_order(stored + more, stored.axes)
-        effects.add(stored, ng.where(is_due, 0, total))
-    return total

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import Any
 
 import axgraph as ng
 from axgraph.errors import report
-from axgraph.ops.conversion import as_op, promoted
+from axgraph.ops.conversion import as_op, filled, promoted
 from axgraph.ops.shape import broadcast_for
 from axgraph.optimizers.base import LearningRateOptimizer
-from axgraph.optimizers.scalars import setting
+from axgraph.optimizers.scalars import setting, unquantised
 from axgraph.optimizers.state import Step
+
+_MARK = "has_had_update"
+_RESERVED = ("updates", "calls", "gradient_sum", "uses", "master_weight", _MARK)
 
 
 class UpdateStep:
@@ -22,11 +26,12 @@ class UpdateStep:
         rate: The learning rate.
     """
 
-    def __init__(self, step: Step) -> None:
-        self._step, self.weight = step, step.weight
-        self.gradient = step.shrunk(step.gradient).times()
+    def __init__(self, step: Step, is_by_row: bool) -> None:
+        self._step, self._is_by_row, self.weight = step, is_by_row, step.weight
+        self.gradient = step.gradient.times()
         self.rate = promoted(as_op(step.rate), step.weight.dtype)
         self._starts: dict[str, float] = {}
+        self._new: dict[str, ng.Op] = {}
 
     @property
     def count(self) -> ng.Op:
@@ -34,34 +39,44 @@ class UpdateStep:
         return self._step.count()
 
     def state(self, name: str, initial: Any = 0) -> ng.Op:
-        """What `set_state` stored at the last update. At the first, it is `initial`.
+        """What `set_state` last stored, or else what `initial` was at the first update.
 
         That is a number, or an op such as `step.weight`.
         """
-        if isinstance(initial, ng.Op):
-            return ng.where(self.count > 1, self.state(name), self._like_weight("state", initial))
-        return self._step.previous(
-            _checked(name), self._starts.setdefault(name, setting("initial", initial))
-        )
+        if not isinstance(initial, ng.Op):
+            start = self._starts.setdefault(_checked(name), setting("initial", initial))
+            return self._step.previous(name, start)
+        value = ng.where(self._has_begun, self.state(name), self._like_weight("state", initial))
+        self._new.setdefault(name, value)
+        return value
 
     def set_state(self, name: str, value: Any) -> None:
         """Keep `value`, on the weight's axes, for the next update. Checkpoints include it."""
-        self._step.advance(
-            _checked(name),
-            lambda _: self._like_weight("set_state", value),
-            self._starts.get(name, 0),
-        )
+        self._new[_checked(name)] = self._like_weight("set_state", value)
+
+    @cached_property
+    def _has_begun(self) -> ng.Op:
+        """Whether it has had an update. `count` cannot say so of an idle variable, or of a row."""
+        step, axes = self._step, None if self._is_by_row else ng.Axes()
+        is_later = self.count > 1
+        with unquantised():
+            # An older checkpoint lacks the mark, and then the count alone decides.
+            mark = step.state.of_variable(step.variable, _MARK, 0, axes, if_missing=1)
+            has_begun = step.read(mark) * is_later
+            step.write(mark, filled(1, mark.dtype, has_begun.axes))
+        return has_begun
+
+    def _write_state(self) -> None:
+        for name, value in self._new.items():
+            start = self._starts.get(name, 0)
+            self._step.write(self._step.state.of_variable(self._step.variable, name, start), value)
 
     def _like_weight(self, what: str, value: Any) -> ng.Op:
         return broadcast_for(what, promoted(as_op(value), self.weight.dtype), self.weight.axes)
 
 
 def _checked(name: str) -> str:
-    if (
-        not isinstance(name, str)
-        or not name
-        or name in ("updates", "calls", "gradient_sum", "uses")
-    ):
+    if not isinstance(name, str) or not name or name in _RESERVED:
         raise ValueError(report(f"an optimizer's state cannot be named {name!r}"))
     return name
 
@@ -80,9 +95,10 @@ class Optimizer(LearningRateOptimizer):
         raise NotImplementedError(f"{type(self).__name__} does not define update")
 
     def _descend(self, step: Step) -> ng.Op:
-        given = UpdateStep(step)
+        given = UpdateStep(step, self.sparse)
         weight = self.update(given)
         if not isinstance(weight, ng.Op):
             problem = f"{type(self).__name__}.update must return the new weight, not {weight!r}"
             raise ValueError(report(problem))
+        given._write_state()
         return given._like_weight("update", weight)

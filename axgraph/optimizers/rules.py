@@ -1,8 +1,7 @@
 """The update rules.
 
-In their formulas `w` is a variable, `g` its gradient after `clip_norm` and `gradient_clip_value`,
-and `s` the factor from `gradient_clip_norm`. `LearningRateOptimizer` describes the arguments that
-they share.
+In their formulas `w` is a variable, and `g` its gradient after the clips.
+`LearningRateOptimizer` describes the arguments that they share.
 """
 
 from __future__ import annotations
@@ -14,12 +13,18 @@ from typing import Any
 import axgraph as ng
 from axgraph.graph.roles import is_shadow_axis
 from axgraph.optimizers.base import LearningRateOptimizer, Rate
-from axgraph.optimizers.scalars import Scalar, product, setting
+from axgraph.optimizers.scalars import Scalar, fraction, not_negative, product, setting
+from axgraph.optimizers.settings import Check, flag
 from axgraph.optimizers.state import Step
 
 
-def _decay(name: str, value: float) -> float:
-    return setting(name, value, least=0, most=1)
+def _below_one(name: str, value: float) -> float:
+    return setting(name, value, least=0, most=1, exclude="most")
+
+
+def _adding(base: type[LearningRateOptimizer], **checks: Check) -> dict[str, Check]:
+    """The checks of `base`'s settings, and of these."""
+    return {**base._checks, **checks}
 
 
 def _mean_square(step: Step, decay: float, start: float = 0.0) -> ng.Op:
@@ -31,11 +36,14 @@ def _mean_square(step: Step, decay: float, start: float = 0.0) -> ng.Op:
 class GradientDescentMomentum(LearningRateOptimizer):
     """Gradient descent, with optional momentum μ and weight decay.
 
-    With `u = −rate·(s·g + wdecay·w)` and `v = μ·v + u`, it adds `v` to `w`, or with `nesterov`
+    With `u = −rate·(g + wdecay·w)` and `v = μ·v + u`, it adds `v` to `w`, or with `nesterov`
     `μ·v + u`.
     """
 
     _decays = True
+    _checks = _adding(
+        LearningRateOptimizer, momentum_coef=not_negative, wdecay=not_negative, nesterov=flag
+    )
 
     def __init__(
         self,
@@ -52,8 +60,8 @@ class GradientDescentMomentum(LearningRateOptimizer):
     ) -> None:
         clips = gradient_clip_norm, gradient_clip_value, weight_clip_value
         super().__init__(learning_rate, iteration, *clips, **options)
-        self.momentum_coef = setting("momentum_coef", momentum_coef, least=0)
-        self.wdecay = setting("wdecay", wdecay, least=0)
+        self.momentum_coef = momentum_coef
+        self.wdecay = wdecay
         self.nesterov = nesterov
 
     def _descend(self, step: Step) -> ng.Op:
@@ -69,11 +77,18 @@ class GradientDescentMomentum(LearningRateOptimizer):
 class RMSProp(LearningRateOptimizer):
     """Divides by the root of `r`, a moving average of `g²` that starts at 1.
 
-    It subtracts `v = μ·v + rate·(s·g/√(r + ε) + wdecay·w)` from `w`.
+    It subtracts `v = μ·v + rate·(g/√(r + ε) + wdecay·w)` from `w`.
     """
 
     _decays = True
     _squares_gradients = True
+    _checks = _adding(
+        LearningRateOptimizer,
+        decay_rate=fraction,
+        epsilon=not_negative,
+        wdecay=not_negative,
+        momentum_coef=not_negative,
+    )
 
     def __init__(
         self,
@@ -91,10 +106,10 @@ class RMSProp(LearningRateOptimizer):
     ) -> None:
         clips = gradient_clip_norm, gradient_clip_value, weight_clip_value
         super().__init__(learning_rate, iteration, *clips, **options)
-        self.decay_rate = _decay("decay_rate", decay_rate)
-        self.epsilon = setting("epsilon", epsilon, least=0)
-        self.wdecay = setting("wdecay", wdecay, least=0)
-        self.momentum_coef = setting("momentum_coef", momentum_coef, least=0)
+        self.decay_rate = decay_rate
+        self.epsilon = epsilon
+        self.wdecay = wdecay
+        self.momentum_coef = momentum_coef
 
     def _descend(self, step: Step) -> ng.Op:
         root = ng.sqrt(_mean_square(step, self.decay_rate, start=1.0) + self.epsilon)
@@ -107,10 +122,13 @@ class RMSProp(LearningRateOptimizer):
 class Adam(LearningRateOptimizer):
     """Keeps moving averages `m` of `g` and `v` of `g²`.
 
-    Update number t subtracts `s·rate·√(1 − β₂ᵗ)/(1 − β₁ᵗ)·m/(√v + ε)` from `w`.
+    Update number t subtracts `rate·√(1 − β₂ᵗ)/(1 − β₁ᵗ)·m/(√v + ε)` from `w`.
     """
 
     _squares_gradients = True
+    _checks = _adding(
+        LearningRateOptimizer, beta_1=_below_one, beta_2=_below_one, epsilon=not_negative
+    )
 
     def __init__(
         self,
@@ -127,9 +145,9 @@ class Adam(LearningRateOptimizer):
     ) -> None:
         clips = gradient_clip_norm, gradient_clip_value, weight_clip_value
         super().__init__(learning_rate, iteration, *clips, **options)
-        self.beta_1 = setting("beta_1", beta_1, least=0, most=1, exclude="most")
-        self.beta_2 = setting("beta_2", beta_2, least=0, most=1, exclude="most")
-        self.epsilon = setting("epsilon", epsilon, least=0)
+        self.beta_1 = beta_1
+        self.beta_2 = beta_2
+        self.epsilon = epsilon
 
     def _descend(self, step: Step) -> ng.Op:
         return step.weight - self._change(step)
@@ -153,6 +171,7 @@ class AdamW(Adam):
     """`Adam`, after subtracting `rate·wdecay·w` from `w`."""
 
     _decays = True
+    _checks = _adding(Adam, wdecay=not_negative)
 
     def __init__(
         self,
@@ -168,7 +187,7 @@ class AdamW(Adam):
     ) -> None:
         clips = gradient_clip_norm, gradient_clip_value, weight_clip_value
         super().__init__(learning_rate, beta_1, beta_2, epsilon, *clips, **options)
-        self.wdecay = setting("wdecay", wdecay, least=0)
+        self.wdecay = wdecay
 
     def _change(self, step: Step) -> ng.Op:
         return _with_decay(super()._change(step), self.wdecay, step)
@@ -177,10 +196,11 @@ class AdamW(Adam):
 class Adadelta(LearningRateOptimizer):
     """Keeps moving averages `r` of `g²` and `a` of `u²`, where `u = g·√(a + ε)/√(r + ε)`.
 
-    It subtracts `s·rate·u` from `w`. `u` uses the new `r` and the old `a`.
+    It subtracts `rate·u` from `w`. `u` uses the new `r` and the old `a`.
     """
 
     _squares_gradients = True
+    _checks = _adding(LearningRateOptimizer, decay=fraction, epsilon=not_negative)
 
     def __init__(
         self,
@@ -196,8 +216,8 @@ class Adadelta(LearningRateOptimizer):
     ) -> None:
         clips = gradient_clip_norm, gradient_clip_value, weight_clip_value
         super().__init__(learning_rate, iteration, *clips, **options)
-        self.decay = _decay("decay", decay)
-        self.epsilon = setting("epsilon", epsilon, least=0)
+        self.decay = decay
+        self.epsilon = epsilon
 
     def _descend(self, step: Step) -> ng.Op:
         decay, epsilon = self.decay, self.epsilon
@@ -208,9 +228,10 @@ class Adadelta(LearningRateOptimizer):
 
 
 class Adagrad(LearningRateOptimizer):
-    """Keeps the sum `r` of all `g²` so far, and subtracts `s·rate·g/√(r + ε)` from `w`."""
+    """Keeps the sum `r` of all `g²` so far, and subtracts `rate·g/√(r + ε)` from `w`."""
 
     _squares_gradients = True
+    _checks = _adding(LearningRateOptimizer, epsilon=not_negative)
 
     def __init__(
         self,
@@ -225,7 +246,7 @@ class Adagrad(LearningRateOptimizer):
     ) -> None:
         clips = gradient_clip_norm, gradient_clip_value, weight_clip_value
         super().__init__(learning_rate, iteration, *clips, **options)
-        self.epsilon = setting("epsilon", epsilon, least=0)
+        self.epsilon = epsilon
 
     def _descend(self, step: Step) -> ng.Op:
         total = step.advance("sum_square", lambda old: old + step.gradient.squared_times())
@@ -236,10 +257,11 @@ class Adagrad(LearningRateOptimizer):
 class Lion(LearningRateOptimizer):
     """Steps by the sign of a mixture of the gradient and its moving average `m`.
 
-    It subtracts `rate·(s·sign(β₁·m + (1 − β₁)·g) + wdecay·w)`, and then `m = β₂·m + (1 − β₂)·g`.
+    It subtracts `rate·(sign(β₁·m + (1 − β₁)·g) + wdecay·w)`, and then `m = β₂·m + (1 − β₂)·g`.
     """
 
     _decays = _squares_gradients = True
+    _checks = _adding(LearningRateOptimizer, beta_1=fraction, beta_2=fraction, wdecay=not_negative)
 
     def __init__(
         self,
@@ -250,8 +272,8 @@ class Lion(LearningRateOptimizer):
         **options: Any,
     ) -> None:
         super().__init__(learning_rate, **options)
-        self.beta_1, self.beta_2 = _decay("beta_1", beta_1), _decay("beta_2", beta_2)
-        self.wdecay = setting("wdecay", wdecay, least=0)
+        self.beta_1, self.beta_2 = beta_1, beta_2
+        self.wdecay = wdecay
 
     def _descend(self, step: Step) -> ng.Op:
         def toward(beta: float, mean: ng.Op) -> ng.Op:
@@ -270,11 +292,13 @@ class Muon(AdamW):
     """Steps along a matrix's momentum after making that nearly orthogonal, as `torch.optim.Muon`.
 
     A matrix is a variable with two axes, of which the first is the rows; or a layer's weight whose
-    output axes come first. Everything else gets `AdamW`, with `options` such as `beta_1`. The five
-    Newton-Schulz steps are in float32, where PyTorch's are in bfloat16.
+    output axes come first. Everything else gets `AdamW`, with `options` such as `beta_1`. So does
+    a table that `sparse=True` updates by rows. The five Newton-Schulz steps are in float32, where
+    PyTorch's are in bfloat16.
     """
 
     _COEFFICIENTS, _STEPS, _LEAST_NORM = (3.4445, -4.775, 2.0315), 5, 1e-7
+    _checks = _adding(AdamW, momentum_coef=fraction, nesterov=flag)
 
     def __init__(
         self,
@@ -285,7 +309,7 @@ class Muon(AdamW):
         **options: Any,
     ) -> None:
         super().__init__(learning_rate, wdecay=wdecay, **options)
-        self.momentum_coef, self.nesterov = _decay("momentum_coef", momentum_coef), nesterov
+        self.momentum_coef, self.nesterov = momentum_coef, nesterov
 
     def _change(self, step: Step) -> ng.Op:
         axes = step.variable.axes
@@ -293,8 +317,12 @@ class Muon(AdamW):
             axes = member.axes
         rows = ng.Axes(list(itertools.takewhile(is_shadow_axis, axes))) or axes[:1]
         is_matrix = len(axes) == 2 or (len(rows) < len(axes) and is_shadow_axis(rows[0]))
-        if not is_matrix or not axes.size or not axes.is_sub_set(step.weight.axes):
+        if not is_matrix or not axes.size:
             return super()._change(step)
+        if step.is_sparse:
+            change = super()._change(step)
+            _take_over_momentum(step)
+            return change
 
         def toward(mean: ng.Op) -> ng.Op:
             return self.momentum_coef * mean + step.gradient.times(1 - self.momentum_coef)
@@ -318,3 +346,11 @@ class Muon(AdamW):
             square = ng.dot(left, ng.rename(gram, inner), over=list(inner.values()))
             x = ng.axes_with_order(a * x + ng.dot(b * gram + c * square, twin, over=second), order)
         return x
+
+
+def _take_over_momentum(step: Step) -> None:
+    """An older checkpoint may hold the matrix rule's state for a table: an average of `g` too."""
+    mean, square = (step.state.of_variable(step.variable, x, 0) for x in ("mean", "mean_square"))
+    mean.metadata["formerly"] = "velocity"
+    square.metadata["if_missing"] = 0
+    step.state.counter(step.variable).metadata.update(formerly="updates", if_missing=0)

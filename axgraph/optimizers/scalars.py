@@ -32,6 +32,14 @@ def setting(
     raise ValueError(report(f"{name} must be a number in {interval}, not {value!r}"))
 
 
+def fraction(name: str, value: Any) -> float:
+    return setting(name, value, least=0, most=1)
+
+
+def not_negative(name: str, value: Any) -> float:
+    return setting(name, value, least=0)
+
+
 def scalar_op(name: str, op: ng.Op) -> ng.Op:
     """One read of `op`, which must have no axes but those of an ensemble's members."""
     if any(axis.name not in MEMBER_AXES for axis in op.axes):

@@ -8,8 +8,6 @@ import axgraph.transformers as ngt
 from axgraph import optimizers
 from axgraph.optimizers import Adam, GradientDescentMomentum
 
-RULES = sorted({*optimizers.__all__} - {"EMA", "Optimizer", "UpdateStep", "minimize"})
-
 
 def weights_after(optimizer, gradients, dtype="float32"):
     """Two variables, from 0, after one step with each pair of `gradients`."""
@@ -73,16 +71,15 @@ def test_a_batchs_sum_is_divided_before_it_is_squared(transformer_factory, name)
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("name", RULES)
-def test_adaptive_rules_warn_of_the_older_clip(name):
-    rule = getattr(optimizers, name)
-    rule(learning_rate=0.1, clip_norm=2, gradient_clip_norm=np.inf)
-    if rule in (GradientDescentMomentum, optimizers.LearningRateOptimizer):
-        assert rule(0.1, gradient_clip_norm=2).gradient_clip_norm == 2
-        return
-    with pytest.warns(UserWarning, match="give clip_norm=2 ") as caught:
-        rule(gradient_clip_norm=2)
-    assert [(w.category, w.filename) for w in caught] == [(UserWarning, __file__)]
+@pytest.mark.parametrize("name", ["Adam", "RMSProp"])
+def test_ngraphs_spelling_is_the_same_clip(transformer_factory, name):
+    def path(**clips):
+        rule = getattr(optimizers, name)(learning_rate=0.1, **clips)
+        return weights_after(rule, [[1e4, 0], [-1, 0.5], [3, 4]]).tolist()
+
+    assert (
+        path(gradient_clip_norm=2) == path(clip_norm=2) == path(clip_norm=2, gradient_clip_norm=9)
+    )
 
 
 def test_the_norm_of_float32_gradients_takes_one_pass():

@@ -114,24 +114,25 @@ def test_a_cost_without_variables_warns():
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 @pytest.mark.parametrize("name", RULES)
 def test_16_bit_weights_have_float32_state_and_one_rounding(name, dtype):
-    """Each step equals the float32 step from the same weights, rounded to nearest."""
+    """After each step they are the weights of a float32 run, rounded to nearest."""
     narrow = ng.variable({"F": 50}, dtype, np.linspace(-1, 1, 50))
-    wide, x = ng.variable(narrow.axes), ng.placeholder(narrow.axes, dtype)
+    wide = ng.variable(narrow.axes, initial_value=narrow.initial_value)
+    x = ng.placeholder(narrow.axes, dtype)
     options = {"momentum_coef": 0.9} if name == "GradientDescentMomentum" else {}
     updates = [
         getattr(optimizers, name)(learning_rate=0.1, **options)(ng.dot(w, x))
         for w in (narrow, wide)
     ]
     transformer = ngt.allocate_transformer("numpy")
-    step = transformer.computation([*updates, narrow, wide], x, wide)
+    step = transformer.computation([*updates, narrow, wide], x)
     for gradient in np.random.default_rng(0).normal(0, 0.1, (10, 50)):
-        *_, rounded, exact = step(gradient, transformer.get_value(narrow))
+        *_, rounded, exact = step(gradient)
         np.testing.assert_array_equal(rounded, exact.astype(narrow.dtype))
     assert (rounded != narrow.initial_value).any()
 
 
 @pytest.mark.parametrize("name", RULES)
-def test_stochastic_rounding_keeps_steps_that_nearest_loses(transformer_factory, name):
+def test_small_steps_add_up_in_16_bits(transformer_factory, name):
     """With a gradient of −1, each rule's step is far below half of bfloat16's spacing at 1."""
     rate = 0.1 if name == "Adadelta" else 1e-3
     cases = ("float32", False), ("bfloat16", False), ("bfloat16", True)
@@ -146,5 +147,6 @@ def test_stochastic_rounding_keeps_steps_that_nearest_loses(transformer_factory,
         for _ in range(50):
             step()
         exact, nearest, random = (transformer.get_value(w).astype(float) - 1 for w in weights)
-    assert not nearest.any() and random.std() > 0
+    assert exact.min() > 2**-7 and np.abs(nearest - exact).max() <= 2**-8
+    assert random.std() > 0
     assert random.mean() == pytest.approx(exact.mean(), rel=0.1)

@@ -42,41 +42,41 @@ class Regression:
         return [x.T @ error, error.sum(0)]
 
 
-# Each reference gives the new weight. `rate` includes the factor of the norm clip; `lr` does not.
+# Each reference gives the new weight.
 
 
-def plain(w, g, state, t, lr, rate):
+def plain(w, g, state, t, rate):
     return w - rate * g
 
 
-def momentum(w, g, state, t, lr, rate, momentum_coef, wdecay, nesterov):
-    u = -rate * g - lr * wdecay * w
+def momentum(w, g, state, t, rate, momentum_coef, wdecay, nesterov):
+    u = -rate * g - rate * wdecay * w
     state["v"] = momentum_coef * state["v"] + u
     return w + (momentum_coef * state["v"] + u if nesterov else state["v"])
 
 
-def rmsprop(w, g, state, t, lr, rate, decay_rate, epsilon, wdecay, momentum_coef):
+def rmsprop(w, g, state, t, rate, decay_rate, epsilon, wdecay, momentum_coef):
     state["r"] = decay_rate * state.get("r", 1) + (1 - decay_rate) * g**2
-    u = rate * g / np.sqrt(state["r"] + epsilon) + lr * wdecay * w
+    u = rate * g / np.sqrt(state["r"] + epsilon) + rate * wdecay * w
     state["v"] = momentum_coef * state["v"] + u
     return w - state["v"]
 
 
-def adam(w, g, state, t, lr, rate, beta_1, beta_2, epsilon, wdecay=0):
+def adam(w, g, state, t, rate, beta_1, beta_2, epsilon, wdecay=0):
     state["m"] = beta_1 * state["m"] + (1 - beta_1) * g
     state["v"] = beta_2 * state["v"] + (1 - beta_2) * g**2
     correction = np.sqrt(1 - beta_2**t) / (1 - beta_1**t)
-    return w - lr * wdecay * w - rate * correction * state["m"] / (np.sqrt(state["v"]) + epsilon)
+    return w - rate * wdecay * w - rate * correction * state["m"] / (np.sqrt(state["v"]) + epsilon)
 
 
-def adadelta(w, g, state, t, lr, rate, decay, epsilon):
+def adadelta(w, g, state, t, rate, decay, epsilon):
     state["r"] = decay * state["r"] + (1 - decay) * g**2
     u = g * np.sqrt(state["a"] + epsilon) / np.sqrt(state["r"] + epsilon)
     state["a"] = decay * state["a"] + (1 - decay) * u**2
     return w - rate * u
 
 
-def adagrad(w, g, state, t, lr, rate, epsilon):
+def adagrad(w, g, state, t, rate, epsilon):
     state["r"] = state["r"] + g**2
     return w - rate * g / np.sqrt(state["r"] + epsilon)
 
@@ -112,12 +112,11 @@ def reference_path(problem, rule, lr, settings, clips):
     weights, states = list(problem.start), [defaultdict(float), defaultdict(float)]
     for t, batch in enumerate(problem.batches, start=1):
         gradients = problem.gradients(weights, batch)
-        scale = min(1, clips.get("clip_norm", np.inf) / joint_norm(gradients))
+        scale = min(1, min(norm_limit, clips.get("clip_norm", np.inf)) / joint_norm(gradients))
         gradients = [scale * g for g in gradients]
-        rate = lr * min(1, norm_limit / joint_norm(gradients))
         for k, g in enumerate(gradients):
             g = g.clip(-value_limit, value_limit)
-            new = rule(weights[k], g, states[k], t, lr, rate, **settings)
+            new = rule(weights[k], g, states[k], t, lr, **settings)
             weights[k] = new.clip(-weight_limit, weight_limit)
         yield list(weights)
 
@@ -128,7 +127,6 @@ def assert_same_path(found, expected, note):
         assert_allclose(ours, theirs, rtol=1e-4, atol=1e-5, err_msg=f"{name} with {note}")
 
 
-@pytest.mark.filterwarnings("ignore:.*gradient_clip_norm shrinks only the step")
 @pytest.mark.parametrize("name", RULES)
 def test_optimizers_follow_their_formulas(transformer_factory, name):
     """The seed's bits choose the clips. Where each case is compiled, only all and none run."""
@@ -170,7 +168,7 @@ TWINS = {
 
 
 @pytest.mark.parametrize(
-    ("name", "clip"), [*product(TWINS, [None, "clip_norm"]), ("sgd", "gradient_clip_norm")]
+    ("name", "clip"), [*product(TWINS, [None, "clip_norm"]), ("adam", "gradient_clip_norm")]
 )
 def test_optimizers_agree_with_pytorch(transformer_factory, name, clip):
     problem = Regression(np.random.default_rng(0))

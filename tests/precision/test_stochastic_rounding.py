@@ -120,7 +120,7 @@ def test_the_gradient_passes_through_and_exact_casts_draw_nothing():
 
 @pytest.mark.parametrize("name", OPTIMIZERS)
 def test_an_optimizer_rounds_a_16_bit_weight_once(name):
-    """Steps far below half a last place vanish when rounded to nearest, and count when drawn."""
+    """Steps far below half a last place add up, in a float32 copy or on average."""
 
     def trained(dtype, **options):
         w = ng.variable({"copy": 4096}, dtype, 1.5)
@@ -134,5 +134,5 @@ def test_an_optimizer_rounds_a_16_bit_weight_once(name):
 
     moved = 1.5 - trained(np.float32).mean()
     assert moved > 0.01
-    assert (trained("bfloat16") == 1.5).all()
+    assert 1.5 - trained("bfloat16") == pytest.approx(moved, abs=2**-8)
     assert 1.5 - trained("bfloat16", stochastic_round=True).mean() == pytest.approx(moved, rel=0.05)
