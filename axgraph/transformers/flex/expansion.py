@@ -56,6 +56,17 @@ def _prints(node: Node) -> bool:
     return isinstance(node, nodes.CallResult) and isinstance(node.call.function, Printing)
 
 
+def _quantised(write: Write, x: Node, scale: Node) -> tuple[Node, Node]:
+    """The value and its peak. At a scale of 0, a tensor that `was_rounded` is not written."""
+    value, peak = autoflex.quantise(x, scale, write.truncate)
+    if not write.tensor.was_rounded:
+        return value, peak
+    has_scale = build.apply("greater", scale, 0)
+    everywhere = build.broadcast(has_scale, x.shape, [None] * len(x.shape))
+    value = build.apply("where", everywhere, value, build.cast(x, value.dtype))
+    return value, build.apply("where", has_scale, peak, -1)
+
+
 class _Scope(ABC):
     """Expands the writes of a whole call, or of one scan's step."""
 
@@ -100,7 +111,7 @@ class _Step(_Scope):
         if self._scales is None:
             self.peaks[write] = autoflex.largest(x)
             return build.cast(x, write.dtype)
-        value, self.peaks[write] = autoflex.quantise(x, self._scales[write], write.truncate)
+        value, self.peaks[write] = _quantised(write, x, self._scales[write])
         return value
 
     def scan(self, scan: nodes.Scan, writes: list[Write]) -> Node:
@@ -149,7 +160,7 @@ class _Call(_Scope):
 
     def write(self, write: Write, x: Node) -> Node:
         scale = self._scale(write.tensor, lambda: autoflex.largest(x))
-        value, peak = autoflex.quantise(x, scale, write.truncate)
+        value, peak = _quantised(write, x, scale)
         self._note(write.tensor, scale, peak)
         return value
 
@@ -175,9 +186,11 @@ class _Call(_Scope):
             table = autoflex.recorded(*(stacked([x]) for x in (self._rows[tensor], scale, peak)))
             self._rows[tensor] = row(table, 0)
             prediction = row(autoflex.predicted(table), 0)
-        elif self._first:
+        elif self._first and not tensor.was_rounded:
             prediction = autoflex.first_or_predicted(prediction, magnitude())
-        return build.constant(autoflex.FIXED_SCALE, np.float32) if self._fixed_point else prediction
+        if self._fixed_point and not tensor.was_rounded:
+            return build.constant(autoflex.FIXED_SCALE, np.float32)
+        return prediction
 
     def _note(self, tensor: Tensor, scale: Node, peak: Node) -> None:
         self._unrecorded[tensor] = scale, peak

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -17,6 +17,7 @@ from axgraph.lowering import Lowered, Slots, Source, lower
 from axgraph.passes import pipeline
 from axgraph.transformers.backend import Backend, Executable, Timing
 from axgraph.transformers.flex.expansion import expand, tensors_in
+from axgraph.transformers.flex.keys import Key
 from axgraph.transformers.flex.marks import Marker
 from axgraph.transformers.flex.records import Recorder
 from axgraph.transformers.flex.scales import Scales
@@ -38,6 +39,7 @@ class Flex(Rewriter):
     def adding(self, source: Source) -> Iterator[None]:
         yield
         self._tensors.add(source)
+        self._scales.hand_out_spares()
 
     def lower(self, source: Source, lengths: Binding, check_nans: bool) -> Lowered:
         marker = Marker(self._tensors, self._scales.constant)
@@ -56,6 +58,14 @@ class Flex(Rewriter):
     def own_slots(self) -> list[Slot]:
         self._scales.settle()
         return self._tensors.slots()
+
+    def renamed(self, saved: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """A checkpoint's own state, with each row of scales under the name of a slot of today's."""
+        self._scales.settle()
+        keys = {name: key for name in saved if (key := Key.parsed(name)) is not None}
+        slots = dict(zip(keys, self._tensors.slots_for(list(keys.values())), strict=True))
+        self._tensors.slots()  # which names them
+        return {slots[name].name if name in slots else name: x for name, x in saved.items()}
 
     def read(self, slot: Slot) -> np.ndarray:
         self._scales.settle()
@@ -77,7 +87,7 @@ class _FlexExecutable(Executable):
         self, program: Program, scales: Scales, compile: Callable[[Program], Executable]
     ) -> None:
         self._program, self._scales, self._compile = program, scales, compile
-        self._tensors = tensors_in(program.roots)
+        self._tensors = [x for x in tensors_in(program.roots) if not x.was_rounded]
         self._variants: dict[bool, _Variant] = {}
         self._steady_in = -1  # the epoch in which all its tensors were found written
 

@@ -52,6 +52,12 @@ class Scales:
         self._restored.add(slot)
         self.is_settled = False
 
+    def hand_out_spares(self) -> None:
+        """Give new tensors the histories that a checkpoint had for them."""
+        for tensor, spare in self._tensors.claim_spares().items():
+            if not self.is_written(tensor):
+                self.restore(tensor.slot, self._backend.read(spare))
+
     def settle(self) -> None:
         if self.is_settled:
             return
