@@ -77,11 +77,10 @@ def test_misuse_of_an_optimizer_is_named(build, message):
         build(ng.variable(()))
 
 
-def test_a_cost_with_an_unmarked_batch_axis_warns():
-    w = ng.variable(())
-    with pytest.warns(ng.AxisWarning, match="Adam: axis 'Batch'") as caught:
-        Adam()(w * ng.placeholder({"Batch": 4, "time": 3}))
-    assert [warning.filename for warning in caught] == [__file__]
+def test_an_axis_named_batch_divides_the_gradient():
+    w, x = ng.variable(()), ng.placeholder({"Batch": 4, "time": 3})
+    update = GradientDescentMomentum(1)(w * x)
+    assert ngt.allocate_transformer("numpy").computation([update, w], x)(1)[1] == -3
 
 
 @pytest.mark.filterwarnings("error")
