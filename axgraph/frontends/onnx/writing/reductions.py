@@ -19,7 +19,7 @@ def _reduce(w: Writer, op: graph.Reduce) -> Tensor:
     value, axes = w.whole(op.args[0])
     value = w.builder.cast(value, INT32) if op.dtype == BOOL else value
     over = integers(sorted(axes.index(axis) for axis in op.over))
-    total = w.emit(f"Reduce{_REDUCTIONS[op.function]}", value, over, keepdims=0)
+    total: Value = w.emit(f"Reduce{_REDUCTIONS[op.function]}", value, over, keepdims=0)
     if op.function in ("maximum", "minimum") and is_float(op.dtype):
         total = _or_nan(w, total, value, over, keepdims=0)
     if op.dtype == BOOL:

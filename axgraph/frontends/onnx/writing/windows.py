@@ -178,7 +178,7 @@ def _pooled(w: Writer, op: Op, kind: str, skips_padding: bool = False) -> Tensor
     options = {"count_include_pad": int(not skips_padding)} if kind == "AveragePool" else {}
     leading = _samples_and_channels(x.others)
     image = w.arranged(x.tensor, [*leading, *each(x.moving)])
-    value = w.emit(kind, image, pads=x.pads, **geometry, **options)
+    value: Value = w.emit(kind, image, pads=x.pads, **geometry, **options)
     if kind == "MaxPool":
         value = _mended_maxima(w, value, image, op.dtype, pads=x.pads, **geometry)
     return w.parted(value, [*leading, *each(slide.places for slide in slides)])
