@@ -272,6 +272,38 @@ def flagged_batch_and_time():
 
 
 @model
+def pixel_shuffle_on_a_batch_named_batch():
+    x = nn.Convolution((3, 3, 8), padding="same")(data(*axes("Batch C H W")))
+    x = ng.reshape(x, {"Batch": LENGTH, "C": 2, "i": 2, "j": 2, "H": LENGTH, "W": LENGTH})
+    x = ng.axes_with_order(x, ["Batch", "C", "H", "i", "W", "j"])
+    return regression(ng.reshape(x, {"Batch": LENGTH, "C": 2, "H": 2 * LENGTH, "W": 2 * LENGTH}))
+
+
+@model
+def flagged_time_renamed_there_and_back():
+    batch, time = ng.make_axis(None, "batch_size"), ng.make_axis(LENGTH, "time", recurrent=True)
+    tile, k = axes("tile k")
+    x = data(batch, time, k) * weight(k)
+    asking = ng.rename(x, {"time": "query"})
+    mixed = ng.rename(attend(asking, x, x, "time"), {"query": "time"}) + x
+    summary = ng.dot(
+        mixed * weight(time) + weight(time) * weight(tile), ng.constant(1, {"time": 4})
+    )
+    return regression(summary)
+
+
+@model
+def second_derivatives_by_columns_of_one_input():
+    N, hidden = axes("N hidden")
+    points = data(N, ng.make_axis(2, "coordinate"))
+    x, t = points[:, 0], points[:, 1]
+    u = ng.dot(ng.tanh(x * weight(hidden)), weight(hidden)) + t * weight()
+    u_x, u_t = ng.deriv(ng.sum(u, over=N), [x, t])
+    u_xx, u_xt = ng.deriv(ng.sum(u_x, over=N), [x, t])
+    return ng.square(u_t - u_xx + u_xt)
+
+
+@model
 def time_as_a_feature():
     N, (sensor,) = ng.make_axis(LENGTH, "N"), axes("sensor")
     time = ng.make_axis(LENGTH, "time", recurrent=False)
