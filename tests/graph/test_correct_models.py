@@ -286,10 +286,8 @@ def flagged_time_renamed_there_and_back():
     x = data(batch, time, k) * weight(k)
     asking = ng.rename(x, {"time": "query"})
     mixed = ng.rename(attend(asking, x, x, "time"), {"query": "time"}) + x
-    summary = ng.dot(
-        mixed * weight(time) + weight(time) * weight(tile), ng.constant(1, {"time": 4})
-    )
-    return regression(summary)
+    pooling = ng.softmax(weight(time) * weight(tile), over=time)
+    return regression(ng.dot(ng.dot(mixed, pooling, over=time), weight(tile)))
 
 
 @model
