@@ -43,7 +43,7 @@ def _named(x: Op, name: str, length: int | None = None) -> Axis:
     """A new axis, with the flags of the one of `x` that has this name, or once had it."""
     for axis in x.axes & name or x.axes:
         if (flags := axis._lineage().get(name)) is not None:
-            return Axis(length, name, **flags)
+            return Axis(length, name, None, **flags)
     return Axis(length, name)
 
 
