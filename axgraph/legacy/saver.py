@@ -14,7 +14,7 @@ from axgraph.errors import report, warn
 from axgraph.files import PathLike, replacing
 from axgraph.graph import Storage
 from axgraph.graph.names import printable, storable, unused
-from axgraph.training import npz
+from axgraph.training import npz, upgrades
 from axgraph.training.checkpoint_file import refusal
 from axgraph.training.checkpoints import write_all
 from axgraph.training.namesakes import Matcher, checked_choice
@@ -100,6 +100,7 @@ class Saver:
             found = _by_traits(path, graph, arrays, traits, if_ambiguous)
         else:
             found = _by_names(ops, arrays)
+        found |= upgrades.fills(ops, found)
         with owner._lock:
             values = {}
             for op, array in found.items():

@@ -6,7 +6,7 @@ a file may hold it, and `if_missing` the number to fill it with otherwise.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 
 import numpy as np
 
@@ -39,18 +39,22 @@ def former_pairs(
     return found
 
 
-def stand_ins(keyed: Keyed, pairs: Mapping[str, str]) -> dict[str, Tensor]:
-    """Values for the state that the file need not have, where it has the state's variable."""
-    loaded = {op for key, (op, _) in keyed.items() if key in pairs}
+def fills(ops: Iterable[Storage], loaded: Container[Storage]) -> dict[Storage, np.ndarray]:
+    """Values for those of `ops` that a file need not have, where it has their variable."""
     return {
-        key: Tensor(
-            np.broadcast_to(np.array(fill, slot.dtype), slot.shape), axis_names(op.axes), True
-        )
-        for key, (op, slot) in keyed.items()
-        if key not in pairs
+        op: np.broadcast_to(np.array(fill, op.dtype), op.axes.lengths)
+        for op in ops
+        if op not in loaded
         and (fill := op.metadata.get("if_missing")) is not None
         and op.metadata["state_of"] in loaded
     }
+
+
+def stand_ins(keyed: Keyed, pairs: Mapping[str, str]) -> dict[str, Tensor]:
+    """The `fills`, as if a checkpoint held them."""
+    keys = {op: key for key, (op, _) in keyed.items()}
+    values = fills(keys, {op for op, key in keys.items() if key in pairs})
+    return {keys[op]: Tensor(x, axis_names(op.axes), True) for op, x in values.items()}
 
 
 def under_todays_names(

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import axgraph as ng
+from axgraph.frontends.neon import Saver
 from axgraph.optimizers import EMA, Adam, GradientDescentMomentum, Optimizer
 from axgraph.training import load_checkpoint, save_checkpoint
 from axgraph.transformers import allocate_transformer, make_transformer
@@ -50,6 +51,16 @@ def test_what_else_writes_the_weight_wins(tmp_path):
     assert [step()[1] for _ in range(3)] == [100, 100, 99.5]
     load_checkpoint(transformer, tmp_path / "owing")
     assert [step()[1] for _ in range(2)] == [100, 99.5]
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_savers_file_may_lack_the_master_copy(tmp_path):
+    w, transformer = ng.variable((), "bfloat16", 1, name="w"), allocate_transformer("numpy")
+    graph = ng.computation([GradientDescentMomentum(0.25)(w), w])
+    step = transformer.add_computation(graph)
+    np.savez(tmp_path / "old.npz", **{w.name: np.float32(3)})
+    Saver().restore(transformer=transformer, computation=graph, filename=tmp_path / "old.npz")
+    assert step()[1] == 2.75
 
 
 def test_two_optimizers_of_one_weight_lose_nothing():
