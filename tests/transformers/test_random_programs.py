@@ -1,9 +1,11 @@
-"""Random programs give what a plain interpreter of the user's graph gives.
+"""Random programs give what a plain interpreter gives.
 
-The same programs run each time. `make fuzz` tries many new ones.
+The same programs run each time. `make fuzz` tries many more, and `AXGRAPH_FUZZ_FIRST` moves on to
+other seeds. A failure shows its script, which `tests/support/shrinking.py` makes short.
 """
 
 import os
+import re
 
 import numpy as np
 import pytest
@@ -11,14 +13,29 @@ from guarded import fence_scratch
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from oracle import Oracle, RefusedError
-from ragged_programs import RaggedProgram
-from random_programs import RandomProgram
+from random_programs import RandomProgram, ignoring_lookalikes
+from random_steps import STEPS
+from shrinking import shrunk
+from wide_programs import RaggedProgram, WideProgram
 
 import axgraph as ng
 import axgraph.transformers as ngt
 from axgraph.graph import Storage
 
 FUZZ_EXAMPLES = int(os.environ.get("AXGRAPH_FUZZ_EXAMPLES", "0"))
+FIRST = int(os.environ.get("AXGRAPH_FUZZ_FIRST", "0"))
+
+NOT_OPS_ON_TENSORS = {
+    "a class": """Add AssignableTensorOp Axes Axis AxisError AxisWarning ComputationOp ConcatOp
+        DotOp IncompatibleAxesError Op UnmatchedAxesError""",
+    "it only labels ops": "metadata name_scope with_op_metadata",
+    "it runs or shows a graph": "computation draw evaluate",
+}
+
+
+def seeds(start, usual, share):
+    """`usual` seeds from `start`, or in `make fuzz` that `share` of its examples."""
+    return range(FIRST + start, FIRST + start + (int(FUZZ_EXAMPLES * share) or usual))
 
 
 @pytest.mark.parametrize("passes", [None, ()], ids=["passes", "no passes"])
@@ -51,7 +68,29 @@ def test_random_programs_on_nan_infinities_huge_values_and_ties(transformer_fact
     program.check(transformer_factory())
 
 
-@pytest.mark.parametrize("seed", range(FUZZ_EXAMPLES // 4 or 16))
+@pytest.mark.parametrize("seed", seeds(0, 20, 1))
+def test_the_passes_keep_the_values_of_every_op(seed):
+    kind = RaggedProgram if seed % 4 == 3 else WideProgram
+    kind(seed, 4 + seed % 11).check(ngt.allocate_transformer("numpy", rng_seed=0))
+
+
+@pytest.mark.parametrize("seed", seeds(100_000, 24, 1))
+def test_random_programs_of_every_op(seed, request):
+    """Every sixth is large enough for threads and split sums, and every third is cut into tiles."""
+    if seed % 3 == 0:
+        request.getfixturevalue("eagerly")
+    program = WideProgram(seed, 4 + seed % 11, spoilers=[0] * (seed % 7 == 0), large=seed % 6 == 5)
+    with ngt.allocate_transformer("cpu", threads=2, rng_seed=0) as transformer:
+        assert program.check(transformer) == 3
+
+
+@pytest.mark.parametrize("seed", seeds(200_000, 6, 1 / 4))
+def test_random_programs_of_every_op_on_the_simulated_gpu(seed):
+    with ngt.allocate_transformer("gpu", simulate=True, rng_seed=0) as transformer:
+        assert WideProgram(seed, 4 + seed % 7).check(transformer) == 3
+
+
+@pytest.mark.parametrize("seed", seeds(300_000, 5, 1 / 4))
 @pytest.mark.parametrize("name", ["cpu", "cpu in tiles", "gpu"])
 def test_random_programs_at_shuffled_lengths(name, seed, monkeypatch, request):
     """On `cpu` a guard page follows each tensor, and the simulated `gpu` checks every access."""
@@ -59,12 +98,34 @@ def test_random_programs_at_shuffled_lengths(name, seed, monkeypatch, request):
     if name == "cpu in tiles":
         request.getfixturevalue("eagerly")
     options = {"simulate": True} if name == "gpu" else {"threads": 2}
-    program = RaggedProgram(seed + 1000 * len(name), 4 + seed % 12, large=seed % 4 == 3)
-    with ngt.allocate_transformer(name[:3], **options) as transformer:
-        program.check(transformer, calls=6)
+    program = RaggedProgram(seed + 10_000 * len(name), 4 + seed % 7, large=seed % 4 == 3)
+    with ngt.allocate_transformer(name[:3], rng_seed=0, **options) as transformer:
+        program.check(transformer)
 
 
-@pytest.mark.parametrize("seed", [0, 2, 3])
+def test_every_public_op_is_drawn():
+    """Give a new op a step in `tests/support/random_steps`."""
+    missing = {*ng.__all__, *ng._UNSTARRED}
+    missing |= {
+        f"{m}.{name}" for m in ("linalg", "fft", "random") for name in getattr(ng, m).__all__
+    }
+    excused = " ".join(NOT_OPS_ON_TENSORS.values()).split()
+    assert missing.issuperset(excused)
+    missing -= {*excused, "placeholder"}  # `Inputs` makes those
+    for seed in range(200):
+        program = WideProgram(seed, 0)
+        with ignoring_lookalikes():
+            x = program.let("{} * {}", *program.values)
+            for step in [*STEPS.values(), *[STEPS["special"]] * 10]:  # it has the most ops
+                with program.scope(x):
+                    program.apply([step], x)
+        missing -= set(re.findall(r"\bng\.([\w.]+)\(", program.text()))
+        if not missing:
+            break
+    assert not missing
+
+
+@pytest.mark.parametrize("seed", [1, 2, 3])
 @pytest.mark.beyond_flex("it asks for the accuracy of float64")
 def test_computations_that_take_turns_share_the_state(transformer_factory, seed):
     """Each would like its own layouts and buffers, but they get one copy of each variable."""
@@ -94,18 +155,34 @@ def test_the_oracle_follows_the_ordering_rules():
         Oracle([ng.sequential([a, write]), ng.sequential([write, a])])
 
 
-@pytest.mark.parametrize("kind", [RandomProgram, RaggedProgram])
+@pytest.mark.parametrize("kind", [RandomProgram, WideProgram])
 def test_the_check_notices_an_error_of_one_part_in_a_thousand(monkeypatch, kind):
     call, caught = ngt.Computation.__call__, 0
 
     def slightly_wrong(self, *args, **kwargs):
         error = 1e-3 * (self.transformer is transformer)
-        return [x if x is None else x + np.asarray(x * error) for x in call(self, *args, **kwargs)]
+        found = call(self, *args, **kwargs)
+        return [x if x is None else np.asarray(x + x * error, x.dtype) for x in found]
 
     monkeypatch.setattr(ngt.Computation, "__call__", slightly_wrong)
     for seed in range(10):
         try:
-            kind(seed, 10).check(transformer := ngt.allocate_transformer("numpy"))
+            kind(seed, 6).check(transformer := ngt.allocate_transformer("numpy", rng_seed=0))
         except AssertionError as error:
-            caught += " is not " in str(error) or "Mismatched elements" in str(error)
+            caught += " is not " in str(error)
     assert caught >= 9
+
+
+def test_a_failing_script_shrinks_to_its_cause():
+    def failure(source):
+        try:
+            exec(source, names := {})
+        except Exception:
+            return None
+        return any(op.kind == "cumsum" for op in ng.Op.ordered_ops(names["results"])) or None
+
+    scripts = (WideProgram(seed, 8).text() + "print(computations)" for seed in range(100))
+    with ignoring_lookalikes():
+        source = next(s for s in scripts if "ng.cumsum(" in s and failure(s))
+        short = shrunk(source, failure)
+        assert failure(short) and short.count("\nv") <= 3 < source.count("\nv")

@@ -1,0 +1,66 @@
+"""Linear algebra, Fourier transforms and custom ops."""
+
+from random_steps.arithmetic import scaled
+from random_steps.table import FULL_FLOATS, step
+
+# {0} is a matrix on the axes {1}, {2} a vector on the first of those, and {3} a new axis. Squares
+# do not depend on the signs of vectors, which are arbitrary.
+_OF_ANY_MATRIX = [
+    "ng.linalg.solve({0}, {2}, {1})",
+    "ng.linalg.solve_triangular({0}, {2}, {1})",
+    "ng.linalg.solve_triangular({0}, {2}, {1}, lower=False)",
+    "ng.linalg.inv({0}, {1})",
+    "ng.sin(ng.multiply(*ng.linalg.slogdet({0}, {1})))",
+    "ng.linalg.expm(ng.sin({0}), {1})",
+    "ng.square(ng.linalg.qr({0}, {1}, {3})[0])",
+    "ng.softsign(ng.square(ng.linalg.qr({0}, {1}, {3})[1]))",
+    "ng.square(ng.linalg.svd({0}, {1}, {3})[0])",
+    "ng.sin(ng.linalg.svd({0}, {1}, {3})[1])",
+]
+_OF_A_SYMMETRIC_MATRIX = [
+    "ng.linalg.cholesky({0}, {1})",
+    "ng.sin(ng.linalg.eigh({0}, {1}, {3})[0])",
+    "ng.square(ng.linalg.eigh({0}, {1}, {3})[1])",
+]
+
+
+@step(1.5, FULL_FLOATS)
+def linear_algebra(p, x):
+    """The matrix is near diag(2, 3, …), so it is well conditioned and its eigenvalues lie apart."""
+    options = [axis for axis in p.nameable(x) if axis.length * x.axes.size <= p.most]
+    if not options:
+        return None
+    i, template = p.pick(options), p.pick(_OF_ANY_MATRIX + _OF_A_SYMMETRIC_MATRIX)
+    other = p.call("rename", x, {i.name: p.new_name()})
+    (j,) = other.axes - x.axes
+    mixed = "{0} * {1}" if template in _OF_A_SYMMETRIC_MATRIX else "{0} - 2 * {1}"
+    small = p.let(f"ng.sin({mixed}) / ng.tensor_size({{0}}, over={{2}}) / 3", x, other, i)
+    matrix = p.let("{0} + ng.eye({1}, {2}) * (2 + ng.arange({1}))", small, i, j)
+    found = p.let(template, matrix, (i, j), x, p.new_axis(None))
+    if p.agree(found, matrix) and (found.axes | matrix.axes).size <= p.most and p.chance(0.5):
+        return p.let("{} + ng.sin({})", found, matrix)
+    return found
+
+
+@step(1.5, FULL_FLOATS)
+def fourier(p, x):
+    axes, name = p.several(x.axes)[:2], p.pick(["fft", "ifft", "rfft", "irfft"])
+    operand = x if name == "rfft" else (x, p.cast(p.like(x), x.dtype))
+    if name == "irfft":
+        return p.call("fft.irfft", operand, axes, p.random.randint(1, 9))
+    real, imaginary = p.call(f"fft.{name}", operand, axes)
+    found = p.pick([real, imaginary, p.let("{} - {}", real, imaginary)])
+    return found if name == "ifft" else scaled(p, found, axes[0].length * axes[-1].length)
+
+
+@step(1.5, FULL_FLOATS)
+def custom(p, x):
+    options = [axis for axis in p.nameable(x) if axis.name.isidentifier()]
+    if not options:
+        return None
+    name, compiled = p.pick(options).name, p.chance(0.08)  # compiling is slow
+    if p.chance(0.3):
+        template = "ng.custom_op({}, compile={})(extremes)(ng.stop_gradient({}))"
+        return p.let("ng.stop_gradient({} + {})", *p.let(template, f"({name})->(),()", compiled, x))
+    op = p.let("ng.custom_op({}, compile={})(smooth)", f"({name}),()->({name})", compiled)
+    return p.let("smoothed({}, {}, {})", op, x, name)
