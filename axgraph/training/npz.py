@@ -11,6 +11,7 @@ import numpy as np
 from axgraph.files import PathLike, expanded
 
 _ENTRY_MARK = b"PK\1\2"  # begins each entry in a ZIP file's directory
+_DATA_MARK = b"PK\3\4"  # begins each entry's data
 
 
 @contextmanager
@@ -18,7 +19,10 @@ def opened(path: PathLike, refuse: Callable[[str], Exception]) -> Iterator[zipfi
     """The archive. Whatever goes wrong in the block is raised as `refuse(cause)`."""
     with open(expanded(path), "rb") as file:
         try:
+            has_entries = file.read(len(_DATA_MARK)) == _DATA_MARK
             with zipfile.ZipFile(file) as archive:
+                if has_entries and not archive.infolist():
+                    raise ValueError("its directory is lost")
                 if any(_ENTRY_MARK in info.comment for info in archive.infolist()):
                     raise ValueError("one entry of its directory runs into the next")
                 yield archive

@@ -280,6 +280,13 @@ def test_a_flipped_bit_is_harmless_or_named(tmp_path, save, load):
         assert [transformer.get_value(op).tolist() for op in ops] == expected
 
 
+def test_an_archive_that_ends_in_zeros_is_not_taken_for_empty(tmp_path):
+    saver_save(fresh(), W, path := tmp_path / "w.npz")
+    path.write_bytes(path.read_bytes()[:-18] + bytes(18))
+    with pytest.raises(ValueError, match=r"w\.npz.*its directory is lost"):
+        saver_load(fresh(), W, path)
+
+
 def test_a_saver_refuses_what_overflows(tmp_path):
     narrow = ng.variable((), np.float16, name="narrow")
     np.savez(tmp_path / "w.npz", **{narrow.name: 1e5})
