@@ -1,4 +1,4 @@
-"""The log of older programs: an HDF5 file with a dataset for each array."""
+"""nGraph's kind of log: an HDF5 file with a dataset for each array."""
 
 from __future__ import annotations
 
