@@ -17,10 +17,12 @@ COSTS = {
 
 
 @pytest.mark.parametrize("name", COSTS)
+@pytest.mark.fixed_point  # the gradients jump from batch to batch
 def test_unequal_batches_give_the_step_of_one_large_batch(transformer_factory, name):
     x, mask = ng.placeholder({"N": None, "F": 3}), ng.placeholder({"N": None})
     weights = [ng.variable({"F": 3}, initial_value=0.3) for _ in range(2)]
     costs = [COSTS[name](ng.sin(ng.dot(w, x)), mask) + 0.1 * ng.sum(w * w) for w in weights]
+    atol = 2 * 2**-8 if transformer_factory.name == "flex" else 1e-6  # its steps are 2⁻⁸
     rng = np.random.default_rng(0)
     with make_transformer() as transformer:
         part, whole = (
@@ -34,7 +36,7 @@ def test_unequal_batches_give_the_step_of_one_large_batch(transformer_factory, n
             for rows in np.split(np.arange(8), rng.choice([[1, 3], [4, 7]])):
                 part(data[rows], masks[rows])
             whole(data, masks)
-            assert_allclose(*map(transformer.get_value, weights), atol=1e-6)
+            assert_allclose(*map(transformer.get_value, weights), atol=atol)
 
 
 def test_empty_batches_and_batches_of_fixed_sizes():

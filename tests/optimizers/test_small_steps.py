@@ -23,7 +23,7 @@ RULES = {
 }
 
 
-@pytest.mark.beyond_flex("a weight has 16 bits there, whatever its dtype")
+@pytest.mark.beyond_flex("the float32 table is rounded too, at every step", "sparse-float16")
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 @pytest.mark.parametrize("name", RULES)
 def test_a_16_bit_table_follows_a_float32_one(transformer_factory, name, dtype):

@@ -72,6 +72,7 @@ def trained(cost, optimizer, batches=([1, 3], [2, 2], [3, 0]), repeats=1):
 
 
 @pytest.mark.parametrize("place", PLACES)
+@pytest.mark.fixed_point  # the gradients jump from batch to batch
 def test_unused_rows_stay(transformer_factory, place):
     expected, velocity = START.copy(), np.zeros_like(START)
     for batch in [1, 3], [2, 2], [3, 0]:
@@ -79,9 +80,10 @@ def test_unused_rows_stay(transformer_factory, place):
             gradient = batch.count(row) * np.cos(expected[row]) + 0.5 * expected[row]
             velocity[row] = 0.9 * velocity[row] - 0.1 * gradient
             expected[row] += velocity[row]
+    atol = 5 * 2**-8 if transformer_factory.name == "flex" else 1e-6  # its steps are 2⁻⁸
     for k in (1, 2) if transformer_factory.name == "numpy" else (1,):
         optimizer = GradientDescentMomentum(0.1, 0.9, 0.5, sparse=True, accumulate=k)
-        assert_allclose(trained(PLACES[place], optimizer, repeats=k), expected, atol=1e-6)
+        assert_allclose(trained(PLACES[place], optimizer, repeats=k), expected, atol=atol)
 
 
 def test_a_table_that_a_branch_uses_whole_is_updated_whole(transformer_factory):
@@ -105,6 +107,7 @@ class Normalised(Optimizer):
 
 
 @pytest.mark.parametrize("k", [1, 2])
+@pytest.mark.fixed_point  # the gradients jump from batch to batch
 def test_a_rule_that_takes_a_norm_sees_the_whole_table(transformer_factory, k):
     found = trained(read, Normalised(0.1, sparse=True, accumulate=k), repeats=k)
     assert_allclose(found, trained(read, Normalised(0.1)), atol=1e-6)
