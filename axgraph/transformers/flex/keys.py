@@ -115,19 +115,25 @@ def _pair_by_place(ours: Sequence[Key], theirs: Sequence[Key], pairs: dict[int, 
 
 
 def _pair_gaps(ours: Sequence[Key], theirs: Sequence[Key], pairs: dict[int, int]) -> None:
-    """A file without places: between the same two paired tensors, the same kinds of op pair."""
+    """In a file without places, the gap between two paired tensors serves as one.
+
+    What follows the last pair may be another computation altogether, so it must agree throughout.
+    """
     ends = [(-1, -1), *sorted(pairs.items()), (len(ours), len(theirs))]
     taken = set(pairs.values())
     for (start, saved_start), (end, saved_end) in pairwise(ends):
-        own, saved = range(start + 1, end), range(saved_start + 1, saved_end)
-        if len(own) == len(saved) and all(
-            j not in taken
-            and not theirs[j].place
-            and (ours[i].kind, ours[i].part) == (theirs[j].kind, theirs[j].part)
-            for i, j in zip(own, saved, strict=True)
-        ):
-            pairs.update(zip(own, saved, strict=True))
-            taken.update(saved)
+        gap = range(saved_start + 1, saved_end)
+        if end == start + 1 or any(k in taken or theirs[k].place for k in gap):
+            continue
+        own = _positions((key.kind, key.part) for key in ours[start + 1 : end])
+        saved = _positions((theirs[k].kind, theirs[k].part) for k in gap)
+        if end == len(ours) and own != saved:
+            continue
+        for kind, positions in own.items():
+            if len(positions) == len(saved.get(kind, ())):
+                found = {start + 1 + i: gap[j] for i, j in zip(positions, saved[kind], strict=True)}
+                pairs.update(found)
+                taken.update(found.values())
 
 
 class _Tracer:
