@@ -16,6 +16,7 @@ COSTS = {
 }
 
 
+@pytest.mark.beyond_flex("steps of 2⁻⁸ are too coarse for the mask's shares", "a masked mean")
 @pytest.mark.parametrize("name", COSTS)
 @pytest.mark.fixed_point  # the gradients jump from batch to batch
 def test_unequal_batches_give_the_step_of_one_large_batch(transformer_factory, name):
