@@ -7,12 +7,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from axgraph import graph
-from axgraph.autodiff.backward import Gradients, derivative
+from axgraph.autodiff.backward import Gradients, backpropagate, derivative
 from axgraph.autodiff.elementwise import scaled
 from axgraph.errors import report
 from axgraph.graph import Op, Span
 from axgraph.graph.dtypes import INT32, is_float
 from axgraph.lengths import ZERO, Length
+from axgraph.ops.arranging import flip
 from axgraph.ops.conversion import converted, filled, widened
 from axgraph.ops.elementwise import apply, where
 from axgraph.ops.library import Library
@@ -68,16 +69,26 @@ def reduce_derivative(op: graph.Reduce, error: Op, wanted: Wanted) -> Gradients:
 
 
 def _product_of_others(x: Op, op: graph.Reduce) -> Op:
-    """For each element, the product of the others in its reduction, without dividing by zero.
-
-    A lone other zero stays in as a factor, so that the second derivative is right as well.
-    """
+    """For each element, the product of the others in its reduction, without dividing by zero."""
     is_zero = apply("equal", x, 0)
-    zero, nonzero, counted = where(is_zero, x, 0), where(is_zero, 1, x), converted(is_zero, INT32)
+    nonzero, counted = where(is_zero, 1, x), converted(is_zero, INT32)
     other_zeros = reduced("add", counted, op.axes) - counted
-    lone_zero = where(apply("equal", other_zeros, 1), reduced("add", zero, op.axes) - zero, 0)
-    zeros = where(apply("equal", other_zeros, 0), 1, lone_zero)
-    return reduced("multiply", nonzero, op.axes) / nonzero * zeros
+    others = where(other_zeros, 0, reduced("multiply", nonzero, op.axes) / nonzero)
+    return graph.CustomGradient(others, [x], _through_running_products, "prod", op.over)
+
+
+def _through_running_products(op: graph.CustomGradient, error: Op) -> Gradients:
+    """The others are those before times those after, which is right at zeros at every order."""
+    (x,) = op.inputs
+    kept, line = x.axes - op.over, op.over.flatten(force=True)
+    flat = graph.Reshape(permuted(x, kept + op.over), kept + line)
+
+    def before(y: Op) -> Op:
+        return shifted(graph.Cumsum(y, line, function="multiply"), line, 1)
+
+    others = before(flat) * flip(before(flip(flat, line)), line)
+    others = permuted(graph.Reshape(others, kept + op.over), error.axes)
+    return [backpropagate([(others, error)], {x}, {x})[x]]
 
 
 @derivative(graph.Contract)

@@ -129,3 +129,12 @@ def test_a_gradient_runs_no_write_that_it_does_not_need(transformer_factory):
     y = ng.sequential([ng.assign(calls, calls + 1), x * x])
     with executor([ng.deriv(y, x), calls], x) as run:
         assert run(3) == (6, 0)
+
+
+@pytest.mark.parametrize("values", [[0, 2, 3, 5], [0, 0, 0, 5], [0, 0, 0, 0]])
+def test_prod_has_derivatives_of_any_order_at_zeros(values):
+    x = ng.placeholder({"k": 4}, np.float64)
+    y = ng.prod(x)
+    for k in range(4):
+        y = ng.deriv(y, x)[k]
+        assert ng.evaluate(y, {x: values}) == np.prod(values[k + 1 :])
