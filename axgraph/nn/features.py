@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 import axgraph as ng
@@ -17,19 +15,6 @@ _REDUCTIONS: dict[Any, Collection[str]] = {
     **dict.fromkeys((ng.squared_L2, ng.L1_norm, ng.L2_norm), ("batch",)),
 }
 """The functions that choose axes to reduce, each with the flags of those that it keeps."""
-
-_CHECKED: ContextVar[set[tuple[str, str]] | None] = ContextVar("axgraph_checked", default=None)
-
-
-@contextmanager
-def one_warning_per_axis() -> Iterator[None]:
-    """Within the outermost such block, only the first layer that mistakes an axis says so."""
-    checked = _CHECKED.get()
-    token = _CHECKED.set(set() if checked is None else checked)
-    try:
-        yield
-    finally:
-        _CHECKED.reset(token)
 
 
 def check_summed(

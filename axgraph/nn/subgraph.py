@@ -17,7 +17,6 @@ from axgraph.graph.op import SERIALS
 from axgraph.graph.origins import Origin
 from axgraph.nn.attributes import Holder, holders_in, parts_in
 from axgraph.nn.ensembles import for_each_member, give_each_member
-from axgraph.nn.features import one_warning_per_axis
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -155,11 +154,7 @@ class SubGraph(Holder):
             since, self._callees = next(SERIALS), []
             token, outermost = _RUNNING.set(self), _OUTERMOST.set(_OUTERMOST.get() or since)
             try:
-                with (
-                    ng.name_scope(self.scope),
-                    ng.metadata(**self.metadata),
-                    one_warning_per_axis(),
-                ):
+                with ng.name_scope(self.scope), ng.metadata(**self.metadata):
                     result = method(self, *args, **kwargs)
             finally:
                 _RUNNING.reset(token)

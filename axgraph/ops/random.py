@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from axgraph.arrays import dimension_names
 from axgraph.axes import Axes, AxesLike
-from axgraph.errors import AxisWarning, called_from, report, warn
+from axgraph.errors import AxisError, called_from, report
 from axgraph.graph import Op, Random
 from axgraph.graph.dtypes import FLOAT64, as_dtype, is_float, largest_whole, working
 from axgraph.graph.roles import check_flags
@@ -41,7 +41,8 @@ def _draw(kind: str, axes: Axes, shift: Operand, scale: Operand, dtype: np.dtype
     if (shared := draws.axes - axes) and at:
         problem = f"{kind}: a parameter has the axes {shared}, but the draw is on {axes}"
         remedy = "List those axes among the draw's. To share noise, scale a standard draw."
-        warn(AxisWarning, problem, "so all their positions get the same noise", remedy=remedy)
+        detail = "so all their positions would get the same noise"
+        raise AxisError(report(problem, detail, remedy=remedy))
     return permuted(draws, axes | draws.axes)
 
 

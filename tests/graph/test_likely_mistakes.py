@@ -383,8 +383,7 @@ def test_a_second_derivative_may_rightly_miss_a_view():
 
 @pytest.mark.parametrize("draw", [ng.normal, ng.uniform])
 def test_noise_that_is_shared(draw):
-    with pytest.raises((ng.AxisError, ng.AxisWarning), match="same noise"):
-        draw(y.axes[1], y)
+    refused(lambda: draw(y.axes[1], y), "same noise")
     assert draw(y.axes, y[0]).axes == y.axes
 
 
