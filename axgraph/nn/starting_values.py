@@ -57,8 +57,9 @@ def _axes_meant(names: Sequence[Hashable], axes: ng.Axes) -> dict[Hashable, ng.A
 
 
 def _renamed(array: Any, names: dict[Hashable, str]) -> Any:
-    """A `DataArray` with other names for some dimensions. Its coordinates could clash with them."""
-    return type(array)(array.data, dims=[names.get(dim, dim) for dim in array.dims])
+    """A `DataArray` with other names for some dimensions. It keeps only their own coordinates."""
+    own = {names.get(dim, dim): array[dim].values for dim in array.dims if dim in array.coords}
+    return type(array)(array.data, own, [names.get(dim, dim) for dim in array.dims])
 
 
 def _fitted(what: str, array: np.ndarray, axes: ng.Axes) -> np.ndarray:

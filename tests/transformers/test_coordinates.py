@@ -7,6 +7,7 @@ import pytest
 import xarray as xr
 
 import axgraph as ng
+from axgraph import nn
 from axgraph.optimizers import Adam
 from axgraph.transformers import allocate_transformer
 
@@ -111,6 +112,14 @@ def test_a_variable_and_its_gradient_are_labelled_without_a_feed():
     value, gradient = computation([w, ng.deriv(ng.sum(w * w), w)], labelled=True)()
     xr.testing.assert_allclose(value, RAIN.T)
     xr.testing.assert_allclose(gradient, 2 * RAIN.T)
+
+
+def test_a_layer_keeps_those_of_its_initial_value():
+    x = ng.placeholder([CITY])
+    call = computation(nn.Bias(SIZE)(x), x, labelled=True)
+    assert call([0, 0, 0]).sel(city="Pune") == 4
+    with pytest.raises(ng.AxisError, match="coordinates"):
+        call(SIZE[::-1])
 
 
 def test_a_copy_checks_too():
