@@ -22,12 +22,11 @@ class Assign(Op):
     each other to the one before. They only describe the place, and are not run. `value` has the
     storage's dtype, and the axes, in order, of the last view or else of the storage.
 
-    Overlapping writes in no order are refused, unless all of them `may_race`: then one wins.
+    Overlapping writes in no order are refused, unless each is an `AssignInTurn`.
     """
 
     kind = "assign"
     has_value = False
-    may_race = False
 
     def __init__(self, storage: Storage, value: Op, views: Sequence[Op] = ()) -> None:
         super().__init__((value,), ties=[tie for view in views for tie in view.ties])
@@ -59,9 +58,7 @@ class Assign(Op):
             problem = f"substitute: the extra axes {extra} reach an assignment to {self.storage!r}"
             remedy = "Build the graph without assignments, as under Layer.inference_mode_on()."
             raise AxisError(report(problem, f"the assignment is at {self.location}", remedy=remedy))
-        write = Assign(storage, value, views)
-        write.may_race = self.may_race
-        return write
+        return Assign(storage, value, views)
 
 
 def viewed(op: Op) -> tuple[Op, list[Op]]:
