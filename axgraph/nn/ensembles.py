@@ -14,7 +14,7 @@ from axgraph.graph.context import CONTEXT, MEMBER_AXES, Ensembles, changed_conte
 from axgraph.graph.op import operand
 from axgraph.graph.rebuilding import Rebuilder
 from axgraph.nn.attributes import holders_in, parts_in, replace_ops, with_ops
-from axgraph.ops.storage import require_single
+from axgraph.ops.storage import require_single, start_of
 
 
 @contextmanager
@@ -91,8 +91,9 @@ def give_each_member(storage: Iterable[Storage], ensembles: Ensembles) -> None:
             raise ValueError(report(problem, remedy=remedy))
         make = ng.variable if op.is_trainable else ng.persistent_tensor
         with changed_context(scope=op.scope, metadata=op.metadata, location=op.location):
-            whole = ensembles.storage.pop(make(op.axes, op.dtype, op.initial_value))
+            whole = ensembles.storage.pop(make(op.axes, op.dtype, start_of(op)))
         whole.member, whole.origin, ensembles.storage[op] = op, op.origin, whole
+        whole.metadata["made_by_init"] = True
 
 
 def _formulas_of(layer: Any, ensembles: Ensembles, since: int) -> set[ng.Op]:

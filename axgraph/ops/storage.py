@@ -47,11 +47,29 @@ EXAMPLES: WeakValueDictionary[Length, Storage] = WeakValueDictionary()
 """For a length, the latest placeholder whose example gives it."""
 
 
+class _Start:
+    """Keeps an initialiser with its storage. Not all can be pickled, so a copy goes without."""
+
+    def __init__(self, initializer: Any = None) -> None:
+        self.initializer = initializer
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Start, ()
+
+
+def start_of(storage: Storage) -> Any:
+    """The initialiser that `storage` was made with, or else its initial value."""
+    initializer = vars(storage).get("start", _Start()).initializer
+    return storage.initial_value if initializer is None else initializer
+
+
 def _storage(kind: str, axes: AxesLike, dtype: DTypeLike | None, initial_value: Any) -> Storage:
     axes, dtype, ensembles = Axes(axes), as_dtype(dtype), CONTEXT.get().ensembles
     first = _initial_data(kind, axes, initial_value)
     storage = Storage(kind, axes, dtype, initial_array(kind, axes, dtype, first))
     storage.coordinates = _initial_coordinates(first)
+    if callable(initial_value):
+        vars(storage)["start"] = _Start(initial_value)
     if ensembles and ensembles.axes and kind != "placeholder":
         require_single(storage, ensembles.axes)
         value, lengths = storage.initial_value, ensembles.axes.lengths

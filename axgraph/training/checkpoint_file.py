@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -20,6 +21,8 @@ FORMAT = "axgraph-checkpoint"
 VERSION = 1
 _INTERNAL, _EXTRA = ".transformer/", ".extra/"
 _MOST_ROWS = 20
+_UNLISTED_SCRATCH = re.compile(r"/(cached_(keys|values|mask)|(fwd|bwd)_rnn/[hc]_init)(#\d+)?$")
+"""In files that do not list them, the keys of caches and of the states that a `BiRNN` carried."""
 
 
 class Tensor(NamedTuple):
@@ -109,7 +112,8 @@ def read(path: PathLike) -> Contents:
         raise refusal(path, "has been altered: these tensors fail their checksums", *altered)
     arrays = {key: _array(found[key]["data"], facts[key]) for key in facts}
 
-    optimizer, scratch = set(table["optimizer"]), set(table.get("scratch", ()))
+    optimizer = set(table["optimizer"])
+    scratch = set(table.get("scratch", filter(_UNLISTED_SCRATCH.search, table["axes"])))
     holder = [table["extra"]]
     for k, place in enumerate(table["extra_arrays"]):
         steps: list[Any] = [0, *place]

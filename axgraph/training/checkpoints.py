@@ -178,8 +178,14 @@ def _traits(
 
 def _arranged(tensor: Tensor, op: Storage, slot: Slot) -> np.ndarray | None:
     """The tensor's array with its dimensions in the order of `op`'s axes, if it fits."""
-    order = pair_axes(tensor.axes, axis_names(op.axes))
+    names, owner = axis_names(op.axes), op.metadata.get("state_of", op)
+    # In older files an ensemble's members shared what a layer's `__init__` made.
+    is_shared = isinstance(owner, Storage) and "made_by_init" in owner.metadata
+    lacking = max(len(names) - len(tensor.axes), 0) if is_shared else 0
+    order = pair_axes(tensor.axes, names[lacking:])
     value = None if order is None else tensor.array.transpose(order)
+    if value is not None and lacking:
+        value = np.broadcast_to(value, slot.shape[:lacking] + value.shape)
     fits = value is not None and (value.shape, value.dtype) == (slot.shape, slot.dtype)
     return value if fits else None
 

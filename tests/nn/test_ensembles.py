@@ -192,3 +192,25 @@ def test_each_member_has_the_variables_that_init_makes(is_made_inside):
     assert gains.tolist() == [[1, 2], [0, 1], [-1, 0]]
     again = transformer.computation(ng.axes_with_order(layer(x)[{"N": 0}], layer.gain.axes), x)(1)
     np.testing.assert_allclose(again, gains * np.exp([[0], [-3], [-6]]) - 6, rtol=1e-6)
+
+
+class Drawn(nn.Layer):
+    def __init__(self):
+        super().__init__()
+        self.gain = ng.variable({"F": 2}, None, nn.GaussianInit(1), name="g")
+
+    @nn.SubGraph.scope_op_creation
+    def __call__(self, x):
+        return x * self.gain
+
+
+def test_what_init_makes_is_drawn_for_each_member_and_loads_from_a_shared_one(tmp_path):
+    x, one, many = ng.placeholder({"N": 1, "F": 2}), Drawn(), Drawn()
+    old, new = allocate_transformer("numpy"), allocate_transformer("numpy")
+    old.computation(Adam()(ng.sum(one(x))), x)(1)
+    save_checkpoint(old, tmp_path / "shared")
+    with nn.independent(M):
+        new.computation(Adam()(ng.sum(many(x))), x)
+    assert len(np.unique(new.get_value(many.gain))) == 6
+    load_checkpoint(new, tmp_path / "shared")
+    assert (new.get_value(many.gain) == old.get_value(one.gain)).all()
