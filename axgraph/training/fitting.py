@@ -11,7 +11,7 @@ from typing import Any
 
 import axgraph as ng
 from axgraph.errors import report
-from axgraph.files import PathLike, check_writable
+from axgraph.files import PathLike, check_writable, expanded
 from axgraph.nn.inference import for_inference
 from axgraph.training import checkpoint_file
 from axgraph.training.checkpoints import restore, save_checkpoint
@@ -249,7 +249,7 @@ class _Run:
     def _open_files(self, resume: bool) -> checkpoint_file.Contents | None:
         for path in filter(None, (self.checkpoint, self.best_checkpoint)):
             check_writable(path)
-        if resume and self.checkpoint is not None and os.path.exists(self.checkpoint):
+        if resume and self.checkpoint is not None and expanded(self.checkpoint).exists():
             return checkpoint_file.read(self.checkpoint)
         return None
 

@@ -291,3 +291,12 @@ def test_a_log_is_strict_json_and_can_be_plotted_while_it_grows(tmp_path):
     path.write_text(path.read_text() + "\n")
     with pytest.raises(ValueError, match="line 3"):
         read_log(path)
+
+
+def test_it_resumes_from_the_home_folder(tmp_path, monkeypatch):
+    for name in "HOME", "USERPROFILE":
+        monkeypatch.setenv(name, str(tmp_path))
+    Descent().fit(steps=2, checkpoint="~/run")
+    run = Descent()
+    run.fit(steps=3, checkpoint="~/run", rate=0)
+    assert run.weight == 6
