@@ -6,7 +6,7 @@ import ctypes
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -33,7 +33,10 @@ class CustomFunction(ABC):
 
     failure = ""
     """If not empty, the last output is an int32 at each position. Where that is not 0, the whole
-    computation raises `LinAlgError` with this reason."""
+    computation raises `error` with this reason and the `remedy`."""
+
+    error: ClassVar[type[Exception]] = np.linalg.LinAlgError
+    remedy: ClassVar[str] = ""
 
     address = 0
     """If not 0, that of `int64 f(int64* words, int64 first, int64 end)`, which any thread may call.

@@ -76,10 +76,7 @@ class Checks:
     def factored(self, op: graph.Call, status: Node) -> Verdict:
         """Fails where a library routine's status is not 0."""
         function = op.function
-        error = getattr(function, "error", np.linalg.LinAlgError)
-        failure = graph.Failure(
-            error, f"{op.kind}: {function.failure}", getattr(function, "remedy", "")
-        )
+        failure = graph.Failure(function.error, f"{op.kind}: {function.failure}", function.remedy)
         return self._everywhere(op, apply("equal", status, 0), op.looped, failure)
 
     def required(self, op: graph.Require, holds: Node) -> Verdict:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 
@@ -26,8 +25,7 @@ class Library(CustomFunction):
     failure: str = ""
 
     is_pure = True
-    error: ClassVar[type[Exception]] = np.linalg.LinAlgError  # which a `failure` raises
-    remedy: ClassVar[str] = "With check=False, such a matrix alone gives NaN."
+    remedy = "With check=False, such a matrix alone gives NaN."
 
     @classmethod
     def applied(
