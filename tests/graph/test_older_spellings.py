@@ -8,7 +8,6 @@ import axgraph as ng
 from axgraph import training
 from axgraph.frontends import neon
 from axgraph.ops import reductions
-from axgraph.training import legacy
 
 REDUCTIONS = "L1_norm L2_norm argmax argmin max mean min prod squared_L2 sum variance".split()  # noqa: SIM905
 
@@ -27,6 +26,6 @@ def test_the_method_mean_ignores_out_axis():
 
 
 def test_the_names_for_training_are_at_all_their_paths():
-    assert training.Saver is neon.Saver is legacy.Saver and "Saver" in dir(training)
-    assert legacy.FlexNgraphArgparser is neon.FlexNgraphArgparser is training.NgraphArgparser
-    assert legacy.flex_gpu_transformer_name == neon.flex_gpu_transformer_name == "flexgpu"
+    assert training.Saver is neon.Saver and "Saver" in dir(training)
+    assert neon.FlexNgraphArgparser is training.NgraphArgparser
+    assert neon.flex_gpu_transformer_name == "flexgpu"
