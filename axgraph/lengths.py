@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any, ClassVar
 
+from axgraph.ir.ordering import ordered
 from axgraph.pickling import portable
 
 
@@ -79,18 +80,11 @@ class Measured(Length):
 
 def operands_first(roots: Iterable[Length], skip: Callable[[Length], bool]) -> list[Length]:
     """`roots` and all that they are worked out from, without entering those to `skip`."""
-    order: list[Length] = []
-    seen: set[Length] = set()
-    stack = [(root, False) for root in roots]
-    while stack:
-        length, expanded = stack.pop()
-        if expanded:
-            order.append(length)
-        elif length not in seen and not skip(length):
-            seen.add(length)
-            stack.append((length, True))
-            stack.extend((operand, False) for operand in length.operands)
-    return order
+
+    def entered(lengths: Iterable[Length]) -> list[Length]:
+        return [length for length in lengths if not skip(length)][::-1]
+
+    return ordered(entered(roots), lambda length: entered(length.operands))
 
 
 ZERO = Length(0)

@@ -13,7 +13,7 @@ from axgraph.graph.effects import Assign, ComputationOp, DoAll, Sequential
 from axgraph.graph.indexing import CheckIndex, Gather, Scatter, Update
 from axgraph.graph.loops import Final, Scan, Stacked, Steps, all_ops
 from axgraph.graph.markers import CustomGradient, Print, StopGradient
-from axgraph.graph.op import Op, Read, Storage, ordered
+from axgraph.graph.op import Op, Read, Storage
 from axgraph.graph.recomputing import Barrier, Recomputable, Recomputed
 from axgraph.graph.regions import Parameter, Result
 from axgraph.graph.sources import Arange, Constant, Random, Size
@@ -28,6 +28,7 @@ from axgraph.graph.views import (
     Span,
     Window,
 )
+from axgraph.ir.ordering import ordered
 
 ARITHMETIC = (Map, Reduce, Contract, Cumsum, Fold, Scatter)
 """The primitives that compute new numbers, where others only move them."""

@@ -13,10 +13,11 @@ from axgraph.axes import NO_AXES, Axes, Axis
 from axgraph.graph.arithmetic import Map, Reduce
 from axgraph.graph.broadcasting import Broadcast
 from axgraph.graph.dtypes import BOOL, INT64
-from axgraph.graph.op import Op, Tie, ordered
+from axgraph.graph.op import Op, Tie
 from axgraph.graph.rebuilding import Rebuilder
 from axgraph.graph.regions import Parameter, Region, Result
 from axgraph.graph.sources import Arange, Constant, Size
+from axgraph.ir.ordering import ordered
 from axgraph.lengths import Length
 
 UNBOUNDED = 2**62

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 from axgraph.axes import NO_AXES, Axes
 from axgraph.errors import AxisError, report
-from axgraph.graph.op import Op, operand, ordered
+from axgraph.graph.op import Op, operand
 from axgraph.graph.rebuilding import Rebuilder
 from axgraph.graph.regions import Parameter, original
+from axgraph.ir.ordering import ordered
 from axgraph.pickling import Portable
 
 Rule = Callable[[Any, Op], Sequence[Op | None]]

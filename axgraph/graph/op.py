@@ -1,4 +1,4 @@
-"""`Op`, the storage that ops read, and the walk over a graph of them."""
+"""`Op`, and the storage that ops read."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import copy
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from itertools import islice
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -17,10 +17,9 @@ from axgraph.graph.dtypes import FLOAT32
 from axgraph.graph.names import Registry, checked_name, within
 from axgraph.graph.operators import Operators
 from axgraph.graph.origins import Origin
+from axgraph.ir.ordering import ordered
 from axgraph.lengths import Length
 from axgraph.pickling import Ahead, Portable, portable
-
-T = TypeVar("T")
 
 _NAMES: Registry[Op] = Registry()
 
@@ -315,23 +314,3 @@ class OpSet(Set[Op]):
 
     def __repr__(self) -> str:
         return f"OpSet({list(self._ops)})"
-
-
-def ordered(
-    roots: Iterable[T], args_of: Callable[[Any], Sequence[T]] = lambda op: op.args
-) -> list[T]:
-    """Every op that `roots` reach through `args_of`, args first. Regions are not entered."""
-    finished: dict[T, bool] = {}
-    order = []
-    stack = list(roots)[::-1]
-    while stack:
-        op = stack[-1]
-        if op not in finished:
-            finished[op] = False
-            stack.extend([arg for arg in reversed(args_of(op)) if arg not in finished])
-            continue
-        stack.pop()
-        if not finished[op]:
-            finished[op] = True
-            order.append(op)
-    return order

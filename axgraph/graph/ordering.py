@@ -19,8 +19,9 @@ from axgraph.errors import report
 from axgraph.graph import places
 from axgraph.graph.binding import Binding
 from axgraph.graph.effects import Assign, Sequential
-from axgraph.graph.op import Op, Read, Storage, ordered
+from axgraph.graph.op import Op, Read, Storage
 from axgraph.graph.turns import AssignInTurn
+from axgraph.ir.ordering import ordered
 
 Operands = Callable[[Op], Sequence[Op]]
 

@@ -10,7 +10,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from axgraph.axes import NO_AXES, Axes, Axis
 from axgraph.graph.broadcasting import Broadcast
 from axgraph.graph.context import CONTEXT, Trace
-from axgraph.graph.op import Op, Tie, ordered
+from axgraph.graph.op import Op, Tie
+from axgraph.ir.ordering import ordered
 from axgraph.lengths import Length, operands_first
 from axgraph.pickling import Portable
 

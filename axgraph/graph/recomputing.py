@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 
-from axgraph.graph.op import Op, ordered
+from axgraph.graph.op import Op
 from axgraph.graph.rebuilding import Rebuilder
 from axgraph.graph.regions import Region, Result
+from axgraph.ir.ordering import ordered
 
 
 class Recomputable(Op):

@@ -12,9 +12,10 @@ from axgraph.errors import report
 from axgraph.graph.context import Trace
 from axgraph.graph.dtypes import FLOAT32
 from axgraph.graph.effects import Sequential
-from axgraph.graph.op import Leaf, Op, Read, ordered
+from axgraph.graph.op import Leaf, Op, Read
 from axgraph.graph.rebuilding import Rebuilder, possible_args
 from axgraph.graph.sources import Constant
+from axgraph.ir.ordering import ordered
 
 
 class Parameter(Op):

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from axgraph.graph.effects import Assign
-from axgraph.graph.op import Op, Read, ordered
+from axgraph.graph.op import Op, Read
 from axgraph.graph.rebuilding import Rebuilder
+from axgraph.ir.ordering import ordered
 
 
 class AssignInTurn(Assign):
