@@ -192,6 +192,7 @@ def _by_traits(
     same = {name: name for name in ops if name in arrays}
     pairs = Matcher(path, ours, traits, ops, fits, if_ambiguous, hints=same).pairs()
     pairs = {name: name for name in same.keys() - pairs.values()} | pairs
+    pairs |= upgrades.refiled(ops, traits, pairs, fits)
     return {op: arrays[pairs[name]] for name, op in ops.items() if name in pairs}
 
 

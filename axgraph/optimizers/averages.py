@@ -32,6 +32,7 @@ class EMA(Settings):
             remedy = "Call a layer before you average its weights."
             raise ValueError(report("EMA: there are no variables", remedy=remedy))
         self._has_begun = stored_for(found[0], "has_average", (), np.int64, 0)
+        self._has_begun.metadata["shared_by"] = tuple(found)
         with unquantised():
             self._averages = {w: _average_of(w) for w in found}
             self._remainders = {

@@ -259,7 +259,7 @@ class LearningRateOptimizer(Settings):
 
         Only the variables that the cost has `reached` change.
         """
-        state, effects = self._states.setdefault(frozenset(sums), State()), Writes()
+        state, effects = self._states.setdefault(frozenset(sums), State(sums)), Writes()
         sums = {w: ng.cast(total, working(total.dtype)) for w, total in sums.items()}
         tables = {w: x for w in sums if self.sparse and (x := Lookups.behind(sums[w]))}
         used: dict[ng.Op, Any]

@@ -353,4 +353,4 @@ def _take_over_momentum(step: Step) -> None:
     mean, square = (step.state.of_variable(step.variable, x, 0) for x in ("mean", "mean_square"))
     mean.metadata["formerly"] = "velocity"
     square.metadata["if_missing"] = 0
-    step.state.counter(step.variable).metadata.update(formerly="updates", if_missing=0)
+    step.state.counter(step.variable).metadata["if_missing"] = 0

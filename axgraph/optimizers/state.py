@@ -1,13 +1,14 @@
 """An optimizer's stored state, and the view of it that an update rule gets.
 
 Each state tensor carries the metadata `state_of`, its variable, and `role`, a word such as
-"velocity". Checkpoints derive its key from those. State that the files of an earlier release may
-lack has `if_missing` or `formerly` too, which `axgraph.training.upgrades` reads.
+"velocity". Checkpoints derive its key from those. A count for several variables lists them as
+`shared_by`. State that the files of an earlier release may lack has `if_missing` or `formerly` too.
+`axgraph.training.upgrades` reads these three.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,8 @@ from axgraph.optimizers.scalars import Gradient, Scalar, unquantised
 class State:
     """What an optimizer keeps for one set of variables."""
 
-    def __init__(self) -> None:
+    def __init__(self, variables: Iterable[ng.Op]) -> None:
+        self._variables = tuple(variables)
         self._tensors: dict[tuple[ng.Op | None, str], ng.Op] = {}
 
     def of_variable(
@@ -46,6 +48,7 @@ class State:
         """A scalar for the whole set, which belongs to the first variable that asks."""
         if (None, role) not in self._tensors:
             self._tensors[None, role] = stored_for(variable, role, (), dtype, start, if_missing)
+            self._tensors[None, role].metadata["shared_by"] = self._variables
         return self._tensors[None, role]
 
     def counter(self, variable: ng.Op, role: str = "updates") -> ng.Op:

@@ -103,7 +103,8 @@ def restore(
         else:
             ours = _traits(transformer, keyed, parts)
             pairs = Matcher(path, ours, contents.traits, wanted, fits, if_ambiguous).pairs()
-        pairs |= upgrades.former_pairs(keyed, contents, pairs, fits)
+        saved = contents.traits or upgrades.state_traits(contents.tensors)
+        pairs |= upgrades.refiled({key: op for key, (op, _) in keyed.items()}, saved, pairs, fits)
         found = {key: contents.tensors[saved] for key, saved in pairs.items()}
         found |= upgrades.stand_ins(keyed, pairs)
         values, misfits = _fitted(found, {key: keyed[key] for key in wanted}, whole)

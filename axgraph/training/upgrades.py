@@ -6,36 +6,56 @@ a file may hold it, and `if_missing` the number to fill it with otherwise.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Container, Iterable, Mapping
 
 import numpy as np
 
 from axgraph.graph import Storage
 from axgraph.ir.nodes import Slot
-from axgraph.training.checkpoint_file import Contents, Tensor
+from axgraph.training.checkpoint_file import Tensor
 from axgraph.training.stored import axis_names
+from axgraph.training.traits import Traits
 from axgraph.transformers import Transformer
 
 Keyed = Mapping[str, tuple[Storage, Slot]]
 
 
-def former_pairs(
-    keyed: Keyed, contents: Contents, pairs: Mapping[str, str], fits: Callable[[str, str], bool]
+def state_traits(tensors: Mapping[str, Tensor]) -> dict[str, Traits]:
+    """For a file without traits, the role and variable of optimizer state, as its key has them."""
+    traits = {}
+    for key in (key for key, tensor in tensors.items() if tensor.of_optimizer):
+        name = re.sub(r"#\d+$", "", key)
+        owner, _, role = name.rpartition("/")
+        traits[key] = Traits.from_json([role, owner] if owner in tensors else [name])
+    return traits
+
+
+def refiled(
+    ops: Mapping[str, Storage],
+    saved: Mapping[str, Traits],
+    pairs: Mapping[str, str],
+    fits: Callable[[str, str], bool],
 ) -> dict[str, str]:
-    """More `pairs` of the model's keys with the file's, for state that had another role."""
-    saved_keys = {op: pairs[key] for key, (op, _) in keyed.items() if key in pairs}
+    """More `pairs` of the model's keys with the file's, for state that is filed otherwise there.
+
+    It had another role, or it is a count for several variables. That is filed under the first of
+    them, and which comes first depends on how the layers are built.
+    """
+    saved_keys = {op: pairs[key] for key, op in ops.items() if key in pairs}
     taken = set(pairs.values())
-    left = [key for key, x in contents.tensors.items() if x.of_optimizer and key not in taken]
+    left = {key: x for key, x in saved.items() if x.owner is not None and key not in taken}
     found = {}
-    for key, (op, _) in keyed.items():
-        if key in pairs or (role := op.metadata.get("formerly")) is None:
+    for key, op in ops.items():
+        if key in pairs or not op.metadata.keys() & {"formerly", "shared_by"}:
             continue
-        # A count for several variables may have been filed under another of them.
-        owner = saved_keys.get(op.metadata["state_of"], "?") if op.axes else ""
-        candidates = [x for x in left if x.endswith(f"{owner}/{role}") and fits(key, x)]
-        if candidates:
-            found[key] = candidates[0]
-            left.remove(candidates[0])
+        role = op.metadata.get("formerly", op.metadata["role"])
+        owners = set(map(saved_keys.get, op.metadata.get("shared_by", [op.metadata["state_of"]])))
+        for other, traits in left.items():
+            if traits.name == role and traits.owner in owners and fits(key, other):
+                found[key] = other
+                del left[other]
+                break
     return found
 
 
