@@ -18,7 +18,7 @@ from axgraph.nn.features import check_kept, check_summed
 from axgraph.nn.initializers import GlorotInit, Init, known_shape
 from axgraph.nn.layer import Layer, count
 from axgraph.nn.projection import project
-from axgraph.nn.quarantine import cleaned, count_between
+from axgraph.nn.quarantine import cleaned, count_between, spoiled
 from axgraph.nn.shared_axes import shadows
 from axgraph.nn.states import with_axis
 from axgraph.nn.subgraph import SubGraph
@@ -174,7 +174,7 @@ class Attention(Layer):
         result = self._projected("output", self._by_head(mixed, queries))
         if is_masked:
             with ng.metadata(flex=False):
-                shown, result = (ng.where(is_spoiled, math.nan, y) for y in (shown, result))
+                shown, result = spoiled(shown, is_spoiled), spoiled(result, is_spoiled)
         self.attention = ng.axes_with_order(shown, heads[:1] + asking + parts[0].axis | shown.axes)
         result = ng.axes_with_order(result, x.axes | result.axes)
         return ng.sequential([result, ng.doall(writes), result]) if writes else result

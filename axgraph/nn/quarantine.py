@@ -20,7 +20,21 @@ def cleaned(x: ng.Op, features: ng.Axes) -> tuple[ng.Op, ng.Op]:
         return x, ng.constant(0, x.axes - features, np.int32)
     is_finite = ng.isfinite(x)
     is_bad = ng.cast(ng.less(ng.min(is_finite, over=features), 1), np.int32)
-    return ng.axes_with_order(ng.where(is_finite, x, 0), x.axes), is_bad
+    return _guarded(is_finite, x, 0), is_bad
+
+
+def spoiled(y: ng.Op, count: ng.Op) -> ng.Op:
+    """`y` with NaN where the `count` of bad positions is not 0.
+
+    `y` comes first in the graph, so that the order of `variables()` is as it would be without this.
+    """
+    return _guarded(ng.sequential([y, ng.equal(count, 0)]), y, np.nan)
+
+
+def _guarded(is_kept: ng.Op, x: ng.Op, otherwise: float) -> ng.Op:
+    with ng.metadata(guard=True):  # flex names its scales as if it were not there
+        chosen = ng.where(is_kept, x, otherwise)
+    return ng.axes_with_order(chosen, x.axes | chosen.axes)
 
 
 def count_between(marks: ng.Op, axis: ng.Axis, after: ng.Op | None, last: ng.Op | None) -> ng.Op:

@@ -10,14 +10,15 @@ import ml_dtypes
 import numpy as np
 import pytest
 import safetensors.numpy
+from attention_run import attention_run
 from scripts import PYTHON
 from small_run import Run
 
 import axgraph as ng
 import axgraph.transformers as ngt
 from axgraph import nn
-from axgraph.optimizers import Adam
-from axgraph.training import load_checkpoint, read_log, save_checkpoint
+from axgraph.optimizers import EMA, Adam
+from axgraph.training import checkpoint_file, load_checkpoint, read_log, save_checkpoint
 
 STORED = Path(__file__).parent / "stored"
 
@@ -362,3 +363,32 @@ def test_a_carried_state_need_not_be_on_both_sides(path):
         transformer, layer, call = model(1, reset_cells=not carries)
         load_checkpoint(transformer, path, only=layer if carries else None)
         np.testing.assert_allclose(call(TEXT), expected, atol=1e-6)
+
+
+def test_attention_resumes_from_a_released_file():
+    transformer, step, loss = attention_run()
+    load_checkpoint(transformer, STORED / "version_1_attention.safetensors")
+    np.testing.assert_allclose([step() for _ in range(3)], [1.020625, 0.970877, 0.923083], 1e-5)
+    first = [w.given_name.removeprefix("Sequential/") for w in loss.variables()][:3]
+    assert first == ["b/W_output", "b/W_query", "a/W_output"]
+
+
+@pytest.mark.parametrize("has_traits", [True, False])
+def test_shared_counts_load_whichever_variable_comes_first(path, has_traits):
+    def model(order):
+        a, b, c, d = (ng.variable((), initial_value=k + 1, name=x) for k, x in enumerate("abcd"))
+        steps, transformer = [], ngt.allocate_transformer("numpy")
+        for pair in (a, b), (c, d):
+            first, second = pair[::order]
+            loss = ng.square(first) * ng.square(second)
+            update = ng.sequential([Adam(0.1, accumulate=2)(loss), EMA(loss.variables()).update()])
+            steps.append(transformer.computation([loss, update]))
+        return transformer, lambda k, count: [steps[k]()[0] for _ in range(count)]
+
+    (first, run), (second, resumed) = model(1), model(-1)
+    run(0, 3), run(1, 6)
+    save_checkpoint(first, path)
+    if not has_traits:
+        checkpoint_file.write(path, checkpoint_file.read(path)._replace(traits=None))
+    load_checkpoint(second, path)
+    assert [resumed(0, 4), resumed(1, 4)] == [run(0, 4), run(1, 4)]
