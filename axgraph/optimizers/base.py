@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import math
-import warnings
 from collections.abc import Callable, Container, Iterable, Mapping
 from contextlib import nullcontext
 from functools import partial
@@ -219,14 +218,15 @@ class LearningRateOptimizer(Settings):
         """
         variables = chosen(cost, variables, subgraph)
         if not variables:
-            warnings.warn("the cost depends on no variable to update", stacklevel=2)
+            problem = f"{type(self).__name__}: the cost depends on no variable to update"
+            raise ValueError(report(problem, remedy="Unfreeze or choose variables that it uses."))
         summed = [axis for axis in cost.axes - CONTEXT.get().members if axis.length != 1]
         check_features(type(self).__name__, summed, ["batch"])
         with ng.name_scope(self._scope):
             cost = ng.value_of(cost)
-            sums = ng.deriv(ng.sum(cost, out_axes=()), variables) if variables else []
+            sums = ng.deriv(ng.sum(cost, out_axes=()), variables)
             per_sample: Scalar = 1.0
-            if variables and cost.axes.batch_axes():
+            if cost.axes.batch_axes():
                 widest = max((working(x.dtype) for x in sums), key=lambda dtype: dtype.itemsize)
                 with unquantised():
                     per_sample = 1 / ng.maximum(ng.cast(ng.batch_size(cost), widest), 1)

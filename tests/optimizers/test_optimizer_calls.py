@@ -105,9 +105,12 @@ def test_an_empty_batch_puts_no_nan_into_the_state(transformer_factory):
         assert all(np.isfinite(transformer.get_value(op)).all() for op in stored)
 
 
-def test_a_cost_without_variables_warns():
-    with pytest.warns(UserWarning, match="no variable"):
+def test_a_cost_without_variables_is_refused():
+    w, other = ng.variable(()), ng.variable(())
+    with pytest.raises(ValueError, match="no variable"):
         Adam()(ng.placeholder(()))
+    with pytest.raises(ValueError, match="no variable"):
+        Adam()(w * w, [other])
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
