@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import functools
+import gc
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextvars import ContextVar
 from typing import Any, NamedTuple, Self, TypeVar, cast
 
 import axgraph as ng
 from axgraph.axes import NO_AXES
-from axgraph.errors import warn
+from axgraph.errors import report
 from axgraph.graph import Assign, Storage, ordered
 from axgraph.graph.context import CONTEXT
 from axgraph.graph.names import NameScope, checked_name, within
@@ -17,6 +18,8 @@ from axgraph.graph.op import SERIALS
 from axgraph.graph.origins import Origin
 from axgraph.nn.attributes import Holder, holders_in, parts_in
 from axgraph.nn.ensembles import for_each_member, give_each_member
+from axgraph.ops.storage import CHANGED
+from axgraph.pickling import Ahead
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -63,13 +66,17 @@ def _ops_in(value: Any) -> Iterator[ng.Op]:
             yield from _ops_in(entry)
 
 
-def _is_unclear(op: Storage) -> bool:
-    """Whether its transformer is gone, or several hold different values."""
+def _unclear(op: Storage) -> tuple[str, str] | None:
+    """Why a copy of `op` has no value to start from, and the remedy; or None if it has one."""
     holders = op.living_holders()
-    if len(holders) < 2:
-        return bool(op.holders) and not holders
-    first, *others = (holder.get_value(op) for holder in holders)
-    return any(first.tobytes() != other.tobytes() for other in others)
+    if not holders and op.holders and op in CHANGED:
+        return "the transformer that changed it is gone", "Keep that, or use save_checkpoint."
+    if len(holders) < 2 or any(map(Ahead.has, holders)):  # which takes its own values along
+        return None
+    if len({holder.get_value(op).tobytes() for holder in holders}) == 1:
+        return None
+    remedy = "Copy (transformer, layer), in that order, or use save_checkpoint."
+    return "several transformers hold it, with different values", remedy
 
 
 def _noting_its_ops(init: Callable[..., None]) -> Callable[..., None]:
@@ -248,13 +255,13 @@ class SubGraph(Holder):
         return _ops_in(self._attributes())
 
     def __getstate__(self) -> Any:
-        """A copy's weights start from the transformer's, if it is clear which that is."""
-        if any(isinstance(op, Storage) and _is_unclear(op) for op in self._own_ops()):
-            warn(
-                UserWarning,
-                f"the weights of {self.name} are the transformer's, and no single one holds them",
-                remedy="Copy or pickle it together with its transformer, or use save_checkpoint.",
-            )
+        """A copy's weights start from the transformer's, so it must be clear which that is."""
+        for op in self._own_ops():
+            if isinstance(op, Storage) and _unclear(op):
+                gc.collect()  # a transformer that the user has dropped may linger in a cycle
+                if reason := _unclear(op):
+                    problem = f"{self.name}: cannot copy {op!r}, since {reason[0]}"
+                    raise ValueError(report(problem, remedy=reason[1]))
         return super().__getstate__()
 
     @property

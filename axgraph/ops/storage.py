@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Mapping
 from typing import Any
-from weakref import WeakValueDictionary
+from weakref import WeakSet, WeakValueDictionary
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -45,6 +45,9 @@ from axgraph.ops.slicing import tensor_slice
 
 EXAMPLES: WeakValueDictionary[Length, Storage] = WeakValueDictionary()
 """For a length, the latest placeholder whose example gives it."""
+
+CHANGED: WeakSet[Op] = WeakSet()
+"""The storage to which some transformer may have given another value than its initial one."""
 
 
 class _Start:

@@ -15,9 +15,11 @@ from axgraph.graph.names import printable
 from axgraph.ir.nodes import Slot
 from axgraph.training import checkpoint_file, upgrades
 from axgraph.training.checkpoint_file import Contents, Tensor, refusal
+from axgraph.training.kept_state import KeptState
 from axgraph.training.namesakes import Matcher, checked_choice
 from axgraph.training.ranks import on_first_rank
-from axgraph.training.stored import axis_names, graphs_of, listed, pair_axes, stable_keys, stored_in
+from axgraph.training.shapes import arranged, is_of_optimizer, is_scratch
+from axgraph.training.stored import axis_names, graphs_of, listed, stable_keys, stored_in
 from axgraph.training.traits import Traits, traits_of
 from axgraph.training.undo import all_or_nothing
 from axgraph.transformers import Transformer
@@ -38,11 +40,15 @@ def save_checkpoint(transformer: Transformer, path: PathLike, extra: Any = None)
         keyed = _keyed(transformer)
         tensors = {
             key: Tensor(
-                transformer._read(slot), axis_names(op.axes), _of_optimizer(op), _is_scratch(op)
+                transformer._read(slot), axis_names(op.axes), is_of_optimizer(op), is_scratch(op)
             )
             for key, (op, slot) in keyed.items()
         }
         traits = _traits(transformer, keyed)
+        kept = transformer._starts
+        if isinstance(kept, KeptState) and not any(x.of_optimizer for x in tensors.values()):
+            for key, tensor, entry in kept.entries({op: key for key, (op, _) in keyed.items()}):
+                tensors[key], traits[key] = tensor, entry
         own = [slot for op, slot in transformer._state() if op is None]
         internal = {slot.name: transformer._read(slot) for slot in own}
     contents = Contents(tensors, internal, extra, traits)
@@ -61,8 +67,8 @@ def load_checkpoint(
 
     Add the computations first: the file must hold just the tensors that the transformer does. If
     it does not, or is damaged, `ValueError` is raised. After any error or interrupt the state is
-    wholly old or wholly new. A transformer without any optimizer state, as for inference, leaves
-    the file's unused, with a warning. Caches and carried states need not be on both sides.
+    wholly old or wholly new. A transformer without any optimizer state keeps the file's for a
+    training computation that is added later. Caches and carried states need not be on both sides.
 
     Args:
         only: Ops and layers whose stored tensors, and no others, are loaded. An op stands for all
@@ -96,7 +102,8 @@ def restore(
         wanted = {key: op for key, (op, slot) in keyed.items() if only is None or slot in chosen}
 
         def fits(key: str, saved: str) -> bool:
-            return _arranged(contents.tensors[saved], *keyed[key]) is not None
+            op, slot = keyed[key]
+            return arranged(contents.tensors[saved], op, slot.shape) is not None
 
         if contents.traits is None:
             pairs = {key: key for key in keyed if key in contents.tensors}
@@ -108,7 +115,7 @@ def restore(
         found = {key: contents.tensors[saved] for key, saved in pairs.items()}
         found |= upgrades.stand_ins(keyed, pairs)
         values, misfits = _fitted(found, {key: keyed[key] for key in wanted}, whole)
-        trains = any(map(_of_optimizer, wanted.values()))
+        trains = any(map(is_of_optimizer, wanted.values()))
         paired = set(pairs.values())
         kept = [key for key, tensor in contents.tensors.items() if not tensor.is_scratch]
         surplus = [key for key in kept if whole and key not in paired]
@@ -122,18 +129,16 @@ def restore(
             problem = f"not loaded from {os.fspath(path)!r}:"
             remedy = "They stay as they were. To choose what is loaded, pass only=[ops or layers]."
             warn(UserWarning, problem, *map(printable, misfits), remedy=remedy)
-        if unused:
-            warn(
-                UserWarning,
-                f"the optimizer state in {os.fspath(path)!r} was not loaded, as this transformer "
-                "has none",
-                remedy="To resume, add the training computation first; for inference, pass "
-                "only=model.",
-            )
         if whole:
-            own = upgrades.under_todays_names(transformer, contents.internal)
+            own = transformer._rewriter.renamed(contents.internal)
             values |= _own_state(transformer, own)
         write_all(transformer, values)
+        if whole:
+            left = {key: x for key, x in contents.tensors.items() if key in unused}
+            loaded = {keyed[key][0]: other for key, other in pairs.items()}
+            transformer._starts = (
+                KeptState(path, left, saved, loaded, if_ambiguous) if left else None
+            )
 
 
 def write_all(transformer: Transformer, values: Mapping[Slot, np.ndarray]) -> None:
@@ -157,14 +162,6 @@ def _own_state(transformer: Transformer, saved: Mapping[str, np.ndarray]) -> dic
     }
 
 
-def _of_optimizer(op: Storage) -> bool:
-    return "state_of" in op.metadata
-
-
-def _is_scratch(op: Storage) -> bool:
-    return op.metadata.get("scratch") is True
-
-
 def _keyed(transformer: Transformer) -> dict[str, tuple[Storage, Slot]]:
     slots = {op: slot for op, slot in transformer._state() if op is not None}
     return {key: (op, slots[op]) for op, key in stable_keys(slots).items()}
@@ -177,20 +174,6 @@ def _traits(
     return traits_of(keys, graphs_of([*transformer._graphs, *parts]))
 
 
-def _arranged(tensor: Tensor, op: Storage, slot: Slot) -> np.ndarray | None:
-    """The tensor's array with its dimensions in the order of `op`'s axes, if it fits."""
-    names, owner = axis_names(op.axes), op.metadata.get("state_of", op)
-    # In older files an ensemble's members shared what a layer's `__init__` made.
-    is_shared = isinstance(owner, Storage) and "made_by_init" in owner.metadata
-    lacking = max(len(names) - len(tensor.axes), 0) if is_shared else 0
-    order = pair_axes(tensor.axes, names[lacking:])
-    value = None if order is None else tensor.array.transpose(order)
-    if value is not None and lacking:
-        value = np.broadcast_to(value, slot.shape[:lacking] + value.shape)
-    fits = value is not None and (value.shape, value.dtype) == (slot.shape, slot.dtype)
-    return value if fits else None
-
-
 def _fitted(
     tensors: Mapping[str, Tensor], wanted: Mapping[str, tuple[Storage, Slot]], whole: bool
 ) -> tuple[dict[Slot, np.ndarray], list[str]]:
@@ -201,11 +184,11 @@ def _fitted(
     """
     values, misfits = {}, []
     for key, (op, slot) in wanted.items():
-        if key in tensors and (value := _arranged(tensors[key], op, slot)) is not None:
+        if key in tensors and (value := arranged(tensors[key], op, slot.shape)) is not None:
             values[slot] = np.asarray(value, order="C")
-        elif _is_scratch(op) and not whole:
+        elif is_scratch(op) and not whole:
             continue
-        elif _is_scratch(op) and key not in tensors:
+        elif is_scratch(op) and key not in tensors:
             values[slot] = np.broadcast_to(slot.initial, slot.shape).copy()
         elif key not in tensors:
             misfits.append(f"{key}: not in the file")

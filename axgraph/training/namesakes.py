@@ -51,12 +51,15 @@ class Matcher:
     if_ambiguous: str
     hints: Mapping[str, str] = field(default_factory=dict)
 
-    def pairs(self) -> dict[str, str]:
-        """The file's key for each of the model's that has one. Raises if a wanted one is unsure."""
+    def pairs(self, known: Mapping[str, str] | None = None) -> dict[str, str]:
+        """The file's key for each of the model's that has one. Raises if a wanted one is unsure.
+
+        The pairs that are `known` already are among them.
+        """
         self._doubts: list[str] = []
         self._trained = {traits.owner for traits in self.theirs.values()}
         saved = grouped(self.theirs, lambda key: self.theirs[key][:2])
-        found: dict[str, str] = {}
+        found = dict(known or {})
         # A variable is older than its optimizer state, and so is paired before it.
         for (name, owner), ours in grouped(self.ours, lambda key: self.ours[key][:2]).items():
             if owner is None or owner in found:

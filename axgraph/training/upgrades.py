@@ -16,7 +16,6 @@ from axgraph.ir.nodes import Slot
 from axgraph.training.checkpoint_file import Tensor
 from axgraph.training.stored import axis_names
 from axgraph.training.traits import Traits
-from axgraph.transformers import Transformer
 
 Keyed = Mapping[str, tuple[Storage, Slot]]
 
@@ -75,11 +74,3 @@ def stand_ins(keyed: Keyed, pairs: Mapping[str, str]) -> dict[str, Tensor]:
     keys = {op: key for key, (op, _) in keyed.items()}
     values = fills(keys, {op for op, key in keys.items() if key in pairs})
     return {keys[op]: Tensor(x, axis_names(op.axes), True) for op, x in values.items()}
-
-
-def under_todays_names(
-    transformer: Transformer, saved: Mapping[str, np.ndarray]
-) -> Mapping[str, np.ndarray]:
-    """A file's part of the transformer's own state, by the names that its slots have now."""
-    rename = getattr(transformer._rewriter, "renamed", None)
-    return saved if rename is None else rename(saved)

@@ -6,7 +6,7 @@ import math
 import os
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from numbers import Integral
 from typing import Any, Self, TypeVar
@@ -23,8 +23,9 @@ from axgraph.ir.program import Program
 from axgraph.locks import fork_safe_lock
 from axgraph.lowering import Slots, Source
 from axgraph.lowering.lower import initial
+from axgraph.ops.storage import CHANGED
 from axgraph.passes import pipeline
-from axgraph.pickling import portable
+from axgraph.pickling import Ahead, portable
 from axgraph.transformers import feeds
 from axgraph.transformers.backend import Backend, Executable
 from axgraph.transformers.computation import Computation
@@ -53,6 +54,8 @@ class Transformer(ABC):
     transformer_name: str
     _computation_type: type[Computation] = Computation
     _is_holder = True  # whether it is among the `holders` of the storage that it keeps
+    _starts: Callable[[Any], Mapping[Storage, np.ndarray]] | None = None
+    """Given new tensors with their shapes, the values that a checkpoint left for some of them."""
 
     _arguments: tuple[Any, Any]
 
@@ -80,6 +83,7 @@ class Transformer(ABC):
         self._lock = fork_safe_lock()
         self._computations: WeakSet[Computation] = WeakSet()
         self._stored: dict[Storage, Slot] = {}
+        self._storage_in: dict[Slot, Storage] = {}
         self._graphs: list[ComputationOp] = []  # the first that each stored tensor came in
         self._in_graphs: set[Storage] = set()
         self._slots = Slots(self._stored, _word("rng_seed", rng_seed), _word("rng_counter", 0))
@@ -136,6 +140,8 @@ class Transformer(ABC):
                 kind = CheckedComputation
             made = (kind or self._computation_type)(self, computation, source)
             self._computations.add(made)
+            if self._is_holder:
+                CHANGED.update({*source.ordering.final, *source.parameters}.intersection(stored))
             if not self._in_graphs.issuperset(stored):
                 self._graphs.append(computation)
                 self._in_graphs.update(stored)
@@ -153,6 +159,7 @@ class Transformer(ABC):
             array = feeds.conformed(feeds.as_array(value, op, shape), op, shape)
             assert isinstance(op.tensor, Storage)
             self._rewriter.set_value(op.tensor, array)
+            CHANGED.add(op.tensor)
 
     def get_tensor_view_value(self, op: Op) -> np.ndarray:
         """An older name for `get_value`."""
@@ -185,21 +192,24 @@ class Transformer(ABC):
             ]
             own = {slot.name: self._read(slot) for op, slot in self._state() if op is None}
             graphs = [(x._definition, x._source) for x in self._computations]
-            state = self._graphs, stored, own, sorted(graphs, key=lambda pair: pair[0].serial)
+            graphs.sort(key=lambda pair: pair[0].serial)
+            state = self._graphs, stored, own, graphs, self._starts, Ahead([self])
             return _made_again, (type(self), *portable(self._arguments, is_copied=False)), state
 
     def __setstate__(self, state: Any) -> None:
-        self._graphs, stored, own, graphs = state
+        self._graphs, stored, own, graphs, starts, _ = state
         for op, shape, _ in stored:
             self._store([op], dict(zip(op.axes, shape, strict=True)).get)
         self._in_graphs.update(self._stored)
         for definition, source in graphs:  # which may give the rewriter state of its own
             self._add(definition, source)
+        own = self._rewriter.renamed(own)
         slots = [slot for op, slot in self._state() if op is None and slot.name in own]
         for op, _, value in stored:
             self._write(self._stored[op], op.initial_value if value is None else value)
         for slot in slots:
             self._write(slot, own[slot.name])
+        self._starts = starts
 
     def __repr__(self) -> str:
         return f"<{self.transformer_name} transformer>"
@@ -253,6 +263,8 @@ class Transformer(ABC):
     def _write(self, slot: Slot, value: np.ndarray) -> None:
         with self._lock:
             self._rewriter.write(slot, value)
+            if self._is_holder and slot in self._storage_in:
+                CHANGED.add(self._storage_in[slot])
 
     def _slot_of(self, op: Op) -> Slot:
         storage = getattr(op, "tensor", None)
@@ -272,8 +284,10 @@ class Transformer(ABC):
         """Give each a slot: all of them or, on an error, none."""
         shapes = {op: _stored_shape(op, length, self._stored.get(op)) for op in storage}
         new = [op for op in shapes if op not in self._stored]
+        starts = self._starts({op: shapes[op] for op in new}) if self._starts else {}
         for op in new:
-            self._stored[op] = Slot(op.name, shapes[op], op.dtype, initial(op))
+            slot = Slot(op.name, shapes[op], op.dtype, starts.get(op, initial(op)))
+            self._stored[op], self._storage_in[slot] = slot, op
             if self._is_holder:
                 op.holders = (*(x for x in op.holders if x() is not None), weakref.ref(self))
         if any(op.is_placeholder and not op.is_persistent for op in new):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -80,6 +80,10 @@ class Rewriter:
 
     def note_stored(self, new: Sequence[Slot]) -> None:
         """These slots have been made. Nothing has read their initial values yet."""
+
+    def renamed(self, saved: Mapping[str, np.ndarray]) -> Mapping[str, np.ndarray]:
+        """Saved values of the transformer's own slots, by the names that those have now."""
+        return saved
 
     def own_slots(self) -> list[Slot]:
         """Its own state, which checkpoints save by the slots' names."""

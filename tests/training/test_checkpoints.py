@@ -1,3 +1,4 @@
+import copy
 import errno
 import hashlib
 import json
@@ -17,8 +18,9 @@ from small_run import Run
 import axgraph as ng
 import axgraph.transformers as ngt
 from axgraph import nn
-from axgraph.optimizers import EMA, Adam
+from axgraph.optimizers import EMA, Adam, GradientDescentMomentum
 from axgraph.training import checkpoint_file, load_checkpoint, read_log, save_checkpoint
+from axgraph.training.stored import stored_in
 
 STORED = Path(__file__).parent / "stored"
 
@@ -230,13 +232,47 @@ def test_a_training_checkpoint_serves_for_inference(path):
         predict = run.transformer.computation(run.output, run.inputs["x"])
         return lambda: predict(np.ones((8, 5))).tolist()
 
-    trained, warned, silent = advance(Run(), 2), Run(seed=1), Run(seed=2)
+    trained, whole, part = advance(Run(), 2), Run(seed=1), Run(seed=2)
     save_checkpoint(trained.transformer, path)
-    predict = predictor(warned)
-    with pytest.warns(UserWarning, match="optimizer state"):
-        load_checkpoint(warned.transformer, path)
-    load_checkpoint(silent.transformer, path, only=silent.model)
-    assert predict() == predictor(silent)() == predictor(trained)()
+    predict = predictor(whole)
+    load_checkpoint(whole.transformer, path)
+    load_checkpoint(part.transformer, path, only=part.model)
+    assert predict() == predictor(part)() == predictor(trained)()
+
+
+def loaded_early(path, backend="numpy"):
+    run = Run(backend, seed=1)
+    for op in stored_in(run.loss):
+        run.transformer.get_value(op)
+    run.data.load_state_dict(load_checkpoint(run.transformer, path))
+    return run
+
+
+@pytest.mark.parametrize("way", ["plain", "saved again", "copied", "without traits"])
+@pytest.mark.parametrize("backend", ["numpy", "cpu", "flex"])
+def test_optimizer_state_waits_for_its_computation(path, backend, way):
+    first = advance(Run(backend), 3)
+    save_checkpoint(first.transformer, path, first.data.state_dict())
+    if way == "without traits":
+        checkpoint_file.write(path, checkpoint_file.read(path)._replace(traits=None))
+    second = loaded_early(path, backend)
+    if way == "saved again":
+        keys = keys_in(path)
+        save_checkpoint(second.transformer, path, second.data.state_dict())
+        assert keys_in(path) == keys
+        second = loaded_early(path, backend)
+    second = copy.deepcopy(second) if way == "copied" else second
+    assert advance(second, 3).bits() == advance(first, 3).bits()
+
+
+def test_waiting_state_goes_to_no_other_optimizer(path):
+    first = advance(Run(), 3)
+    save_checkpoint(first.transformer, path, first.data.state_dict())
+    run = loaded_early(path)
+    with pytest.raises(ValueError, match="only a part"):
+        run.transformer.computation(Adam()(run.loss * ng.variable(())), "all")
+    run.transformer.computation(GradientDescentMomentum(0.1, 0.9)(run.loss), "all")
+    assert advance(run, 3).bits() == advance(first, 3).bits()
 
 
 LIMITED = """

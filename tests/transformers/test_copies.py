@@ -58,14 +58,36 @@ def test_a_copy_goes_on_as_the_original_does(copied, name):
 
 
 @each_way
-def test_a_trained_layer_alone_predicts_as_it_did_or_warns(copied):
+def test_a_trained_layer_alone_predicts_as_it_did_or_raises(copied):
     model, *_, step = trained(allocate_transformer("numpy"))
     expected = prediction(model, step.transformer)
     assert (prediction(copied(model), allocate_transformer("numpy")) == expected).all()
     del step
     gc.collect()
-    with pytest.warns(UserWarning, match="are the transformer's"):
+    with pytest.raises(ValueError, match="is gone"):
         copied(model)
+
+
+@each_way
+def test_a_layer_that_several_transformers_hold(copied):
+    layer, x = nn.Bias(init=1), ng.placeholder({"F": 2})
+    first, second = allocate_transformer("numpy"), allocate_transformer("numpy")
+    for transformer in first, second:
+        transformer.computation(layer(x), x)
+    copied(layer)
+    first.set_value(layer.W, 5)
+    with pytest.raises(ValueError, match="several transformers"):
+        copied(layer)
+    own, twin = copied((first, layer))
+    assert own.get_value(twin.W).tolist() == [5, 5]
+
+
+@each_way
+def test_a_layer_that_was_only_used_outlives_its_transformer(copied):
+    layer, x = nn.Bias(init=1), ng.placeholder({"F": 2})
+    allocate_transformer("numpy").computation(layer(x), x)(0)
+    gc.collect()
+    assert ng.evaluate(copied(layer).W).tolist() == [1, 1]
 
 
 @each_way
