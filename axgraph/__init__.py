@@ -10,7 +10,7 @@ from axgraph.drawing import draw
 from axgraph.errors import AxisError, AxisWarning, IncompatibleAxesError, UnmatchedAxesError
 from axgraph.graph import ComputationOp, Op
 from axgraph.graph.context import metadata, name_scope, with_op_metadata
-from axgraph.legacy.ops import (
+from axgraph.ngraph.ops import (
     Add,
     AssignableTensorOp,
     AssignOp,
@@ -25,20 +25,6 @@ from axgraph.legacy.ops import (
     map_roles,
     pooling,
     sigmoidAtomic,
-)
-from axgraph.legacy.reductions import (
-    L1_norm,
-    L2_norm,
-    argmax,
-    argmin,
-    max,
-    mean,
-    min,
-    prod,
-    squared_L2,
-    sum,
-    tensor_size,
-    variance,
 )
 from axgraph.ops.activations import (
     gelu,
@@ -111,7 +97,24 @@ from axgraph.ops.pooling import pool, unpool
 from axgraph.ops.products import dot
 from axgraph.ops.random import normal, uniform
 from axgraph.ops.recomputing import recompute
-from axgraph.ops.reductions import all_of, any_of, batch_size, std
+from axgraph.ops.reductions import (
+    L1_norm,
+    L2_norm,
+    all_of,
+    any_of,
+    argmax,
+    argmin,
+    batch_size,
+    max,
+    mean,
+    min,
+    prod,
+    squared_L2,
+    std,
+    sum,
+    tensor_size,
+    variance,
+)
 from axgraph.ops.running import cummax, cumprod, cumsum, logcumsumexp
 from axgraph.ops.scattering import put, scatter, segment_softmax
 from axgraph.ops.shape import (

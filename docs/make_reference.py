@@ -93,7 +93,7 @@ def _members(module: str, cls: type, public: set[int]) -> Iterator[Entry]:
 
 
 def _signature(value: Any) -> str:
-    """The parameters and their defaults, without annotations or `self`."""
+    """The parameters and their defaults, without annotations, `self` or the misspelt `out_axis`."""
     if inspect.isclass(value) and (
         issubclass(value, enum.Enum | Exception) or value.__init__ is object.__init__
     ):
@@ -101,7 +101,7 @@ def _signature(value: Any) -> str:
     parameters = [
         parameter.replace(annotation=parameter.empty)
         for parameter in inspect.signature(value).parameters.values()
-        if parameter.name != "self"
+        if parameter.name not in ("self", "out_axis")
     ]
     text = str(inspect.Signature(parameters))
     return re.sub(r"<(?:class '|function )([\w.]+)[^>]*>", r"\1", text)

@@ -1,10 +1,18 @@
 """How the package's files import each other, and that importing them changes nothing."""
 
 import json
+import pickle
+import pkgutil
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import grimp
+import pytest
+
+import axgraph as ng
+from axgraph.ops import reductions
 
 
 def test_no_two_files_import_each_other():
@@ -61,3 +69,34 @@ print(json.dumps(changes))
 def test_importing_changes_nothing_in_the_process():
     output = subprocess.check_output([sys.executable, "-c", IMPORTING], text=True)
     assert json.loads(output) == []
+
+
+def test_the_main_code_uses_none_of_ngraphs_names():
+    """`lint-imports` cannot see those that are reached through `import axgraph as ng`."""
+    facade = Path(ng.__file__).read_text("utf-8")
+    names = re.search(r"ngraph\.ops import \((.*?)\)", facade, re.S)[1].replace(",", " ").split()
+    assert {"ctc", "map_roles", "ConcatOp"} <= set(names)
+    use = re.compile(rf"\bng\.({'|'.join(names)})\b")
+    files = Path(ng.__file__).parent.rglob("*.py")
+    assert [path for path in files if use.search(path.read_text("utf-8"))] == []
+
+
+def test_the_reductions_are_the_main_codes_own():
+    assert ng.sum is reductions.sum and ng.argmax is reductions.argmax
+
+
+@pytest.mark.parametrize(
+    ("stored", "public"),
+    [
+        ("layers.Affine", "frontends.neon.Affine"),
+        ("logging.ProgressBar", "frontends.neon.logging.ProgressBar"),
+        ("ops.map_roles", "map_roles"),
+        ("paths.valid_path_append", "util.persist.valid_path_append"),
+        ("reductions.mean", "mean"),
+        ("saver.Saver", "training.Saver"),
+    ],
+)
+def test_pickle_finds_what_the_release_named(stored, public):
+    module, name = stored.split(".")
+    found = pickle.loads(f"caxgraph.legacy.{module}\n{name}\n.".encode())
+    assert found is pkgutil.resolve_name(f"axgraph.{public}")

@@ -1,1 +1,1 @@
-"""Other ways into axgraph: the legacy `neon` names, and ONNX."""
+"""Other ways into axgraph: nGraph's `neon` names, and ONNX."""

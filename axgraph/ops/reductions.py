@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import functools
+import warnings
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 from numpy.typing import DTypeLike
 
 from axgraph.axes import Axes, AxesLike, Axis, listed
-from axgraph.errors import AxisError, called_from, report
+from axgraph.errors import AxisError, called_from, report, user_location
 from axgraph.graph import Arange, Op, Reduce, Size
 from axgraph.graph.context import CONTEXT
 from axgraph.graph.dtypes import BOOL, FLOAT32, INT32, as_dtype, floating, is_float, promote
@@ -22,11 +23,17 @@ from axgraph.ops.shape import permuted
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_FUNCTIONS_OF_THE_USER = ("axgraph.ops.", "axgraph.legacy.", OPERATORS)
+_FUNCTIONS_OF_THE_USER = ("axgraph.ops.", OPERATORS)
 
 
-def either(what: str, over: AxesLike, *older: AxesLike) -> AxesLike:
-    """The axes that were given as `over`, or under one of that argument's longer names."""
+def either(what: str, over: AxesLike, *older: AxesLike, out_axis: AxesLike = None) -> AxesLike:
+    """The axes that were given as `over`, or under one of that argument's longer names.
+
+    `out_axis` is a misspelling that nGraph's programs have. It is ignored, with a warning.
+    """
+    if out_axis is not None:
+        message = f"{what}: out_axis is ignored; did you mean out_axes?"
+        warnings.warn_explicit(message, UserWarning, *user_location())
     given = [axes for axes in (over, *older) if axes is not None]
     if len(given) > 1:
         problem = f"{what}: the axes to reduce are given twice"
@@ -114,13 +121,15 @@ def sum(
     dtype: DTypeLike | None = None,
     *,
     over: AxesLike = None,
+    out_axis: AxesLike = None,
 ) -> Op:
     """Add up along the axes `over`, or along all but `out_axes`, which also order the result.
 
     With neither, the batch and recurrent axes are kept and the others reduced. `reduction_axes` is
     another name for `over`. Bools and integers narrower than 32 bits give int32.
     """
-    return _reduction("sum", x, either("sum", over, reduction_axes), out_axes, dtype)
+    over = either("sum", over, reduction_axes, out_axis=out_axis)
+    return _reduction("sum", x, over, out_axes, dtype)
 
 
 def prod(
@@ -130,9 +139,11 @@ def prod(
     dtype: DTypeLike | None = None,
     *,
     over: AxesLike = None,
+    out_axis: AxesLike = None,
 ) -> Op:
     """The product. Axes and dtype are as for `sum`."""
-    return _reduction("prod", x, either("prod", over, reduction_axes), out_axes, dtype)
+    over = either("prod", over, reduction_axes, out_axis=out_axis)
+    return _reduction("prod", x, over, out_axes, dtype)
 
 
 def max(
@@ -142,9 +153,11 @@ def max(
     dtype: DTypeLike | None = None,
     *,
     over: AxesLike = None,
+    out_axis: AxesLike = None,
 ) -> Op:
     """The largest element, or NaN if there is one. Ties share the gradient. Axes as for `sum`."""
-    return _reduction("max", x, either("max", over, reduction_axes), out_axes, dtype)
+    over = either("max", over, reduction_axes, out_axis=out_axis)
+    return _reduction("max", x, over, out_axes, dtype)
 
 
 def min(
@@ -154,9 +167,11 @@ def min(
     dtype: DTypeLike | None = None,
     *,
     over: AxesLike = None,
+    out_axis: AxesLike = None,
 ) -> Op:
     """The smallest element, or NaN if there is one. Ties share the gradient. Axes as for `sum`."""
-    return _reduction("min", x, either("min", over, reduction_axes), out_axes, dtype)
+    over = either("min", over, reduction_axes, out_axis=out_axis)
+    return _reduction("min", x, over, out_axes, dtype)
 
 
 def _mean(x: Op, over: Axes, kept: Axes) -> Op:
@@ -165,21 +180,33 @@ def _mean(x: Op, over: Axes, kept: Axes) -> Op:
 
 
 def mean(
-    x: Operand, reduction_axes: AxesLike = None, out_axes: AxesLike = None, *, over: AxesLike = None
+    x: Operand,
+    reduction_axes: AxesLike = None,
+    out_axes: AxesLike = None,
+    *,
+    over: AxesLike = None,
+    out_axis: AxesLike = None,
 ) -> Op:
     """The average, as a float. Axes are as for `sum`."""
     x = operand(as_op(x))
-    over, kept = split_axes("mean", x, either("mean", over, reduction_axes), out_axes)
+    over = either("mean", over, reduction_axes, out_axis=out_axis)
+    over, kept = split_axes("mean", x, over, out_axes)
     return converted(_mean(widened(x), over, kept), floating(x.dtype))
 
 
 @_keeping_by_position
 def variance(
-    x: Operand, out_axes: AxesLike = None, reduction_axes: AxesLike = None, *, over: AxesLike = None
+    x: Operand,
+    out_axes: AxesLike = None,
+    reduction_axes: AxesLike = None,
+    *,
+    over: AxesLike = None,
+    out_axis: AxesLike = None,
 ) -> Op:
     """The mean squared distance from the mean. Axes as for `sum`, but `out_axes` comes first."""
     x = operand(as_op(x))
-    over, kept = split_axes("variance", x, either("variance", over, reduction_axes), out_axes)
+    over = either("variance", over, reduction_axes, out_axis=out_axis)
+    over, kept = split_axes("variance", x, over, out_axes)
     wide = widened(x)
     return converted(_mean(square(wide - _mean(wide, over, kept)), over, kept), floating(x.dtype))
 
@@ -222,18 +249,30 @@ def _norm(
 
 @_keeping_by_position
 def squared_L2(
-    x: Operand, out_axes: AxesLike = None, reduction_axes: AxesLike = None, *, over: AxesLike = None
+    x: Operand,
+    out_axes: AxesLike = None,
+    reduction_axes: AxesLike = None,
+    *,
+    over: AxesLike = None,
+    out_axis: AxesLike = None,
 ) -> Op:
     """The sum of squares; by default along every axis but the batch axis."""
-    return _norm("squared_L2", x, square, either("squared_L2", over, reduction_axes), out_axes)
+    over = either("squared_L2", over, reduction_axes, out_axis=out_axis)
+    return _norm("squared_L2", x, square, over, out_axes)
 
 
 @_keeping_by_position
 def L1_norm(
-    x: Operand, out_axes: AxesLike = None, reduction_axes: AxesLike = None, *, over: AxesLike = None
+    x: Operand,
+    out_axes: AxesLike = None,
+    reduction_axes: AxesLike = None,
+    *,
+    over: AxesLike = None,
+    out_axis: AxesLike = None,
 ) -> Op:
     """The sum of magnitudes; by default along every axis but the batch axis."""
-    return _norm("L1_norm", x, absolute, either("L1_norm", over, reduction_axes), out_axes)
+    over = either("L1_norm", over, reduction_axes, out_axis=out_axis)
+    return _norm("L1_norm", x, absolute, over, out_axes)
 
 
 def L2_norm(
@@ -243,26 +282,26 @@ def L2_norm(
     reduction_axes: AxesLike = None,
     *,
     over: AxesLike = None,
+    out_axis: AxesLike = None,
 ) -> Op:
     """The square root of `eps` plus `squared_L2`."""
     x = as_op(x)
-    squares = _norm(
-        "L2_norm", widened(x), square, either("L2_norm", over, reduction_axes), out_axes
-    )
+    over = either("L2_norm", over, reduction_axes, out_axis=out_axis)
+    squares = _norm("L2_norm", widened(x), square, over, out_axes)
     return converted(sqrt(squares + eps), floating(x.dtype))
 
 
 def tensor_size(
-    x: Operand, reduction_axes: AxesLike = None, out_axes: AxesLike = None, *, over: AxesLike = None
+    x: Operand,
+    reduction_axes: AxesLike = None,
+    out_axes: AxesLike = None,
+    *,
+    over: AxesLike = None,
+    out_axis: AxesLike = None,
 ) -> Op:
     """A float32 scalar: the product of these axes' lengths; by default all but the batch axis's."""
-    over, _ = split_axes(
-        "tensor_size",
-        as_op(x),
-        either("tensor_size", over, reduction_axes),
-        out_axes,
-        Axes.sample_axes,
-    )
+    over = either("tensor_size", over, reduction_axes, out_axis=out_axis)
+    over, _ = split_axes("tensor_size", as_op(x), over, out_axes, Axes.sample_axes)
     return Size(over, FLOAT32)
 
 
@@ -309,6 +348,7 @@ def argmax(
     over: AxesLike = None,
     reduction_axes: AxesLike = None,
     out_axes: AxesLike = None,
+    out_axis: AxesLike = None,
 ) -> Op:
     """The position, in int32, of the first largest element or NaN. Axes are as for `sum`.
 
@@ -316,7 +356,8 @@ def argmax(
     or its name means `over`; anything else is the result's dtype. More positions than that dtype or
     int32 can number are refused.
     """
-    return _first_extreme("argmax", x, dtype, either("argmax", over, reduction_axes), out_axes)
+    over = either("argmax", over, reduction_axes, out_axis=out_axis)
+    return _first_extreme("argmax", x, dtype, over, out_axes)
 
 
 def argmin(
@@ -326,6 +367,8 @@ def argmin(
     over: AxesLike = None,
     reduction_axes: AxesLike = None,
     out_axes: AxesLike = None,
+    out_axis: AxesLike = None,
 ) -> Op:
     """The position, in int32, of the first smallest element or NaN. See `argmax`."""
-    return _first_extreme("argmin", x, dtype, either("argmin", over, reduction_axes), out_axes)
+    over = either("argmin", over, reduction_axes, out_axis=out_axis)
+    return _first_extreme("argmin", x, dtype, over, out_axes)

@@ -73,7 +73,7 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     if name == "Saver":  # late, since its module imports this package
-        from axgraph.legacy.saver import Saver
+        from axgraph.ngraph.saver import Saver
 
         return Saver
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -4,7 +4,7 @@ from axgraph import datasets, nn, optimizers, training
 from axgraph.datasets import *  # noqa: F403
 from axgraph.frontends.neon.layer import *  # noqa: F403
 from axgraph.frontends.neon.layer import ConvBase, conv_output_dim, deconv_output_dim
-from axgraph.legacy.arguments import FlexNgraphArgparser, flex_gpu_transformer_name
+from axgraph.ngraph.arguments import FlexNgraphArgparser, flex_gpu_transformer_name
 from axgraph.optimizers import *  # noqa: F403
 from axgraph.training import *  # noqa: F403
 

@@ -4,7 +4,7 @@ from axgraph import nn
 from axgraph.nn import *  # noqa: F403
 
 # isort: split
-from axgraph.legacy.layers import (  # type: ignore[assignment]  # noqa: F401
+from axgraph.ngraph.layers import (  # type: ignore[assignment]  # noqa: F401
     GRU,
     LSTM,
     Affine,

@@ -1,1 +1,0 @@
-"""The spellings of nGraph-python, as adapters over the rest. Only the public facades import it."""
