@@ -9,8 +9,8 @@ from typing import Any
 from axgraph.axes import Axes, AxesLike, Axis, AxisLike
 from axgraph.errors import report
 from axgraph.graph import Arange, Concatenate, Contract, Gather, Map, Op, Size
-from axgraph.graph.context import metadata
 from axgraph.graph.dtypes import INT32
+from axgraph.graph.floats import needs_floats
 from axgraph.graph.matching import axes_error, own_axis, tied
 from axgraph.graph.op import Leaf, operand
 from axgraph.ops.activations import unit
@@ -202,7 +202,7 @@ def ctc(
     limit = Size(Axes(longest), INT32)
     positions = minimum(starts + Arange(longest), Size(labels.axes, INT32))
     transcripts = Gather(padded(as_integers(labels), {joined: (0, 1)}), positions, 0)
-    with metadata(flex=False):  # flex has no infinity
+    with needs_floats():  # the cost may be infinite
         cost = ctc_loss(
             logits, transcripts, frames, minimum(lengths, limit), time=time, classes=classes
         )

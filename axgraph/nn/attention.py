@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from contextlib import nullcontext
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ import axgraph as ng
 from axgraph.axes import AxisLike
 from axgraph.errors import report
 from axgraph.graph.dtypes import floating, working
+from axgraph.graph.floats import needs_floats
 from axgraph.graph.matching import axes_error, own_axis
 from axgraph.nn.cache import USE, KVCache, Use
 from axgraph.nn.features import check_kept, check_summed
@@ -123,7 +125,7 @@ class Attention(Layer):
 
         is_masked = self.causal or self.window or mask is not None
         if is_masked:
-            with ng.metadata(flex=False):
+            with needs_floats():
                 x, is_bad = cleaned(x, features)
                 source, bad_sources = (
                     (x, is_bad) if is_own_source else cleaned(source, source_features)
@@ -148,32 +150,32 @@ class Attention(Layer):
         parts = [_Part(offered, keys, values, there, [] if mask is None else [mask])]
         writes: list[ng.Op] = []
         if is_masked:
-            with ng.metadata(flex=False):
+            with needs_floats():
                 bad_sources = with_axis(bad_sources, offering, offered)
                 # For each query, the source's position on the diagonal.
                 diagonal = ng.arange(asking) if is_own_source else here
                 is_spoiled = is_bad + self._count_seen(bad_sources, offered, diagonal, mask)
         if cache is None:
             scores = self._scores(queries, here, parts[0])
-            with ng.metadata(**{"flex": False} if is_masked else {}):
+            with needs_floats() if is_masked else nullcontext():
                 shown = ng.softmax(scores, offered)
             mixed = ng.dot(shown, values, over=offered)
         else:
             use = self._use(cache, parts[0], first)
             kept = parts[0]
             if is_masked:  # later calls find a bad position by its key
-                with ng.metadata(flex=False):
+                with needs_floats():
                     kept = kept._replace(keys=ng.where(bad_sources, math.nan, keys))
             earlier, writes = self._cached(cache.axis, use, kept)
             parts.insert(0, earlier)
-            with ng.metadata(flex=False):
+            with needs_floats():
                 mixed, shares = self._with_earlier(queries, here, parts, first)
             mixed.metadata[USE] = use.serial
             shown = ng.put(shares[0], there, cache.axis, shares[1])
         shown = self._by_head(shown, queries)
         result = self._projected("output", self._by_head(mixed, queries))
         if is_masked:
-            with ng.metadata(flex=False):
+            with needs_floats():
                 shown, result = spoiled(shown, is_spoiled), spoiled(result, is_spoiled)
         self.attention = ng.axes_with_order(shown, heads[:1] + asking + parts[0].axis | shown.axes)
         result = ng.axes_with_order(result, x.axes | result.axes)
@@ -220,7 +222,7 @@ class Attention(Layer):
     def _scores(self, queries: ng.Op, here: ng.Op, part: _Part) -> ng.Op:
         scores = ng.dot(queries, part.keys, over=self._axes["key"][1])
         conditions = *self._reach(here, part.positions), *part.conditions
-        with ng.metadata(flex=False):  # flex has no infinity
+        with needs_floats():
             for condition in conditions:
                 scores = ng.where(condition, scores, -math.inf)
         return scores

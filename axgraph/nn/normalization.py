@@ -11,6 +11,7 @@ from axgraph.axes import SERIALS, AxesLike, AxisLike, listed
 from axgraph.errors import report
 from axgraph.graph import Size
 from axgraph.graph.dtypes import INT64, floating, promote, working
+from axgraph.graph.floats import needs_floats
 from axgraph.graph.matching import own_axes, own_axis
 from axgraph.graph.turns import in_turn
 from axgraph.nn.features import check_kept
@@ -118,7 +119,7 @@ class BatchNorm(Layer):
     def _follow(self, stored: ng.Op, batch: ng.Op, size: ng.Op) -> ng.Op:
         since = next(SERIALS)
         moved = self.rho * stored + (1 - self.rho) * batch
-        with ng.metadata(flex=False, guard=True):  # it only picks
+        with needs_floats(), ng.metadata(guard=True):  # it only picks
             moved = ng.where(size, moved, stored)
         return in_turn(ng.assign(stored, moved), since)
 

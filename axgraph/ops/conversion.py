@@ -24,6 +24,7 @@ from axgraph.graph.dtypes import (
     promote,
     working,
 )
+from axgraph.graph.floats import NEEDS_FLOATS
 from axgraph.graph.matching import axes_error
 from axgraph.ir import functions
 from axgraph.ops.precision import in_float64
@@ -191,7 +192,7 @@ def cast(x: Operand, dtype: DTypeLike, *, stochastic: bool = False) -> Op:
     if not _has_to_round(x.dtype, target):
         return converted(x, target)
     wide = working(x.dtype) if is_float(x.dtype) else np.dtype(np.float64)
-    draws = Random("uniform", x.axes, wide).labelled(None, {"needs_floats": True})
+    draws = Random("uniform", x.axes, wide).labelled(None, {NEEDS_FLOATS: True})
     return Map("stochastic_cast", (converted(x, wide), draws), target)
 
 

@@ -9,8 +9,8 @@ from numbers import Integral
 from axgraph.axes import Axis, AxisLike
 from axgraph.errors import report
 from axgraph.graph import Arange, CustomGradient, Gather, Op
-from axgraph.graph.context import metadata
 from axgraph.graph.dtypes import floating
+from axgraph.graph.floats import needs_floats
 from axgraph.graph.matching import axes_error, own_axes
 from axgraph.ops.activations import log_softmax, logsumexp
 from axgraph.ops.conversion import Operand, as_ops, converted, filled, widened
@@ -69,7 +69,7 @@ def ctc_loss(
         skipped = where(may_skip, _shifted(paths, states, 2, -math.inf), -math.inf)
         return where(counts, _log_add(paths, moved, skipped) + emission, paths), None
 
-    with metadata(needs_floats=True):  # −inf stands for a path that cannot be
+    with needs_floats():  # −inf stands for a path that cannot be
         scores = log_softmax(inputs, [classes])
         emissions = Gather(scores, emitted, scores.axes.index(classes))
         start = where(apply("equal", state, 0), filled(0, scores.dtype), -math.inf)

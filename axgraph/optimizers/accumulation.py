@@ -8,7 +8,8 @@ import numpy as np
 
 import axgraph as ng
 from axgraph.graph import Map, Scan, Sequential, Size, ordered
-from axgraph.optimizers.scalars import Gradient, Scalar, in_dtype, unquantised
+from axgraph.graph.floats import prefers_floats
+from axgraph.optimizers.scalars import Gradient, Scalar, in_dtype
 from axgraph.optimizers.state import State, Writes, outcome_of
 
 _UNKNOWN = -1
@@ -29,7 +30,7 @@ class Accumulation:
     ) -> None:
         self._state, self._writes = state, writes
         counter = state.counter(variables[0], "calls")
-        with unquantised():
+        with prefers_floats():
             seen = state.shared(variables[0], "samples_so_far", np.float64, _UNKNOWN, _UNKNOWN)
             self.is_due = ng.greater_equal(counter + 1, period, dtype=bool)
             calls, fresh = ng.cast(counter, np.float64), ng.cast(samples, np.float64)
@@ -46,7 +47,7 @@ class Accumulation:
 
     def gradient_sum(self, variable: ng.Op, total: ng.Op, per_sample: Scalar) -> ng.Op:
         """The mean gradient of all samples since the last update, times the number of calls."""
-        with unquantised():
+        with prefers_floats():
             factor = in_dtype(self._on_new * per_sample, total.dtype)
         more = Gradient(total, factor).times()
         stored = self._state.of_variable(variable, "gradient_sum", 0.0, variable.axes & more.axes)
@@ -59,7 +60,7 @@ class Accumulation:
         return self._gathered(self._state.of_variable(variable, "uses", 0.0, axes, 1.0), more)
 
     def _gathered(self, stored: ng.Op, more: ng.Op) -> ng.Op:
-        with unquantised():
+        with prefers_floats():
             old = stored * ng.cast(self._on_old, stored.dtype)
             total = ng.axes_with_order(old + more, stored.axes)
             self._writes.add(stored, ng.where(self.is_due, 0, total))

@@ -11,8 +11,9 @@ import numpy as np
 import axgraph as ng
 from axgraph.errors import report
 from axgraph.graph.dtypes import working
+from axgraph.graph.floats import prefers_floats
 from axgraph.optimizers.groups import listed
-from axgraph.optimizers.scalars import fraction, unquantised
+from axgraph.optimizers.scalars import fraction
 from axgraph.optimizers.settings import Check, Settings
 from axgraph.optimizers.state import outcome_of, stored_for
 
@@ -33,7 +34,7 @@ class EMA(Settings):
             raise ValueError(report("EMA: there are no variables", remedy=remedy))
         self._has_begun = stored_for(found[0], "has_average", (), np.int64, 0)
         self._has_begun.metadata["shared_by"] = tuple(found)
-        with unquantised():
+        with prefers_floats():
             self._averages = {w: _average_of(w) for w in found}
             self._remainders = {
                 w: stored_for(w, "average_remainder", w.axes, working(w.dtype), 0, if_missing=0)
@@ -50,7 +51,7 @@ class EMA(Settings):
         To follow an optimizer's step, write `ng.sequential([step, ema.update()])`. A variable's
         average then stays as it is in the calls in which the optimizer only accumulates.
         """
-        with self._building(), unquantised():
+        with self._building(), prefers_floats():
             outcomes = [ng.value_of(outcome_of(variable)) for variable in self._averages]
             some_moved = functools.reduce(ng.maximum, outcomes) > 0
             none_waited = functools.reduce(ng.minimum, outcomes) >= 0

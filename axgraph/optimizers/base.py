@@ -17,6 +17,7 @@ from axgraph.autodiff.deriv import differentiable_sources
 from axgraph.errors import report
 from axgraph.graph.context import CONTEXT
 from axgraph.graph.dtypes import is_float, working
+from axgraph.graph.floats import prefers_floats
 from axgraph.graph.names import NameScope
 from axgraph.graph.roles import check_features
 from axgraph.ops.conversion import constant_beside, promoted
@@ -33,7 +34,6 @@ from axgraph.optimizers.scalars import (
     not_negative,
     scalar_op,
     setting,
-    unquantised,
 )
 from axgraph.optimizers.settings import Check, Settings, as_given, flag
 from axgraph.optimizers.state import State, Step, Writes
@@ -82,7 +82,7 @@ class LearningRateOptimizer(Settings):
         lrate: The scalar op that gives the rate.
     """
 
-    # An adaptive rule divides by the root of squares, most of which would round to 0 in flex.
+    # An adaptive rule divides by the root of squares, most of which would be quantised to 0.
     _squares_gradients = False
     _checks: ClassVar[Mapping[str, Check]] = {
         "learning_rate": as_given,
@@ -136,7 +136,7 @@ class LearningRateOptimizer(Settings):
         self._members, self._given_iteration = CONTEXT.get().members, iteration
         with (
             ng.name_scope(type(self).__name__ if name is None else name) as self._scope,
-            unquantised(),
+            prefers_floats(),
         ):
             vars(self)["name"] = self._scope.name
             self._set_rate(learning_rate)
@@ -157,7 +157,7 @@ class LearningRateOptimizer(Settings):
         elif not self._is_fixed and rate is not self._learning_rate:
             if self._rate_is_read:
                 raise self._too_late("learning_rate")
-            with ng.name_scope(self._scope), unquantised():
+            with ng.name_scope(self._scope), prefers_floats():
                 self._set_rate(rate)
 
     @property
@@ -228,10 +228,10 @@ class LearningRateOptimizer(Settings):
             per_sample: Scalar = 1.0
             if cost.axes.batch_axes():
                 widest = max((working(x.dtype) for x in sums), key=lambda dtype: dtype.itemsize)
-                with unquantised():
+                with prefers_floats():
                     per_sample = 1 / ng.maximum(ng.cast(ng.batch_size(cost), widest), 1)
             gradients = dict(zip(variables, sums, strict=True))
-            with unquantised():
+            with prefers_floats():
                 samples = samples_in(cost) if self.accumulate > 1 else 1.0
             with self._building():
                 update = self._update(gradients, differentiable_sources(cost), per_sample, samples)
@@ -272,7 +272,7 @@ class LearningRateOptimizer(Settings):
             used = {w: x.rows(sums[w].dtype) or x.used() for w, x in tables.items()}
             writes = Writes()
         totals = sums | {w: part.totals for w, part in used.items() if isinstance(part, Rows)}
-        with unquantised():
+        with prefers_floats():
             halves = self._half_factors(totals, per_sample)
 
         unmade = Writes()
@@ -284,7 +284,7 @@ class LearningRateOptimizer(Settings):
             if build(totals[w], used.get(w)).needs_whole_table():
                 build(sums[w], tables[w].used())  # its writes take the place of the first's
         if self._count is not None:
-            with unquantised():
+            with prefers_floats():
                 writes.add(self._count.tensor, self._count + 1)
         # Checkpoints hold state for every chosen variable, so an idle one's stays in the graph.
         return ng.doall([*writes.ops.values(), *effects.ops.values(), *unmade.ops])
@@ -300,9 +300,9 @@ class LearningRateOptimizer(Settings):
         used: Rows | ng.Op | None,
     ) -> Step:
         """Add one variable's update to `writes`."""
-        precision = unquantised() if self._squares_gradients else nullcontext()
+        precision = prefers_floats() if self._squares_gradients else nullcontext()
         with precision, ng.metadata(**{**variable.metadata, "updating": variable.given_name}):
-            with ng.metadata(was_rounded="flex" not in CONTEXT.get().metadata):
+            with ng.metadata(update_factor=True):
                 factor, half_clip, rate = (
                     in_dtype(x, total.dtype) for x in (per_sample, half_clip, self._rate)
                 )

@@ -7,10 +7,11 @@ from typing import Any
 
 import axgraph as ng
 from axgraph.errors import report
+from axgraph.graph.floats import prefers_floats
 from axgraph.ops.conversion import as_op, filled, promoted
 from axgraph.ops.shape import broadcast_for
 from axgraph.optimizers.base import LearningRateOptimizer
-from axgraph.optimizers.scalars import setting, unquantised
+from axgraph.optimizers.scalars import setting
 from axgraph.optimizers.state import Step
 
 _MARK = "has_had_update"
@@ -59,7 +60,7 @@ class UpdateStep:
         """Whether it has had an update. `count` cannot say so of an idle variable, or of a row."""
         step, axes = self._step, None if self._is_by_row else ng.Axes()
         is_later = self.count > 1
-        with unquantised():
+        with prefers_floats():
             # An older checkpoint lacks the mark, and then the count alone decides.
             mark = step.state.of_variable(step.variable, _MARK, 0, axes, if_missing=1)
             has_begun = step.read(mark) * is_later

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 import axgraph as ng
 from axgraph.errors import report
-from axgraph.graph.context import CONTEXT, MEMBER_AXES
+from axgraph.graph.context import MEMBER_AXES
+from axgraph.graph.floats import prefers_floats
 
 Scalar: TypeAlias = "float | ng.Op"
 
@@ -49,11 +49,6 @@ def scalar_op(name: str, op: ng.Op) -> ng.Op:
     return ng.value_of(op)
 
 
-def unquantised() -> AbstractContextManager[None]:
-    """The ops made inside keep their floats under flex, unless the user's metadata forbids it."""
-    return ng.metadata(flex=CONTEXT.get().metadata.get("flex", False))
-
-
 def product(*factors: Scalar) -> Any:
     """The product, with the plain numbers multiplied out first and then the ops in their order."""
     number = math.prod(factor for factor in factors if not isinstance(factor, ng.Op))
@@ -61,7 +56,7 @@ def product(*factors: Scalar) -> Any:
     terms = ops if ops and number == 1 else [number, *ops]
     if len(terms) == 1:
         return terms[0]
-    with unquantised():  # a rate over a batch size may be below the least that fixed point holds
+    with prefers_floats():  # a rate over a batch size may be below the least that fixed point holds
         first = math.prod(terms[1:-1], start=terms[0])
     return first * terms[-1]
 
@@ -88,5 +83,5 @@ class Gradient(NamedTuple):
         """The gradient times `half²`, a number which may be too small for the dtype."""
         if not isinstance(half, ng.Op) and half == 1:
             return self
-        with unquantised():
+        with prefers_floats():
             return Gradient(self.tensor * half * half, self.factor)

@@ -16,8 +16,9 @@ import numpy as np
 import axgraph as ng
 from axgraph.graph.context import changed_context
 from axgraph.graph.dtypes import working
+from axgraph.graph.floats import prefers_floats
 from axgraph.optimizers.lookups import Rows
-from axgraph.optimizers.scalars import Gradient, Scalar, unquantised
+from axgraph.optimizers.scalars import Gradient, Scalar
 
 
 class State:
@@ -84,7 +85,7 @@ def _companion(variable: ng.Op, role: str, make: Callable[[], ng.Op]) -> ng.Op:
     """Storage that all optimizers and averages of `variable` share. The variable holds it."""
     companions = vars(variable).setdefault("companions", {})
     if role not in companions:
-        with unquantised():
+        with prefers_floats():
             companions[role] = make()
     return companions[role]
 
@@ -132,7 +133,7 @@ class Step:
             # The copy counts only where it still rounds to the variable. Elsewhere it has not
             # begun, or something else has written the variable since, as `set_value` does.
             self._master = _master_of(variable)
-            with unquantised():
+            with prefers_floats():
                 master = self.read(self._master)
                 rounded = ng.cast(ng.cast(master, variable.dtype), master.dtype)
                 self.weight = ng.where(ng.equal(rounded, self.weight), master, self.weight)
@@ -151,7 +152,7 @@ class Step:
     def finish(self, weight: ng.Op) -> None:
         """Round the new `weight` into the variable."""
         if self._master is not None:
-            with unquantised():
+            with prefers_floats():
                 self.write(self._master, weight)
         rounded = ng.cast(weight, self.variable.dtype, stochastic=self._is_stochastic)
         self.write(self.variable, rounded)

@@ -60,6 +60,14 @@ def test_adam_keeps_its_moments_in_floats_unless_told_otherwise():
     assert first_step(flex=True)[1] < 0
 
 
+def test_layers_and_optimizers_leave_the_key_flex_to_the_user():
+    x = ng.placeholder({"N": 2, "REC": 5, "F": 4})
+    y = nn.BatchNorm()(nn.Attention(2, causal=True)(x))
+    update = optimizers.Adam(0.01, clip_norm=1)(ng.sum(y, out_axes=()))
+    keys = {key for op in ng.graph.ordered([update]) for key in op.metadata}
+    assert {"needs_floats", "prefers_floats"} <= keys and "flex" not in keys
+
+
 def test_masked_attention_keeps_its_resolution():
     x = ng.placeholder({"N": 2, "REC": 5, "F": 4})
     y = nn.Attention(2, causal=True)(x)

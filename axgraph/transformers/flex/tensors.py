@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from axgraph import graph
 from axgraph.graph import Op
 from axgraph.graph.dtypes import BOOL, is_float
+from axgraph.graph.floats import NEEDS_FLOATS, PREFERS_FLOATS
 from axgraph.ir.nodes import Slot
 from axgraph.lowering import Source
 from axgraph.lowering.lower import inner_workings
@@ -46,7 +47,7 @@ class Tensor:
 
     def __init__(self, op: Op, lineage: str, part: str = "") -> None:
         self.op, self.part = op, part
-        self.was_rounded = bool(op.metadata.get("was_rounded"))
+        self.was_rounded = "update_factor" in op.metadata and "flex" not in op.metadata
         self.key = Key(place_of(op), op.kind, lineage, part)
         self.slot = _slot(self.key)
 
@@ -90,7 +91,8 @@ class Tensors:
 
     def covers(self, op: Op) -> bool:
         """Whether the numbers that `op` makes, if it makes any, are quantised."""
-        is_wanted = op.metadata.get("flex", True) and not op.metadata.get("needs_floats")
+        marks = op.metadata  # "flex" is the user's choice, and the others are the library's
+        is_wanted = marks.get("flex", PREFERS_FLOATS not in marks) and NEEDS_FLOATS not in marks
         return bool(is_wanted and op not in self._exempt and op.has_value and is_float(op.dtype))
 
     def of(self, op: Op) -> tuple[Tensor, ...]:
