@@ -1,10 +1,11 @@
 """Holds a transformer to the `numpy` transformer without passes, over several calls."""
 
 import contextlib
-import itertools
 import math
+from itertools import chain, cycle
 
 import numpy as np
+import thresholds
 from guarded import guarded
 from rounding_errors import bounds, wobbled_interpreter, wrong_elements
 
@@ -31,44 +32,45 @@ def at(lengths):
             axis.length = length
 
 
-def compare(computations, given, calls, transformer):
+def compare(computations, given, calls, transformer, as_if_large=False):
     """Assert that a new `transformer`, with `rng_seed=0`, gives the reference's results and state.
 
     Args:
         computations: Lists of results, which take turns.
         given: The `Inputs` that made the placeholders.
         calls: For each call, a dict of the lengths of the fed axes.
+        as_if_large: Whether to compile small tensors as large ones would be.
 
     Returns:
-        How many calls gave values. The others, at lengths that do not suit, must raise alike.
+        How many calls gave values. The others, at lengths that do not suit, must raise in both.
     """
     feeds = [_feeds(computations, given, k, lengths) for k, lengths in enumerate(calls)]
-    with at(dict.fromkeys(calls[0])):
-        expected = _outcomes(computations, given, feeds, _reference())
-        found = _outcomes(computations, given, feeds, transformer)
-        for k, (ours, theirs) in enumerate(zip(found, expected, strict=True)):
-            if isinstance(ours, Exception) and not _same_refusal(ours, theirs):
-                raise ours
-            assert isinstance(ours, Exception) or isinstance(theirs, dict), (
-                f"call {k} should raise {theirs!r}"
-            )
-        # Wobbling is slow, and most results are near enough without it.
-        runs, wobbles = [expected], iter(_WOBBLES)
-        while difference := _difference(found, runs):
-            wobble = next(wobbles, None)
-            assert wobble, difference
-            with wobbled_interpreter(*wobble):
-                runs.append(_outcomes(computations, given, feeds, _reference()))
-    return sum(bool(outcome) and isinstance(outcome, dict) for outcome in expected)
+    settings = thresholds.as_if_large() if as_if_large else contextlib.nullcontext()
+    with at(dict.fromkeys(calls[0])), settings:
+        functions = [transformer.computation(results, *given.recipes) for results in computations]
+        found = [
+            _outcome(transformer, function, results, values)
+            for function, results, values in zip(cycle(functions), cycle(computations), feeds)
+        ]
+    expected = _expected(computations, calls, feeds)
+    for k, (ours, theirs) in enumerate(zip(found, expected, strict=True)):
+        if isinstance(ours, Exception) and not isinstance(theirs, Exception):
+            raise ours
+        assert isinstance(ours, Exception) or isinstance(theirs, dict), f"call {k} hides {theirs!r}"
 
-
-def _reference():
-    return allocate_transformer("numpy", passes=(), rng_seed=0)
+    # Wobbling is slow, and most results are near enough without it.
+    runs, wobbles = [expected], iter(_WOBBLES)
+    while difference := _difference(found, runs):
+        wobble = next(wobbles, None)
+        assert wobble, difference
+        with wobbled_interpreter(*wobble):
+            runs.append(_expected(computations, calls, feeds))
+    return sum(isinstance(outcome, dict) and outcome != {} for outcome in expected)
 
 
 def _feeds(computations, given, call, lengths):
     """None if these lengths are too large, or so small that some axis has no length."""
-    ops = ng.Op.ordered_ops([*itertools.chain(*computations), *given.recipes])
+    ops = ng.Op.ordered_ops([*chain(*computations), *given.recipes])
     with at(lengths):
         try:
             largest = max(math.prod(op.axes.lengths) for op in ops)
@@ -77,32 +79,35 @@ def _feeds(computations, given, call, lengths):
         return given.feeds(call) if largest <= _MOST_ELEMENTS or not lengths else None
 
 
-def _outcomes(computations, given, feeds, transformer):
-    """For each call, its error, or a dict of its results and of the state that it leaves."""
-    functions = [transformer.computation(results, *given.recipes) for results in computations]
-    outcomes = []
-    for k, values in enumerate(feeds):
-        results, function = (x[k % len(x)] for x in (computations, functions))
-        if values is None:
-            outcomes.append({})
-            continue
-        try:
-            found = function(*(guarded(x, at_end=k % 3 < 2) for x in values.values()))
-        except (ValueError, IndexError) as error:
-            outcomes.append(error)
-            continue
-        outcome = {
-            f"result {n}, {op!r}": x for n, (op, x) in enumerate(zip(results, found, strict=True))
-        }
-        for op in ng.Op.ordered_ops(results):
-            if isinstance(op, Storage) and op.is_persistent and op not in given.recipes:
-                outcome[f"the stored {op!r}"] = transformer.get_value(op)
-        outcomes.append({key: np.asarray(x) for key, x in outcome.items() if x is not None})
+def _expected(computations, calls, feeds):
+    """The reference is told each call's lengths beforehand."""
+    reference, outcomes = allocate_transformer("numpy", passes=(), rng_seed=0), []
+    for results, lengths, values in zip(cycle(computations), calls, feeds):
+
+        def function(*arrays, results=results, parameters=values):
+            return reference.computation(results, *parameters)(*arrays)
+
+        with at(lengths):
+            outcomes.append(_outcome(reference, function, results, values))
     return outcomes
 
 
-def _same_refusal(ours, theirs):
-    return type(ours) is type(theirs)
+def _outcome(transformer, function, results, feeds):
+    """One call's error, or a dict of its results and of the state that it leaves."""
+    if feeds is None:
+        return {}
+    try:
+        found = function(*(guarded(x, at_end=k % 3 < 2) for k, x in enumerate(feeds.values())))
+    except (ValueError, IndexError) as error:
+        return error
+    outcome = {
+        f"result {k}, {op.kind} at {op.location}": x
+        for k, (op, x) in enumerate(zip(results, found, strict=True))
+    }
+    for op in ng.Op.ordered_ops(results):
+        if isinstance(op, Storage) and op.is_persistent and op not in feeds:
+            outcome[f"the stored {op!r}"] = transformer.get_value(op)
+    return {key: x if x is None else np.asarray(x) for key, x in outcome.items()}
 
 
 def _difference(found, runs):
@@ -110,6 +115,9 @@ def _difference(found, runs):
     for k, outcome in enumerate(found):
         for key, actual in outcome.items() if isinstance(outcome, dict) else ():
             values = [run[k][key] for run in runs if isinstance(run[k], dict)]
+            if values[0] is None:
+                assert actual is None, key
+                continue
             assert (actual.shape, actual.dtype) == (values[0].shape, values[0].dtype), key
             value, slack = bounds(values, _eps(actual.dtype))
             bad = wrong_elements(actual, value, slack)

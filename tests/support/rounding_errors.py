@@ -42,16 +42,18 @@ def wrong_elements(actual, value, slack):
 def wobbled_interpreter(places, seed):
     """Inside, the `numpy` transformer is off by up to `places` last places wherever it rounds.
 
-    The opposite `places`, with the same seed, errs the other way each time.
+    The opposite `places`, with the same seed, errs the other way each time. Subnormal results are
+    flushed to zero, as on `cpu`.
     """
     rng, evaluate = np.random.default_rng(seed), interpreter.evaluate
 
     def wobbled(x):
         if x.dtype.kind != "f" or x.dtype.itemsize < 4:
             return x
-        stored = x[tuple(slice(None) if stride else slice(1) for stride in x.strides)]
-        factor = 1 + places * float(np.finfo(x.dtype).eps) * rng.uniform(-1, 1, stored.shape)
-        return np.broadcast_to(np.asarray(stored * factor, x.dtype), x.shape)
+        stored, limits = _without_repeats(x), np.finfo(x.dtype)
+        factor = 1 + places * float(limits.eps) * rng.uniform(-1, 1, stored.shape)
+        moved = np.where(np.abs(stored) < limits.smallest_normal, 0, stored * factor)
+        return np.broadcast_to(moved.astype(x.dtype), x.shape)
 
     def wobbly(node, operands):
         if isinstance(node, nodes.Call):
@@ -69,6 +71,11 @@ def wobbled_interpreter(places, seed):
     return mock.patch.object(interpreter, "evaluate", wobbly)
 
 
+def _without_repeats(x):
+    """`x` as it was before it was broadcast."""
+    return x[tuple(slice(None) if stride else slice(1) for stride in x.strides)]
+
+
 def _is_whole(x):
-    stored = x[tuple(slice(None) if stride else slice(1) for stride in x.strides)]
+    stored = _without_repeats(x)
     return x.dtype.kind != "f" or bool(((stored % 1 == 0) & (np.abs(stored) < 2**12)).all())

@@ -14,12 +14,13 @@ import axgraph as ng
 
 _KEEP_THE_AXES = ["unary", "running", "put", "loop_from_here", "branch", "open_loop", "ordering"]
 _KEEP_THE_AXES += ["softmax", "custom", "fourier", "special", "detour"]
+_SHARE_BUFFERS = ["unary", "rejoin", "detour", "join", "running", "put", "loop_from_here"]
 _CLASSES = [(2, 4), (5, 16), (5, 16), (17, 64), (17, 64), (65, 130)]
 
 _ENDING = """
 from comparison import compare
 
-compare(computations, given, calls, ng.transformers.allocate_transformer({}))
+compare(computations, given, calls, ng.transformers.allocate_transformer({}), as_if_large={})
 """
 
 
@@ -37,10 +38,10 @@ class WideProgram(RandomProgram):
 
     def vocabulary(self):
         """Each program favours a few kinds of step, so that those meet each other often."""
-        return {
-            name: step._replace(weight=step.weight * self.pick([0.1, 0.1, 0.1, 1, 4]))
-            for name, step in STEPS.items()
-        }
+        favours = {name: self.pick([0.1, 0.1, 0.1, 1, 4]) for name in STEPS}
+        if self.chance(0.3):
+            favours |= dict.fromkeys(_SHARE_BUFFERS, 20)
+        return {name: x._replace(weight=x.weight * favours[name]) for name, x in STEPS.items()}
 
     def calls(self):
         return [{}, {}, {}]
@@ -55,14 +56,15 @@ class WideProgram(RandomProgram):
         """The script without its last line, which compares."""
         return str(self.script)
 
-    def check(self, transformer):
+    def check(self, transformer, as_if_large=False):
         """Build the program from its script, and `compare`, whose count of calls it returns."""
         try:
             with ignoring_lookalikes():
                 exec(self.text(), names := {})
-                return compare(names["computations"], names["given"], names["calls"], transformer)
+                parts = (names[name] for name in ("computations", "given", "calls"))
+                return compare(*parts, transformer, as_if_large)
         except Exception as error:
-            ending = _ENDING.format(f"{transformer.transformer_name!r}, rng_seed=0")
+            ending = _ENDING.format(_arguments(transformer), as_if_large)
             error.add_note(
                 f"With tests/support on the path, this repeats it:\n\n{self.text()}{ending}"
             )
@@ -147,3 +149,9 @@ class RaggedProgram(WideProgram):
 
     def _length(self, low, high):
         return self.pick([low, high, *[self.random.randint(low, high)] * 3])
+
+
+def _arguments(transformer):
+    name = transformer.transformer_name
+    option = {"cpu": "threads=2, ", "gpu": "simulate=True, "}.get(name, "")
+    return f"{name!r}, {option}rng_seed=0"

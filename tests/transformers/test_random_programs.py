@@ -16,6 +16,7 @@ from oracle import Oracle, RefusedError
 from random_programs import RandomProgram, ignoring_lookalikes
 from random_steps import STEPS
 from shrinking import shrunk
+from smooth_programs import SmoothProgram
 from wide_programs import RaggedProgram, WideProgram
 
 import axgraph as ng
@@ -75,13 +76,11 @@ def test_the_passes_keep_the_values_of_every_op(seed):
 
 
 @pytest.mark.parametrize("seed", seeds(100_000, 24, 1))
-def test_random_programs_of_every_op(seed, request):
-    """Every sixth is large enough for threads and split sums, and every third is cut into tiles."""
-    if seed % 3 == 0:
-        request.getfixturevalue("eagerly")
+def test_random_programs_of_every_op(seed):
+    """Every sixth is large enough for threads and split sums. Every third is compiled as if so."""
     program = WideProgram(seed, 4 + seed % 11, spoilers=[0] * (seed % 7 == 0), large=seed % 6 == 5)
     with ngt.allocate_transformer("cpu", threads=2, rng_seed=0) as transformer:
-        assert program.check(transformer) == 3
+        assert program.check(transformer, as_if_large=seed % 3 == 0) == 3
 
 
 @pytest.mark.parametrize("seed", seeds(200_000, 6, 1 / 4))
@@ -92,15 +91,29 @@ def test_random_programs_of_every_op_on_the_simulated_gpu(seed):
 
 @pytest.mark.parametrize("seed", seeds(300_000, 5, 1 / 4))
 @pytest.mark.parametrize("name", ["cpu", "cpu in tiles", "gpu"])
-def test_random_programs_at_shuffled_lengths(name, seed, monkeypatch, request):
+def test_random_programs_at_shuffled_lengths(name, seed, monkeypatch):
     """On `cpu` a guard page follows each tensor, and the simulated `gpu` checks every access."""
     fence_scratch(monkeypatch)
-    if name == "cpu in tiles":
-        request.getfixturevalue("eagerly")
     options = {"simulate": True} if name == "gpu" else {"threads": 2}
     program = RaggedProgram(seed + 10_000 * len(name), 4 + seed % 7, large=seed % 4 == 3)
     with ngt.allocate_transformer(name[:3], rng_seed=0, **options) as transformer:
-        program.check(transformer)
+        program.check(transformer, as_if_large=name == "cpu in tiles")
+
+
+@pytest.mark.parametrize("seed", seeds(400_000, 40, 1))
+def test_random_gradients_agree_with_finite_differences(seed):
+    SmoothProgram(seed, 3 + seed % 7).check_gradient()
+
+
+def test_finite_differences_notice_an_error_of_one_part_in_a_thousand(monkeypatch):
+    programs, deriv, caught = [SmoothProgram(seed, 4) for seed in range(10)], ng.deriv, 0
+    monkeypatch.setattr(ng, "deriv", lambda *args: [1.001 * x for x in deriv(*args)])
+    for program in programs:
+        try:
+            program.check_gradient()
+        except AssertionError:
+            caught += 1
+    assert caught >= 9
 
 
 def test_every_public_op_is_drawn():
@@ -167,7 +180,7 @@ def test_the_check_notices_an_error_of_one_part_in_a_thousand(monkeypatch, kind)
     monkeypatch.setattr(ngt.Computation, "__call__", slightly_wrong)
     for seed in range(10):
         try:
-            kind(seed, 6).check(transformer := ngt.allocate_transformer("numpy", rng_seed=0))
+            kind(seed, 4).check(transformer := ngt.allocate_transformer("numpy", rng_seed=0))
         except AssertionError as error:
             caught += " is not " in str(error)
     assert caught >= 9

@@ -120,6 +120,31 @@ def product(p, x):
     return scaled(p, p.let(template, x, y, over), over.size)
 
 
+MASKS = [
+    "{0}",
+    "ng.where(ng.arange({2}) <= ng.arange({1}), {0}, -inf)",
+    "ng.where(abs(ng.arange({2}) - ng.arange({1})) < 3, {0}, -30.0)",
+    "{0} + ng.where(ng.arange({2}) >= ng.arange({1}), 0.0, -inf)",
+]
+
+
+@step(2)
+def attention(p, x):
+    """A product that is wider than its factors, which the planner may compute in strips."""
+    if x.axes.size < p.most / 40 and p.chance(0.6):
+        x = p.let("{} + {}", x, p.leaf([p.new_axis(p.pick([16, 23, 40]))]))
+    options = [axis for axis in x.axes if not axis.is_flattened]
+    time = max(options, key=lambda axis: axis.length, default=None)
+    if time is None or x.axes.size * time.length > 20 * p.most:
+        return None
+    renaming, features = {time.name: p.new_name()}, p.some(x.axes - time, 0.7)[:1]
+    keys, values = (p.call("rename", p.pick([x, p.floats(p.like(x))]), renaming) for _ in "kv")
+    (other,) = keys.axes - x.axes
+    scores = scaled(p, p.call("dot", x, keys, over=features), ng.make_axes(features).size)
+    weights = p.call("softmax", p.let(p.pick(MASKS), scores, time, other), other)
+    return p.call("dot", *p.shuffled([weights, values]), over=other)
+
+
 @step(3, is_basic=True)
 def reduction(p, x):
     reduced = p.let(p.pick(REDUCTIONS), x, p.some(x.axes))
@@ -212,3 +237,9 @@ def draw(p, x):
 @step(0.1, needs_axes=False)
 def printing(p, x):
     return p.let("{0} + ng.PrintOp(ng.mean({0}, out_axes=()))", x)
+
+
+@step(1)
+def normalization(p, x):
+    template = "({0} - ng.mean({0}, over={1})) * ng.rsqrt(ng.variance({0}, over={1}) + 0.1)"
+    return p.let(template, x, p.several(x.axes))
