@@ -142,6 +142,13 @@ def test_logits_that_are_no_distribution_fail_the_call(exact_factory, bad):
         assert all((run([good, good]) == fresh([good, good])).all() for _ in range(5))
 
 
+def test_flex_rounds_no_uniform_draw_up_to_high():
+    draws = ng.transformers.allocate_transformer("flex").computation(
+        ng.random.uniform(S, 999, 1000)
+    )
+    assert 999.99 < draws().max() < 1000
+
+
 @pytest.mark.parametrize("dtype", [ml_dtypes.bfloat16, np.float16, np.float32, np.float64])
 def test_uniform_draws_stay_within_their_ends(exact_factory, dtype):
     large = 4 / float(ml_dtypes.finfo(dtype).eps)  # where the numbers are 4 apart
