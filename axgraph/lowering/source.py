@@ -12,6 +12,7 @@ from axgraph.graph import Binding, Op, Storage
 from axgraph.graph.ordering import Ordering
 from axgraph.graph.regions import refuse_enclosed
 from axgraph.graph.renaming import check_names
+from axgraph.graph.rivals import refuse_rivals
 from axgraph.ir.indexing import Shape
 from axgraph.ir.symbolic import Symbols, class_of
 from axgraph.lengths import Length
@@ -35,6 +36,7 @@ class Source:
         self._cuts = {op for op in parameters if not isinstance(op, Storage)}
         self.ops = graph.ordered(results, self.operands)
         self.ordering = Ordering(self.ops, self.operands, self._fed)
+        refuse_rivals(self.ordering)
         self.storage = [
             op for op in dict.fromkeys((*self.ops, *parameters)) if isinstance(op, Storage)
         ]

@@ -15,6 +15,7 @@ from axgraph.errors import report
 from axgraph.graph.dtypes import floating, working
 from axgraph.graph.floats import needs_floats
 from axgraph.graph.matching import axes_error, own_axis
+from axgraph.graph.rivals import RIVALS
 from axgraph.nn.cache import USE, KVCache, Use
 from axgraph.nn.features import check_kept, check_summed
 from axgraph.nn.initializers import GlorotInit, Init, known_shape
@@ -215,6 +216,7 @@ class Attention(Layer):
             ng.assign(entry, ng.put(entry, new.positions, axis, value))
             for entry, value in zip(stored, (keys, values, is_real), strict=True)
         ]
+        writes[0].metadata[RIVALS] = use.rivals
         positions = ng.arange(axis)
         conditions = [positions < use.position, stored.is_real]
         return _Part(axis, *stored[:2], positions, conditions), writes

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import axgraph as ng
 from axgraph.axes import SERIALS
 from axgraph.graph import Constant, Map, Parameter, all_ops, ordered
+from axgraph.graph.rivals import Rivals
 from axgraph.nn.attributes import Holder
 from axgraph.nn.layer import count
 from axgraph.nn.states import scratch_tensor
@@ -15,6 +16,9 @@ from axgraph.nn.subgraph import outermost_call
 
 USE = "cache_use"
 """The metadata key under which what an attention computes has the `serial` of its `Use`."""
+
+_SIDE_BY_SIDE = "one computation has two calls of an attention layer that share a cache's entries"
+_REMEDY = "Give each sequence a KVCache of its own, or make both calls inside one layer."
 
 
 class Entries(NamedTuple):
@@ -32,6 +36,7 @@ class Use(NamedTuple):
     position: ng.Op
     outermost: int | None
     serial: int
+    rivals: Rivals
 
 
 class KVCache(Holder):
@@ -57,7 +62,9 @@ class KVCache(Holder):
         """
         key = scope, batch, batch.lengths, keys.dtype
         uses = [use for known, use in self._uses if known == key]
-        taken = {use.entries for use in _in_this_pass(uses, keys, position)}
+        formulas = _Formulas()
+        here = [use for use in uses if formulas.number(use.position) == formulas.number(position)]
+        taken = {use.entries for use in _in_this_pass(here, keys)}
         entries = next((use.entries for use in uses if use.entries not in taken), None)
         if entries is None:
             axes = batch + heads[:1] + self.axis + heads[1:]
@@ -66,15 +73,15 @@ class KVCache(Holder):
                 scratch_tensor(axes, keys.dtype, 0, "cached_values"),
                 scratch_tensor(batch + self.axis, bool, True, "cached_mask"),
             )
-        use = Use(entries, position, outermost_call(), next(SERIALS))
+        serial = next(SERIALS)
+        rivals = Rivals(serial, frozenset(use.serial for use in here), _SIDE_BY_SIDE, _REMEDY)
+        use = Use(entries, position, outermost_call(), serial, rivals)
         self._uses.append((key, use))
         return use
 
 
-def _in_this_pass(uses: list[Use], keys: ng.Op, position: ng.Op) -> list[Use]:
-    """Those at the same position that the `keys` depend on, or that the same model call made."""
-    formulas = _Formulas()
-    uses = [use for use in uses if formulas.number(use.position) == formulas.number(position)]
+def _in_this_pass(uses: list[Use], keys: ng.Op) -> list[Use]:
+    """Those that the `keys` depend on, or that the same model call made."""
     if not uses:
         return []
 

@@ -133,6 +133,15 @@ def test_a_layer_that_is_applied_twice_caches_each_application(model):
     np.testing.assert_allclose(np.concatenate(parts, 1), expected, atol=1e-5)
 
 
+@pytest.mark.parametrize("combine", [list, ng.sequential, lambda ys: ng.sequential(ys[::-1])])
+def test_two_sequences_cannot_share_a_cache(combine):
+    layer, cache = nn.Attention(2, causal=True), nn.KVCache(4)
+    position, xs = ng.placeholder((), np.int32), [ng.placeholder({"REC": 1, "F": 4}) for _ in "ab"]
+    ys = [layer(x, cache=cache, position=position) for x in xs]
+    with pytest.raises(ValueError, match="a KVCache of its own"):
+        ng.transformers.allocate_transformer("numpy").computation(combine(ys), *xs, position)
+
+
 def test_steps_that_feed_each_other_share_the_entries():
     layer, cache = nn.Attention(2, causal=True), nn.KVCache(4)
     x = ng.placeholder({"N": 1, "REC": 1, "F": 4})
