@@ -17,28 +17,28 @@ from axgraph.graph import (
     Final,
     Op,
     Parameter,
+    Reduce,
     Rename,
     Reshape,
     Scan,
+    Size,
     Slice,
     Span,
     Stacked,
-    all_ops,
-    ordered,
 )
 from axgraph.graph.context import Trace
 from axgraph.graph.dtypes import FLOAT64, INT64, promote
 from axgraph.graph.loops import UNBOUNDED, final, loop
 from axgraph.graph.matching import axes_error, own_axis, tied
-from axgraph.graph.mixing import mixed
 from axgraph.graph.op import operand
-from axgraph.graph.regions import Region, close
+from axgraph.graph.regions import close
 from axgraph.graph.roles import check_flags
 from axgraph.ir.symbolic import Symbolic, typical
 from axgraph.lengths import ZERO, Length
 from axgraph.ops import recomputing
 from axgraph.ops.conversion import as_op, constant, converted, promoted
 from axgraph.ops.elementwise import is_true, where
+from axgraph.ops.invariants import are_apart, only_if_started, with_order_kept
 from axgraph.ops.shape import broadcast_for, permuted
 from axgraph.ops.windows import whole
 
@@ -89,6 +89,9 @@ def scan(
         results += [_output(leaf, axis) for leaf in trees.leaves(y)]
 
     body, captured = close(trace, [position, *carries, *elements], results, position=position)
+    if not axis.length:
+        captured = only_if_started(trace, captured, Size(Axes(axis), INT64))
+    captured = with_order_kept(trace, results, captured)
     plain = Scan("scan", axis, body, starts, sequences, captured, reverse=bool(reverse), ties=ties)
     last, stacks = _in_chunks(plain) if recompute else _results(plain)
     return trees.rebuilt(init, last, tuple), trees.rebuilt(y, stacks, tuple)
@@ -138,14 +141,12 @@ def while_loop(
         results = [permuted(goes_on(new), going.axes), *new]
 
     body, captured = close(trace, [position, *carries], results, position=position)
-    options = {"is_open": True, "is_limited": True, "are_apart": _are_apart(body, going.axes)}
+    apart = are_apart(body, going.axes)
+    first = starts[0] if apart else Reduce("maximum", starts[0], NO_AXES)
+    captured = with_order_kept(trace, results, only_if_started(trace, captured, first))
+    options = {"is_open": True, "is_limited": True, "are_apart": apart}
     made = loop(what, Axis(limit), body, starts, (), captured, **options)
     return trees.rebuilt(init, (final(made, k) for k in range(1, len(starts))), tuple)
-
-
-def _are_apart(body: Region, axes: Axes) -> bool:
-    """Whether every op of `body`, and of its loops, leaves the positions along `axes` in place."""
-    return not (axes and any(axes & mixed(op) for op in all_ops(ordered(body.results))))
 
 
 def _results(scan: Scan) -> tuple[list[Op], list[Op]]:

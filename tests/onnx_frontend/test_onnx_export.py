@@ -80,6 +80,15 @@ def test_op_and_its_gradient(case, lengths_known, path):
         assert_same(in_runtime(path, *values), expected)
 
 
+def test_a_lookup_that_all_steps_share_at_a_fed_length(path):
+    xs, k = ng.placeholder({"T": None}), ng.placeholder((), np.int32)
+    w = ng.variable({"V": 3}, initial_value=[1, 2, 3])
+    y, _ = ng.scan(lambda s, x: (s + x * ng.take(w * w, k, "V"), None), 0.0, xs, "T")
+    exported(path, [xs, k], [y, ng.deriv(y, w)])
+    total, gradient = in_runtime(path, np.float32([1, 4]), np.array(2, np.int32))
+    assert total == 45 and gradient.tolist() == [0, 0, 30]
+
+
 @pytest.mark.parametrize("seed", range(6))
 def test_random_program(seed, path):
     program = RandomProgram(seed, dtype=np.float32, without=EFFECTS)
@@ -267,7 +276,7 @@ def test_every_primitive_has_a_rule():
     kinds = [getattr(graph, name) for name in graph.__all__]
     primitives = {kind for kind in kinds if isinstance(kind, type) and issubclass(kind, ng.Op)}
     never_run = {ng.Op, ng.ComputationOp, graph.Result, graph.Recomputable}
-    refused = {graph.Call, graph.Steps}
+    refused = {graph.Call}
     assert primitives - set(RULES) == never_run | refused | exported_with_others
 
 

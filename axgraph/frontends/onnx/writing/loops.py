@@ -11,6 +11,7 @@ from axgraph.frontends.onnx.writing.builder import Builder, held, number
 from axgraph.frontends.onnx.writing.writer import Tensor, Writer, rule
 from axgraph.graph.loops import ScanResult
 from axgraph.graph.rebuilding import Rebuilder
+from axgraph.ops.conversion import filled
 
 
 def _batch_first(axes: Axes) -> Axes:
@@ -22,14 +23,26 @@ def _declared(w: Writer, name: str, op: Op, axes: Axes) -> ValueInfoProto:
     return helper.make_tensor_value_info(name, code_of(held(op.dtype)), shape)
 
 
-@rule(graph.Final, graph.Stacked)
+def _of_a_branch(op: ScanResult) -> Op:
+    """A result of a loop of at most one step, which is computed whether it is taken or not."""
+    scan = op.scan
+    if isinstance(op, graph.Steps):
+        return cast(scan.starts[0] > 0, op.dtype)
+    elements = [graph.Reshape(x, x.axes[1:]) for x in scan.sequences]
+    given = dict(zip(scan.handed, (*scan.starts, *elements, *scan.captured), strict=True))
+    step = Rebuilder(given | {scan.position: filled(0, scan.position.dtype)})
+    if isinstance(op, graph.Stacked):
+        return graph.Broadcast(step(op.inner), op.axes)
+    assert isinstance(op, graph.Final)
+    return where(scan.starts[0], step(scan.updates[op.position]), scan.starts[op.position])
+
+
+@rule(graph.Final, graph.Stacked, graph.Steps)
 def _scan(w: Writer, op: ScanResult) -> Tensor:
     """One node gives every result that is taken from `op`'s scan."""
     scan = op.scan
-    if scan.is_open and isinstance(op, graph.Final):  # a branch
-        given = (*scan.carries, *scan.body.captures), (*scan.starts, *scan.captured)
-        result = Rebuilder(dict(zip(*given, strict=True)))(scan.updates[op.position])
-        return w.instead(where(scan.starts[0], result, scan.starts[op.position]))
+    if scan.is_open:
+        return w.instead(_of_a_branch(op))
     if w.size(scan.over) == 0:  # which runtimes refuse
         if isinstance(op, graph.Final):
             return w.tensors[scan.starts[op.position]]

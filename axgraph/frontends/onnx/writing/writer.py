@@ -20,6 +20,7 @@ from axgraph.frontends.onnx.formulas import BOTH_BRANCHES
 from axgraph.frontends.onnx.writing.builder import Builder, Data, Value, integers, number
 from axgraph.frontends.onnx.writing.lengths import Lengths, UnknownLength
 from axgraph.graph.dtypes import INT64
+from axgraph.ops.invariants import IF_STARTED
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -36,6 +37,7 @@ class Tensor(NamedTuple):
 
 RULES: dict[type[Op], list[Callable[[Writer, Any], Tensor | None]]] = {}
 
+_CHOICES = {BOTH_BRANCHES, IF_STARTED}  # open loops that are saved as a `where`
 _ROUNDING = (*graph.ARITHMETIC, graph.Size, graph.CustomGradient)
 
 
@@ -74,7 +76,7 @@ class Writer:
         order = graph.ordered(roots, lambda op: () if op in own else op.running_args)
         self.pending = [op for op in order if op not in own]
         for op in self.pending:
-            if isinstance(op, graph.Scan) and op.is_open and BOTH_BRANCHES not in op.metadata:
+            if isinstance(op, graph.Scan) and op.is_open and _CHOICES.isdisjoint(op.metadata):
                 raise refusal(op, "while_loop and cond are not exported")
             if op in own or isinstance(op, graph.Scan | graph.Call):
                 continue
