@@ -14,6 +14,9 @@ from axgraph.host import at_fork
 COMPILER_LOCK = threading.RLock()
 """Held while compiling. A call takes it after its transformer's lock, so a fork must too."""
 
+REGIONS_LOCK = threading.RLock()
+"""Held while a deferred region's ops are made. Call `guard_forks` before taking it."""
+
 NAMES_LOCK = threading.RLock()
 """Held while claiming a name, which compiling may do. Call `guard_forks` before taking it."""
 
@@ -32,7 +35,7 @@ def fork_safe_lock() -> threading.RLock:
 
 def _acquire_all() -> None:
     _registry.acquire()
-    for lock in [*_locks, COMPILER_LOCK, NAMES_LOCK]:
+    for lock in [*_locks, COMPILER_LOCK, REGIONS_LOCK, NAMES_LOCK]:
         lock.acquire()
         _held.append(lock)
 

@@ -71,7 +71,7 @@ def scan_derivative(
         kept = {op: Parameter.copy_of(op) for op in _kept(scan, inners, results)}
         outer = dict(zip(scan.body.captures, scan.captured, strict=True))
         known = {**kept, **outer, scan.position: position}
-        results = Rebuilder(known, is_for_gradient=True).each(results)
+        results = Rebuilder(known, is_for_gradient=True, is_shallow=True).each(results)
 
     given = dict(zip(scan.elements, scan.sequences, strict=True))
     sequences = {parameter: error for _, parameter, error in handed}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -15,13 +15,16 @@ from axgraph.graph.broadcasting import Broadcast
 from axgraph.graph.dtypes import BOOL, INT64
 from axgraph.graph.op import Op, Tie
 from axgraph.graph.rebuilding import Rebuilder
-from axgraph.graph.regions import Parameter, Region, Result
+from axgraph.graph.regions import DeferredRegion, Parameter, Region, Result
 from axgraph.graph.sources import Arange, Constant, Size
 from axgraph.ir.ordering import ordered
 from axgraph.lengths import Length
 
 UNBOUNDED = 2**62
 """The length of the axis of a loop that may take any number of steps."""
+
+_COPIED_AT_ONCE = 3
+"""So many levels of loops are cheap to copy. The copy of a deeper nest is deferred."""
 
 
 class Scan(Op):
@@ -61,12 +64,16 @@ class Scan(Op):
         self.kind, self.over, self.body = kind, over, body
         self.reverse, self.is_open, self.is_limited = reverse, is_open, is_limited
         self.draws, self.has_users_rule = body.draws, body.has_users_rule
+        self.nesting = body.nesting + 1
         count, first_captured = len(starts), len(starts) + len(sequences)
         self.starts, self.sequences = self.args[:count], self.args[count:first_captured]
         self.captured = self.args[first_captured:]
         self.position = body.parameters[0]
         self.carries, self.elements = body.parameters[1 : 1 + count], body.parameters[1 + count :]
-        self.updates = body.results[:count]
+
+    @cached_property
+    def updates(self) -> tuple[Op, ...]:
+        return self.body.results[: len(self.carries)]
 
     @property
     def handed(self) -> tuple[Op, ...]:
@@ -96,9 +103,11 @@ class Scan(Op):
         captured = list(args[first_captured:])
         if self.is_open and (masked := extras[0]):  # see `loop`: each element needs its own
             captured = [r.spread(x, masked) if masked & x.axes else x for x in captured]
-        body, captured = self.body.rebuilt(parameters, captured, r)
-        updates = [r.spread(x, extra) for x, extra in zip(body.results, extras, strict=False)]
-        body = Region(parameters, body.captures, (*updates, *body.results[count:]))
+        defer = self.nesting > _COPIED_AT_ONCE and self.body.is_only_copied_by(r)
+        body, captured = self.body.rebuilt(parameters, captured, r, defer)
+        if any(extras):
+            updates = [r.spread(x, extra) for x, extra in zip(body.results, extras, strict=False)]
+            body = Region(parameters, body.captures, (*updates, *body.results[count:]))
         return loop(
             self.kind,
             r.axis(self.over),
@@ -161,17 +170,36 @@ class Stacked(ScanResult):
 
     `inner` is any function of the body's parameters and captures, and may be newer than the scan.
     The axes are the scan's, under a made-up name if `inner` has that axis too, then `inner`'s.
+
+    One that `is_deferred` is given the op of which `inner` is a copy, in the body's `original`.
     """
 
-    def __init__(self, scan: Scan, inner: Op) -> None:
+    def __init__(self, scan: Scan, inner: Op, is_deferred: bool = False) -> None:
         along = scan.over.alias() if scan.over in inner.axes else scan.over
         super().__init__(scan, Axes([along, *inner.axes]), inner.dtype)
-        self.inner = inner
+        self._given, self._is_deferred = inner, is_deferred
+
+    @property
+    def inner(self) -> Op:
+        if not self._is_deferred:
+            return self._given
+        assert isinstance(self.scan.body, DeferredRegion)
+        return self.scan.body.counterpart(self._given)
 
     def rebuilt(self, args: Sequence[Op], r: Rebuilder) -> Op:
         scan = _as_scan(args[0])
-        stack = Stacked(scan, self.inner if scan is self.scan else r(self.inner))
-        stack.axes = Axes([r.axis(self.axes[0]), *stack.inner.axes])
+        if scan is self.scan:
+            stack = Stacked(scan, self._given, self._is_deferred)
+        elif not isinstance(scan.body, DeferredRegion):
+            stack = Stacked(scan, r(self.inner))
+        elif scan.body.original is self.scan.body:
+            stack = Stacked(scan, self.inner, is_deferred=True)
+        elif self._is_deferred:  # both bodies have one original
+            stack = Stacked(scan, self._given, is_deferred=True)
+        else:  # `scan` passed over a body that has been made since, so copy that one too
+            r.bind(self.scan, self.scan.rebuilt(scan.args, r))
+            return self.rebuilt([r(self.scan)], r)
+        stack.axes = Axes([r.axis(self.axes[0]), *stack.axes[1:]])
         return stack
 
 

@@ -55,6 +55,7 @@ class Op(Operators["Op"], Portable):
     is_persistent = False
     draws: Set[Any] = frozenset()  # the random `Draw`s that it makes, or its region does
     has_users_rule = False  # whether it is a `custom_gradient`, or its region holds one
+    nesting = 0  # for a loop, how many levels of loops it is, itself included
     enclosed_by: str | None = None  # the kind of op in whose region a copy has taken its place
     is_weak = False  # see `axgraph.ops.precision`
     twin: Op | None = None  # a weak op in float64, once that has been needed

@@ -15,6 +15,9 @@ from axgraph.ir.ordering import ordered
 from axgraph.lengths import Length, operands_first
 from axgraph.pickling import Portable
 
+Step = tuple[Trace, Op]
+"""A loop's trace, and its position."""
+
 
 def possible_args(op: Op) -> Sequence[Op]:
     """The args, and a `CustomGradient`'s long way, which may come to run in their place."""
@@ -33,10 +36,12 @@ class Rebuilder(Portable):
             reach it first, in this order, and then the old op's own.
         lengths: Those that the replacements change.
         stand_in: For an old op that is to be left out, the old op that takes its place.
-        step: A loop's trace, and its position. The draws made in that trace come to depend on it.
+        step: The draws that were made in its trace come to depend on its position.
         after: What the draws are to wait for, so that they are made again.
         copies_draws: Whether random ops get counterparts in any case, which draw the same numbers.
         is_for_gradient: Whether only `deriv` uses the counterparts, which then need no `long_way`.
+        is_shallow: Whether regions are merely copied: there are no `extra` axes or new `lengths`,
+            and `stand_in` concerns no op within a region.
     """
 
     def __init__(
@@ -45,11 +50,13 @@ class Rebuilder(Portable):
         extra: Axes = NO_AXES,
         lengths: Mapping[Length, Length] = {},
         stand_in: Callable[[Op], Op | None] = lambda op: None,
-        step: tuple[Trace, Op] | None = None,
+        step: Step | None = None,
         after: Sequence[Op] = (),
         copies_draws: bool = False,
         is_for_gradient: bool = False,
+        is_shallow: bool = False,
     ) -> None:
+        self.is_shallow = is_shallow
         self._copies_draws, self._is_for_gradient = copies_draws, is_for_gradient
         self.extra, self.step, self.after = extra, step, tuple(after)
         self._lengths, self._stand_in = dict(lengths), stand_in
@@ -68,11 +75,18 @@ class Rebuilder(Portable):
                 continue
             if (other := self._stand_in(op)) is not None:
                 new[op] = new[other]
-                continue
-            args = [new[arg] for arg in op.args]
-            is_same = all(ours is theirs for ours, theirs in zip(args, op.args, strict=True))
-            new[op] = op if is_same and not self._is_affected(op) else self._rebuilt(op, args)
+            else:
+                new[op] = self._on(op, [new[arg] for arg in op.args])
         return [new[op] for op in roots]
+
+    def each_inside(self, roots: Iterable[Op], step: Step | None) -> list[Op]:
+        """As `each`, for the results of a region, in which a loop's position is `step`'s."""
+        outside = self.depth, self.step, self.after
+        self.depth, self.step, self.after = self.depth + 1, step, ()
+        try:
+            return self.each(roots)
+        finally:
+            self.depth, self.step, self.after = outside
 
     def bind(self, old: Op, new: Op) -> None:
         self._new[old] = self._in_order(old, new)
@@ -86,6 +100,11 @@ class Rebuilder(Portable):
         if (other := self._stand_in(op)) is not None:
             return (other,)
         return op.args if self._is_for_gradient else possible_args(op)
+
+    def _on(self, op: Op, args: list[Op]) -> Op:
+        """The counterpart of `op`, given those of its args."""
+        is_same = all(ours is theirs for ours, theirs in zip(args, op.args, strict=True))
+        return op if is_same and not self._is_affected(op) else self._rebuilt(op, args)
 
     def _is_affected(self, op: Op) -> bool:
         """Whether `op` must be rebuilt though its operands stay."""
@@ -166,3 +185,28 @@ class Rebuilder(Portable):
 
     def ties(self, ties: Iterable[Tie]) -> list[Tie]:
         return [Tie(self.axis(left), self.axis(right)) for left, right in ties]
+
+
+class Shortcut(Rebuilder):
+    """Copies a region once, where each of the shallow `stages` would have copied it in turn.
+
+    A gradient's rule in the region may use ops from outside it. Those do go through all stages.
+    """
+
+    def __init__(self, stages: Sequence[Rebuilder]) -> None:
+        is_for_gradient = any(stage._is_for_gradient for stage in stages)
+        super().__init__({}, is_for_gradient=is_for_gradient, is_shallow=True)
+        self.stages = tuple(stages)
+        self._inside: set[Op] = set()
+
+    def bind(self, old: Op, new: Op) -> None:
+        super().bind(old, new)
+        self._inside.add(old)
+
+    def _on(self, op: Op, args: list[Op]) -> Op:
+        if not self._inside.isdisjoint(op.args) or (self.depth and self._is_affected(op)):
+            self._inside.add(op)
+            return self._rebuilt(op, args)
+        for stage in self.stages:
+            op = stage(op)
+        return op

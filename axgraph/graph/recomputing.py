@@ -11,7 +11,11 @@ from axgraph.ir.ordering import ordered
 
 
 class Recomputable(Op):
-    """A region with no parameters, on its args. It never runs, but its derivative copies it."""
+    """A region with no parameters, on its args. It never runs, but its derivative copies it.
+
+    A function's ops exist twice, as they run and in this region. If each copy of both were made at
+    once, their number would double with each level of nesting. So this one's copies are deferred.
+    """
 
     kind = "recompute"
     has_value = False
@@ -21,7 +25,7 @@ class Recomputable(Op):
         self.body, self.draws, self.has_users_rule = body, body.draws, body.has_users_rule
 
     def rebuilt(self, args: Sequence[Op], r: Rebuilder) -> Op:
-        return Recomputable(*self.body.rebuilt((), args, r))
+        return Recomputable(*self.body.rebuilt((), args, r, defer=True))
 
 
 class Recomputed(Result):

@@ -53,6 +53,6 @@ def _call(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     def without_effects(op: Op) -> Op | None:
         return op.args[-1] if isinstance(op, Sequential | Print) and trace in op.traces else None
 
-    producer = Recomputable(*close(trace, (), values, stand_in=without_effects))
+    producer = Recomputable(*close(trace, (), values, stand_in=without_effects, is_shallow=False))
     new = {id(x): Recomputed(x, producer, position) for position, x in enumerate(values)}
     return trees.rebuilt(returned, (new.get(id(leaf), leaf) for leaf in leaves))
