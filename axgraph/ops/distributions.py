@@ -12,8 +12,8 @@ import numpy as np
 from axgraph.axes import Axes, AxesLike, Axis, AxisLike
 from axgraph.errors import called_from, report
 from axgraph.graph import CustomGradient, Failure, Op, Random, Require, StopGradient
-from axgraph.graph.context import metadata
 from axgraph.graph.dtypes import FLOAT64, INT32, INT64, floating, is_float, largest_whole, working
+from axgraph.graph.floats import needs_floats
 from axgraph.graph.matching import joint_axes, own_axis
 from axgraph.graph.op import operand
 from axgraph.graph.roles import check_flags
@@ -106,7 +106,7 @@ def normal(axes: AxesLike, loc: Operand = 0.0, scale: Operand = 1.0) -> Op:
 def uniform(axes: AxesLike, low: Operand = 0.0, high: Operand = 1.0) -> Op:
     """Draws spread evenly from `low` up to but without `high`. Equal ends give that number."""
     axes, (least, most), dtype = _parameters("uniform", axes, (low, high))
-    with metadata(flex=False):  # which would round some draws up to `high`
+    with needs_floats():  # or some draws would be rounded up to `high`
         draws = permuted(Random("uniform", axes, least.dtype) * (most - least) + least, axes)
         draws = rounded_within(draws, least, most, dtype)
 
