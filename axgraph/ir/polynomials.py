@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
-Monomial = tuple[int, ...]
-"""The unknowns that are multiplied, the highest number first."""
+Monomial = tuple[Any, ...]
+"""The unknowns that are multiplied, the highest first: numbers, or anything that has an order."""
 
 Terms = dict[Monomial, int]
 """No coefficient is 0."""
@@ -79,7 +80,7 @@ def unknowns(terms: Terms) -> set[int]:
     return {unknown for monomial in terms for unknown in monomial}
 
 
-def evaluated(terms: Terms, values: Sequence[int]) -> int:
+def evaluated(terms: Terms, values: Sequence[int] | Mapping[Any, Any]) -> int:
     result = 0
     for monomial, factor in terms.items():
         for unknown in monomial:

@@ -2,18 +2,22 @@
 
 A *size* is an `int` or a `Dim`. Every function here takes both, and gives an `int` wherever the
 result does not depend on an open length.
+
+A `Dim` holds for whatever is fed, 0 and 1 included, as a model's file must. A `Symbolic` is the
+same kind of polynomial, but belongs to one plan, and is simplified for that plan's lengths.
 """
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple, TypeAlias
 from weakref import WeakValueDictionary
 
-from axgraph.ir import symbolic
+from axgraph.ir import polynomials, symbolic
+from axgraph.ir.polynomials import Terms
 from axgraph.lengths import Length
 
 Size: TypeAlias = "int | Dim"
@@ -31,18 +35,29 @@ class Call(NamedTuple):
 
 
 Atom: TypeAlias = Length | Call
-Product: TypeAlias = frozenset[tuple[Atom, int]]  # atoms with their powers
 
-_ONE: Product = frozenset()
-_MADE: WeakValueDictionary[frozenset[tuple[Product, int]], Dim] = WeakValueDictionary()
+
+class Unknown:
+    """An atom as a factor in `Terms`, where factors are kept in order."""
+
+    def __init__(self, atom: Atom) -> None:
+        self.atom, self._number = atom, next(_NUMBERS)
+
+    def __lt__(self, other: Unknown) -> bool:
+        return self._number < other._number
+
+
+_NUMBERS = itertools.count()
+_UNKNOWNS: WeakValueDictionary[Atom, Unknown] = WeakValueDictionary()
+_MADE: WeakValueDictionary[frozenset[object], Dim] = WeakValueDictionary()
 
 
 class Dim:
     """A polynomial in open lengths and calls. Equal polynomials are one object."""
 
-    def __init__(self, terms: Mapping[Product, int]) -> None:
+    def __init__(self, terms: Terms) -> None:
         self.terms = terms
-        atoms = [atom for product in terms for atom, _ in product]
+        atoms = [unknown.atom for monomial in terms for unknown in monomial]
         self.leaves: tuple[Length, ...] = tuple(
             dict.fromkeys(leaf for atom in atoms for leaf in _leaves(atom))
         )
@@ -69,22 +84,14 @@ class Dim:
                 values[atom] = atom.function(left, right)
             return values[atom]
 
-        return sum(
-            factor * product([value(atom) for atom, power in atoms for _ in range(power)])
-            for atoms, factor in self.terms.items()
-        )
+        found = {unknown: value(unknown.atom) for monomial in self.terms for unknown in monomial}
+        return polynomials.evaluated(self.terms, found)
 
     def __add__(self, other: Size) -> Size:
-        terms = Counter(self.terms)
-        terms.update(_terms(other))
-        return _polynomial(terms)
+        return _polynomial(polynomials.added(self.terms, _terms(other)))
 
     def __mul__(self, other: Size) -> Size:
-        terms: Counter[Product] = Counter()
-        for ours, m in self.terms.items():
-            for theirs, n in _terms(other).items():
-                terms[frozenset((Counter(dict(ours)) + Counter(dict(theirs))).items())] += m * n
-        return _polynomial(terms)
+        return _polynomial(polynomials.multiplied(self.terms, _terms(other)))
 
     __radd__, __rmul__ = __add__, __mul__
 
@@ -111,7 +118,7 @@ class Dim:
 
 
 def of(atom: Atom) -> Size:
-    return _polynomial({frozenset([(atom, 1)]): 1})
+    return _polynomial({(_UNKNOWNS.setdefault(atom, Unknown(atom)),): 1})
 
 
 def extent(size: Size) -> Length:
@@ -129,11 +136,9 @@ def quotient(a: Size, b: Size) -> Size:
             raise ValueError("a length is divided by zero")
         return a // b
     if len(_terms(b)) == 1:
-        ((atoms, divisor),) = _terms(b).items()
-        below = Counter(dict(atoms))
-        above = [(Counter(dict(own)), n) for own, n in _terms(a).items()]
-        if all(n % divisor == 0 and below <= own for own, n in above):
-            return _polynomial({frozenset((own - below).items()): n // divisor for own, n in above})
+        whole, rest = polynomials.divided(_terms(a), _terms(b))
+        if not rest:
+            return _polynomial(whole)
     return of(Call(quotient, a, b))
 
 
@@ -177,14 +182,13 @@ def sliced(length: Size, start: Size, stop: Size, step: int) -> tuple[Size, Size
     return larger(first, 0), quotient(distance + abs(step) - 1, abs(step))
 
 
-def _terms(size: Size) -> Mapping[Product, int]:
-    return size.terms if isinstance(size, Dim) else {_ONE: size} if size else {}
+def _terms(size: Size) -> Terms:
+    return size.terms if isinstance(size, Dim) else {(): int(size)} if size else {}
 
 
-def _polynomial(terms: Mapping[Product, int]) -> Size:
-    terms = {atoms: int(n) for atoms, n in terms.items() if n}
-    if terms.keys() <= {_ONE}:
-        return terms.get(_ONE, 0)
+def _polynomial(terms: Terms) -> Size:
+    if terms.keys() <= {()}:
+        return terms.get((), 0)
     key = frozenset(terms.items())
     made = _MADE.get(key)
     return _MADE.setdefault(key, Dim(terms)) if made is None else made

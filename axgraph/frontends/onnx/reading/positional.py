@@ -129,7 +129,7 @@ def common_shape(*shapes: Sequence[Size]) -> list[Size]:
 def _intricacy(size: Size) -> int:
     if not isinstance(size, Dim):
         return 0
-    return sum(1 if isinstance(atom, Length) else 9 for term in size.terms for atom, _ in term)
+    return sum(1 if isinstance(x.atom, Length) else 9 for term in size.terms for x in set(term))
 
 
 def fitted(x: Op, axes: Sequence[Axis]) -> Op:

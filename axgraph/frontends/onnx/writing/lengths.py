@@ -94,9 +94,9 @@ class Lengths:
         if size not in self._values:
             emit = self._builder.emit
             terms: list[Value] = []
-            for atoms, factor in size.terms.items():
+            for monomial, factor in size.terms.items():
                 factors: list[Value] = []
-                factors += sorted(self._atom(atom) for atom, power in atoms for _ in range(power))
+                factors += sorted(self._atom(unknown.atom) for unknown in monomial)
                 if factor != 1 or not factors:
                     factors.append(integers([factor]))
                 terms.append(reduce(partial(emit, "Mul"), factors))
