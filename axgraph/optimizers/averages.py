@@ -19,11 +19,7 @@ from axgraph.optimizers.state import outcome_of, stored_for
 
 
 class EMA(Settings):
-    """Exponential moving averages of `variables`: ops, layers that have been called, or lists.
-
-    Attributes:
-        averages: `{variable: its average}`, as `ng.substitute` takes. Each has at least 32 bits.
-    """
+    """Exponential moving averages of `variables`: ops, layers that have been called, or lists."""
 
     _checks: ClassVar[Mapping[str, Check]] = {"decay": fraction}
 
@@ -43,6 +39,7 @@ class EMA(Settings):
 
     @property
     def averages(self) -> dict[ng.Op, ng.Op]:
+        """`{variable: its average}`, as `ng.substitute` takes. Each has at least 32 bits."""
         return self._averages
 
     def update(self) -> ng.Op:

@@ -77,9 +77,6 @@ class LearningRateOptimizer(Settings):
         sparse: Of a table that is only looked up, leave the rows that were not used as they are,
             with their momentum and averages.
         name: The name scope of its ops; by default the class's name.
-
-    Attributes:
-        lrate: The scalar op that gives the rate.
     """
 
     # An adaptive rule divides by the root of squares, most of which would be quantised to 0.
@@ -162,6 +159,7 @@ class LearningRateOptimizer(Settings):
 
     @property
     def lrate(self) -> ng.Op:
+        """The scalar op that gives the rate."""
         self._rate_is_read = True
         return self._lrate
 
@@ -171,6 +169,7 @@ class LearningRateOptimizer(Settings):
 
     @property
     def gradient_clip_norm(self) -> float | None:
+        """nGraph's spelling of `clip_norm`."""
         return self.clip_norm
 
     @gradient_clip_norm.setter
