@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from axgraph.ir import nodes
-from axgraph.ir.indexing import IndexMap
+from axgraph.ir.indexing import IndexMap, Shape
 from axgraph.ir.nodes import Node
 
 
@@ -67,6 +67,14 @@ def links(node: Node) -> Iterator[Link]:
             pass
         case _:
             raise NotImplementedError(f"nothing says how the dimensions of {node} relate")
+
+
+def followed(index: IndexMap, shape: Shape, base_shape: Shape, dim: int | None) -> int | None:
+    """The dimension of the base that `dim` of a domain of `shape` is, position for position."""
+    if dim is None or (moved := index.dims[dim]) is None:
+        return None
+    is_whole = (index.steps[dim], index.offsets[moved], shape[dim]) == (1, 0, base_shape[moved])
+    return moved if is_whole and index.movers(moved, shape) == [dim] else None
 
 
 def alike(domain: Node, base: Node) -> Link:

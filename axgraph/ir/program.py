@@ -15,6 +15,10 @@ Rule = Callable[[Node], Node | None]
 """Gives a replacement of the same shape and dtype for a node, or None to keep it."""
 
 
+FAILED_GUARD = -1
+"""The fault code of a plan that does not serve the values which it has met. Another one does."""
+
+
 class Fault(Exception):
     """A program's fault code was not 0. No state was written."""
 

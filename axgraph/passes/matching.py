@@ -10,6 +10,18 @@ from functools import partial, reduce
 from axgraph.ir import build, nodes
 from axgraph.ir.indexing import IndexMap
 from axgraph.ir.nodes import Node
+from axgraph.ir.symbolic import typical
+
+EXPANSION = 4
+"""How many times larger than its factors, and than what it ends in, a product is to be tiled."""
+
+
+def is_expanding(node: Node) -> bool:
+    """Whether it is a product that is larger than both its factors, and much larger than one."""
+    if not isinstance(node, nodes.Contract):
+        return False
+    sizes = [typical(build.unview(x)[0].size) for x in node.args]
+    return EXPANSION * min(sizes) <= typical(node.size) >= max(sizes)
 
 
 def operands_of(x: Node, *functions: str) -> list[Node] | None:

@@ -11,6 +11,7 @@ from axgraph.passes.dead import remove_dead
 from axgraph.passes.fold import fold
 from axgraph.passes.joins import simplify_joins
 from axgraph.passes.reassociation import reassociate
+from axgraph.passes.reshapes import unmerge_scores
 from axgraph.passes.scans.hoist import hoist
 from axgraph.passes.scans.merge import merge
 from axgraph.passes.scans.sink import sink
@@ -37,6 +38,7 @@ PASSES: dict[str, Pass] = {
     "slices": merge_slices,
     "sums": factor_sums,
     "reassociate": reassociate,
+    "reshapes": unmerge_scores,
 }
 
 DEFAULT: tuple[str, ...] = (
@@ -44,6 +46,7 @@ DEFAULT: tuple[str, ...] = (
     "fold",
     "simplify",
     "contractions",
+    "reshapes",
     "cse",
     "reassociate",
     "merge_gates",

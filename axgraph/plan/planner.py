@@ -14,6 +14,7 @@ from axgraph.ir.nodes import Node
 from axgraph.ir.program import Program, all_nodes, ordered
 from axgraph.ir.symbolic import typical
 from axgraph.plan.assignment import Destination, scratch_for
+from axgraph.plan.attention.loops import tile_attention
 from axgraph.plan.claims import Claims, LoopClaim
 from axgraph.plan.duplicates import sum_duplicates_first
 from axgraph.plan.fusion import fuse
@@ -40,7 +41,6 @@ from axgraph.plan.steps import (
     Step,
     While,
 )
-from axgraph.plan.strips.loops import strip_mine
 from axgraph.plan.target import Target
 from axgraph.plan.work import Breakdown, Work
 
@@ -55,8 +55,7 @@ def make_plan(program: Program, target: Target, layouts: Layouts, is_long: bool 
         program = replace(program, fault=(build.constant(0, np.int64),) * 2)
     program = update_sparsely(accumulate_overlaps(lay_out(legalize(program, target), layouts)))
     program = sum_duplicates_first(program, target)
-    if target.cache_bytes:
-        program = strip_mine(program, target.cache_bytes)
+    program = tile_attention(program, target)
     inputs = tuple(Buffer("input", x.shape, x.dtype, x.position, x.origin) for x in program.inputs)
     by_position = {buffer.source: buffer for buffer in inputs}
     given: dict[Node, Access] = {}

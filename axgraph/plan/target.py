@@ -27,8 +27,11 @@ class Target:
     side_sums: bool = False
     """A kernel that scatters rows can itself sum apart those that meet."""
 
+    guards: bool = False
+    """A plan may rest on what it checks as it runs, since its caller can fall back on another."""
+
     cache_bytes: int = 0
-    """A tensor of this size does not stay in cache. With 0, no product is cut into strips."""
+    """A tensor of this size does not stay in cache. With 0, no product is cut into blocks."""
 
     largest_kernel: int = 160
     """The most operations that are fused; it bounds compile time and register pressure."""

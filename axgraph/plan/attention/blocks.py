@@ -1,4 +1,4 @@
-"""Rebuild the nodes of a phase for one block: a strip of rows, and a range of columns."""
+"""Rebuild the nodes of a loop for one block: some rows, and a range of columns."""
 
 from __future__ import annotations
 
@@ -8,12 +8,13 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from axgraph.ir import build, nodes
+from axgraph.ir.dimensions import followed
 from axgraph.ir.indexing import Shape
 from axgraph.ir.nodes import Node
 from axgraph.ir.program import ordered
 from axgraph.ir.symbolic import typical
-from axgraph.passes.matching import operands_of
-from axgraph.plan.strips.regions import Phase, Piece, followed, operands
+from axgraph.passes.matching import operands_of, spread
+from axgraph.plan.attention.scores import BlockLoop, Piece, operands
 
 
 class Span(NamedTuple):
@@ -21,17 +22,17 @@ class Span(NamedTuple):
     length: int
 
 
-Fetch = Callable[[Node, int | None], Node]
-"""Gives a strip of a value from outside, along the dimension that is its rows, if it has one."""
+Fetch = Callable[[Node, int | None, int | None], Node]
+"""Gives a block of a value from outside, given the dimensions that are its rows and its columns."""
 
 
 class Recipe:
-    """`pieces` lists what a phase computes itself, each with its operands' pieces, or None."""
+    """`pieces` lists what a loop computes itself, each with its operands' pieces, or None."""
 
-    def __init__(self, phase: Phase, levels: Mapping[Node, int]) -> None:
-        self._phase, self._levels = phase, levels
-        self.exits = [phase.region.piece(x) for x in phase.exits]
-        order = _in_order(self.exits, self._makers)
+    def __init__(self, loop: BlockLoop, levels: Mapping[Node, int]) -> None:
+        self.scores, self._level, self._levels = loop.scores, loop.level, levels
+        self.reductions = [self.scores.piece(x) for x in loop.reductions]
+        order = _in_order(self.reductions, self._makers)
         self.pieces: dict[Piece, list[Piece | None]] = {x: self._makers(x) for x in order}
         self._uses = Counter(x for makers in self.pieces.values() for x in makers)
 
@@ -39,14 +40,14 @@ class Recipe:
         return [self._maker(piece, x) for x in operands(piece.node)]
 
     def _maker(self, user: Piece, x: Node) -> Piece | None:
-        region, (base, index) = self._phase.region, build.unview(x)
-        if base in region.wide or (base in region.exits and self._is_late(base)):
-            return region.piece(base)
-        row, column = (followed(index, x.shape, base, dim) for dim in user[1:])
+        scores, (base, index) = self.scores, build.unview(x)
+        if base in scores.members or (base in scores.reductions and self._is_late(base)):
+            return scores.piece(base)
+        row, column = (followed(index, x.shape, base.shape, dim) for dim in user[1:])
         if self._is_late(base):
             return Piece(base, row, None)
         # A mask, for one, is made anew for each block.
-        matrix = region.shape[region.row] * region.shape[region.column]
+        matrix = scores.shape[scores.row] * scores.shape[scores.column]
         if not isinstance(user.node, nodes.Map) or typical(base.size) < typical(matrix):
             return None
         if row is None or (column is None and user.column in build.varying_dims(x)):
@@ -54,25 +55,29 @@ class Recipe:
         return Piece(base, row, column) if isinstance(base, nodes.Map) else None
 
     def _is_late(self, node: Node) -> bool:
-        return self._levels[node] > self._phase.level
+        return self._levels[node] > self._level
 
-    def block(
-        self, rows: int, columns: Span | None, fetch: Fetch, wanted: Any = None
-    ) -> list[Node]:
-        """The exits, or other `wanted` pieces, for so many `rows`."""
+    @property
+    def reads_a_matrix(self) -> bool:
+        """Whether a value from outside varies along both the rows and the columns."""
+        return any(
+            maker is None and {piece.row, piece.column} <= set(build.varying_dims(x))
+            for piece, makers in self.pieces.items()
+            for x, maker in zip(operands(piece.node), makers, strict=True)
+        )
+
+    def block(self, rows: int, columns: int | None, fetch: Fetch, wanted: Any = None) -> list[Node]:
+        """The reductions, or other `wanted` pieces, for so many rows and columns; None for all."""
         made: dict[Piece, Node] = {}
-        wanted = wanted or self.exits
-        needed = _in_order(wanted, self.pieces.__getitem__)
-        for piece in needed:
-            node, args = piece.node, []
-            for x, maker in zip(operands(node), self.pieces[piece], strict=True):
+        wanted = wanted or self.reductions
+        for piece in _in_order(wanted, self.pieces.__getitem__):
+            args = []
+            for x, maker in zip(operands(piece.node), self.pieces[piece], strict=True):
                 shape = _cut(x.shape, piece, rows, columns)
-                if maker is not None:
+                if maker is None:
+                    args.append(_fetched(x, piece, shape, fetch))
+                else:
                     args.append(build.view(made[maker], shape, build.unview(x)[1], x.origin))
-                    continue
-                if columns is not None and piece.column is not None:
-                    x = build.narrow(x, piece.column, *columns)
-                args.append(_fetched(x, piece.row, shape, fetch))
             made[piece] = self._rebuilt(piece, args)
         return [made[piece] for piece in wanted]
 
@@ -105,21 +110,23 @@ def _product(like: nodes.Contract, args: Sequence[Node], is_last_use: Sequence[b
     return build.contract_like(like, args[0], args[1], like.dims)
 
 
-def _cut(shape: Shape, piece: Piece, rows: int, columns: Span | None) -> Shape:
-    lengths = {piece.row: rows} | ({piece.column: columns.length} if columns else {})
+def _cut(shape: Shape, piece: Piece, rows: int, columns: int | None) -> Shape:
+    lengths = {piece.row: rows} | ({} if columns is None else {piece.column: columns})
     return tuple(lengths.get(k, n) for k, n in enumerate(shape))
 
 
-def _fetched(x: Node, row: int | None, shape: Shape, fetch: Fetch) -> Node:
+def _fetched(x: Node, user: Piece, shape: Shape, fetch: Fetch) -> Node:
     """What is broadcast stays so within the loop."""
     if (number := build.uniform_value(x)) is not None:
         return build.full(number, shape, x.dtype, x.origin)
     dims = build.varying_dims(x)
-    strip = fetch(build.transpose(x, dims), dims.index(row) if row in dims else None)
-    return build.broadcast(
-        strip, shape, [dims.index(k) if k in dims else None for k in range(len(shape))]
-    )
+    row, column = (dims.index(dim) if dim in dims else None for dim in user[1:])
+    return spread(fetch(build.transpose(x, dims), row, column), dims, shape)
 
 
-def fetch_at(rows: Span) -> Fetch:
-    return lambda x, row: x if row is None else build.narrow(x, row, *rows)
+def fetch_at(rows: Span, columns: Span | None) -> Fetch:
+    def fetch(x: Node, row: int | None, column: int | None) -> Node:
+        x = x if row is None else build.narrow(x, row, *rows)
+        return x if column is None or columns is None else build.narrow(x, column, *columns)
+
+    return fetch

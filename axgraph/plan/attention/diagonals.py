@@ -9,7 +9,7 @@ import numpy as np
 from axgraph.ir import build, nodes
 from axgraph.ir.nodes import Node
 from axgraph.ir.symbolic import surely
-from axgraph.plan.strips.regions import Piece
+from axgraph.plan.attention.scores import Piece
 
 _COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
 _DEEPEST = 6  # functions between a position and the comparison

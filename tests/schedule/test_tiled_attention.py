@@ -1,4 +1,4 @@
-"""Wide products are computed in strips of rows, hidden columns are left out, and values hold."""
+"""Large products are computed in blocks of rows, hidden columns are skipped, and values hold."""
 
 import math
 from dataclasses import replace
@@ -16,8 +16,9 @@ from axgraph.plan.planner import make_plan
 from axgraph.plan.steps import Kernel, Loop, buffers_of
 from axgraph.transformers import allocate_transformer
 from axgraph.transformers.cpu.transformer import CPUBackend
+from axgraph.verify.plans import verify_plan
 
-SMALL = replace(TARGET, cache_bytes=1 << 13)
+SMALL = replace(TARGET, cache_bytes=1 << 13, guards=True)
 
 
 def arrays(*ops):
@@ -39,6 +40,7 @@ def largest(plan):
 
 def checked_plan(program, feeds, target=SMALL, is_compiled=False):
     plan, expected = make_plan(program, target, {}), outcome_of_program(program, feeds)
+    verify_plan(plan)
     found = (
         CPUBackend(2, target).compile(program).run(feeds)
         if is_compiled
@@ -49,12 +51,19 @@ def checked_plan(program, feeds, target=SMALL, is_compiled=False):
     return plan
 
 
+LOWEST = float(np.finfo(np.float32).min)
 MASKS = {  # with the share of the products' work that may remain
     "none": (lambda x, t, s: x, 1.17),
     "causal": (lambda x, t, s: ng.where(s <= t, x, -np.inf), 0.8),
     "future": (lambda x, t, s: ng.where(s > t, -np.inf, x * 0.5), 0.8),
     "window": (lambda x, t, s: ng.where(abs(s - t) < 20, x, -np.inf), 0.6),
     "added": (lambda x, t, s: x + ng.where(s >= t, 0.0, -np.inf), 0.95),
+    "ahead": (lambda x, t, s: ng.where((s >= t - 3) & (s < t + 40), x, -np.inf), 0.6),
+    "-1e9": (lambda x, t, s: ng.where(s <= t, x, -1e9), 0.8),
+    "lowest": (lambda x, t, s: ng.where(s > t, LOWEST, x) * 0.5, 0.8),
+    "added -1e9": (lambda x, t, s: x / 2 + ng.where(s <= t, 0.0, -1e9), 0.8),
+    "product": (lambda x, t, s: x + (1 - ng.cast(s <= t, np.float32)) * LOWEST, 0.8),
+    "subtracted": (lambda x, t, s: x - 1e9 * ng.cast(s > t, np.float32), 0.8),
     "finite": (lambda x, t, s: ng.where(s <= t, x, -3.0), 1.17),
     "alibi": (lambda x, t, s: x - 0.1 * ng.cast(abs(s - t), np.float32), 1.17),
     "empty rows": (lambda x, t, s: ng.where(s < t - 200, x, -np.inf), 0.4),
@@ -83,6 +92,47 @@ def test_attention_with_any_mask(name, rows, order):
     whole = make_plan(program, TARGET, {})
     assert 3 * largest(plan) < largest(whole)
     assert terms(plan.steps) <= share * terms(whole.steps)
+
+
+def merged_around_the_softmax(q, k, v, mask):
+    scores = mask(ng.dot(q, k, over="K"))
+    flat = ng.reshape(ng.axes_with_order(scores, list("NATS")), {"NA": 6, "T": 320, "S": 320})
+    weights = ng.reshape(ng.softmax(flat, "S"), {"N": 3, "A": 2, "T": 320, "S": 320})
+    return ng.dot(weights, v, over="S")
+
+
+def split_around_the_mask(q, k, v, mask):
+    q = ng.reshape(q, {"NA": 6, "T": 320, "K": 8})
+    k, v = (ng.reshape(x, {"NA": 6, "S": 320, "K": 8}) for x in (k, v))
+    flat = ng.axes_with_order(ng.dot(q, k, over="K"), ["NA", "T", "S"])
+    masked = mask(ng.reshape(flat, {"N": 3, "A": 2, "T": 320, "S": 320}))
+    flat = ng.reshape(ng.axes_with_order(masked, list("NATS")), flat.axes)
+    return ng.dot(ng.softmax(flat, "S"), v, over="S")
+
+
+def as_one_matrix(q, k, v, mask):
+    scores = ng.axes_with_order(mask(ng.dot(q, k, over="K")), list("NATS"))
+    weights = ng.softmax(ng.reshape(scores, {"rows": 1920, "S": 320}), "S")
+    return ng.dot(ng.reshape(weights, scores.axes), v, over="S")
+
+
+def plainly(q, k, v, mask):
+    return ng.dot(ng.softmax(mask(ng.dot(q, k, over="K")), "S"), v, over="S")
+
+
+@pytest.mark.parametrize(
+    "spelling", [merged_around_the_softmax, split_around_the_mask, as_one_matrix]
+)
+def test_reshaped_scores_get_the_same_plan(spelling):
+    q, k, v = (ng.placeholder({"N": 3, "A": 2, x: 320, "K": 8}) for x in "TSS")
+    t, s = ng.outer(ng.arange(q.axes[2]), ng.arange(k.axes[2]))
+    plans = []
+    for attend in (plainly, spelling):
+        y = attend(q, k, v, lambda x: ng.where(s <= t, x, -np.inf))
+        gradients = ng.deriv(ng.sum(ng.sin(y), out_axes=()), [q, k, v])
+        plans.append(checked_plan(program_of([y, *gradients], q, k, v), arrays(q, k, v)))
+    assert terms(plans[0].steps) == terms(plans[1].steps)
+    assert largest(plans[0]) == largest(plans[1]) < 6 * 320 * 320
 
 
 def test_a_known_mask_hides_tiles_beside_a_fed_one():
@@ -190,7 +240,7 @@ def test_the_layer_with_groups_recompute_and_fed_lengths():
     assert "loop" in ours.explain()
 
 
-def test_the_gpu_gets_strips_too():
+def test_the_gpu_gets_blocks_too():
     results, inputs = attention(MASKS["causal"][0], 321)
     program, feeds = program_of(results, *inputs), arrays(*inputs)
     plan = checked_plan(program, feeds, replace(GPU_TARGET, cache_bytes=1 << 13))
