@@ -7,7 +7,9 @@ from functools import partial
 import pytest
 
 import axgraph as ng
+from axgraph.compiler import cache
 from axgraph.schedule import costs
+from axgraph.target import Target
 
 pytest_plugins = ["axgraph.testing.pytest_plugin"]
 
@@ -35,11 +37,18 @@ def fixed_point_if_marked(request):
             factory.options["fixed_point"] = True
 
 
+@pytest.fixture(autouse=True)
+def artifacts_of_its_own(request, monkeypatch):
+    """A test may patch the compiler, so it must not be given what another test has compiled."""
+    identity = cache._identity
+    monkeypatch.setattr(cache, "_identity", lambda *args: request.node.nodeid + identity(*args))
+
+
 @pytest.fixture
 def eagerly(monkeypatch):
     """Tile the smallest plans too."""
-    monkeypatch.setattr(costs.Costs, "worth_tiling", 1e-9)
-    monkeypatch.setattr(costs.Costs, "smallest_launch", 0)
+    monkeypatch.setattr(Target, "worth_tiling", 1e-9)
+    monkeypatch.setattr(Target, "smallest_launch", 0)
     for name in ("_LEAST_BALANCE", "_TERMS_A_PARTIAL", "_ROWS_IN_A_LOOP", "_ROWS_A_FETCH"):
         monkeypatch.setattr(costs, name, 0)
 

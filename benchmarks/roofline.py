@@ -18,13 +18,13 @@ from limits import OneMicrotile, peak
 from timing import interleaved
 
 import axgraph as ng
-from axgraph.codegen.cpu.launch import Launch, Setting, Tiles, cycles_of, elapsed
-from axgraph.codegen.cpu.schedule import schedule
+from axgraph.codegen.cpu.launch import Launch, Tiles, cycles_of, elapsed
+from axgraph.codegen.cpu.schedule import choose_launches
 from axgraph.ir.instances import as_typical
 from axgraph.plan.steps import Kernel, Loop, Tiled
-from axgraph.schedule.costs import Costs
 from axgraph.schedule.footprint import touches
 from axgraph.schedule.tiling import tile
+from axgraph.target import Target
 from axgraph.transformers import Transformer, allocate_transformer
 
 SUITES = {suite: importlib.import_module(f"{suite}.workloads") for suite in ("models", "blocks")}
@@ -67,14 +67,14 @@ def limit(steps, rate, bandwidth, cached, private=()):
     return total
 
 
-def meetings(steps, costs):
+def meetings(steps, target):
     """How often all threads wait for one another, and the cycles that only one works."""
     count = alone = 0
     for step in steps:
         if isinstance(step, Loop):
-            inside = meetings(step.steps, costs)
+            inside = meetings(step.steps, target)
             count, alone = count + step.count * inside[0], alone + step.count * inside[1]
-        elif isinstance(step, Launch) and (step.tasks == 1 or step.cycles < costs.worth_sharing):
+        elif isinstance(step, Launch) and (step.tasks == 1 or step.cycles < target.worth_sharing):
             alone += step.cycles
         elif isinstance(step, Launch | Tiles):
             count += 1
@@ -82,11 +82,11 @@ def meetings(steps, costs):
 
 
 def scaling(plan, machine, threads):
-    setting = Setting(machine, threads)
-    steps, costs = schedule(plan, setting), setting.costs
-    work, waited = cycles_of(steps, costs), sum(cycles for _, cycles in elapsed(steps, costs))
-    count, alone = meetings(steps, costs)
-    uneven = max(waited - alone - count * costs.meeting - (work - alone) / threads, 0)
+    target = Target(machine, threads)
+    steps = choose_launches(tile(plan, target), target)
+    work, waited = cycles_of(steps, target), sum(cycles for _, cycles in elapsed(steps, target))
+    count, alone = meetings(steps, target)
+    uneven = max(waited - alone - count * target.meeting - (work - alone) / threads, 0)
     return f"{work / waited:.0f}×|{alone / waited:.0%}|{count}|{uneven / waited:.0%}"
 
 
@@ -108,8 +108,8 @@ def main():
         contenders = [(step, [batch]), (multiply, [()]), (microtile, [()]), (read, [(data,)])]
         took, adding, loading, reading = map(statistics.median, interleaved(contenders, 3))
         executable = step._latest().executable
-        plan, machine = as_typical(executable._plan), executable._costs.machine
-        steps = tile(plan, Costs(machine, threads)).steps
+        plan, machine = as_typical(executable._plan), executable._target.machine
+        steps = tile(plan, Target(machine, threads)).steps
         least, loaded = (
             limit(steps, flops / seconds, data.nbytes / reading, machine.cache_bytes * threads)
             for seconds in (adding, loading)

@@ -1,4 +1,4 @@
-"""Compiled code on disk. Whatever goes wrong here costs only time: a bad entry is a miss."""
+"""Compiled code and artifacts on disk. A bad entry is a miss, so a fault costs only time."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _BLOCK_BYTES = 4096  # the least that a file takes on disk
 
 def folder() -> Path:
     if chosen := os.environ.get("AXGRAPH_CACHE_DIR"):
-        return Path(chosen)
+        return Path(chosen).expanduser()
     import platformdirs
 
     return platformdirs.user_cache_path("axgraph")
@@ -52,29 +52,34 @@ def read(key: str) -> bytes | None:
     return code
 
 
-def write(key: str, code: bytes) -> None:
-    write_all({key: code})
+def write(key: str, code: bytes, is_private: bool = False) -> None:
+    write_all({key: code}, is_private)
 
 
-def write_all(entries: Mapping[str, bytes]) -> None:
-    """Looking whether the sources have changed takes as long as a small kernel does to compile."""
+def write_all(entries: Mapping[str, bytes], is_private: bool = False) -> None:
+    """Looking whether the sources have changed takes as long as a small kernel does to compile.
+
+    Only its owner can read an entry that `is_private`, since it may hold the user's numbers.
+    """
     if entries and sources.are_as_imported():
         for key, code in entries.items():
-            _write(key, code)
+            _write(key, code, 0o600 if is_private else 0o666)
 
 
-def _write(key: str, code: bytes) -> None:
+def _write(key: str, code: bytes, mode: int) -> None:
     """Other processes see the whole entry or none of it."""
     path = folder() / (key + _SUFFIX)
     draft = path.with_name(f"{key}.{os.getpid()}.{threading.get_ident()}{_SUFFIX}")
     with contextlib.suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
+            draft.touch(mode)
             draft.write_bytes(_digest(key, code) + code)
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
-        if key.endswith("00"):  # keys are hashes, so one write in 256 pays for a look at the size
+        # Keys are hashes, so this looks at the size once in 256 writes, or in 8 MiB of large ones.
+        if int(key[-2:], 16) <= len(code) >> 15:
             trim()
 
 

@@ -19,19 +19,19 @@ from axgraph.codegen.cpu.products.blocks import Blocks
 from axgraph.codegen.llvm import machine as host
 from axgraph.codegen.llvm.compiler import Routine, object_file
 from axgraph.errors import report
-from axgraph.export import runtime, weights
+from axgraph.export import programs, runtime, weights
 from axgraph.export.header import Signature, header
 from axgraph.export.image import ALIGNMENT, Address, Image
-from axgraph.export.programs import Planned, Planner
+from axgraph.export.programs import Planned, target_for
 from axgraph.files import PathLike, naming, replacing_together
 from axgraph.ir.nodes import Slot
 from axgraph.ir.symbolic import value_of
 from axgraph.plan.dims import round_up
 from axgraph.runtime.cpu import pool
-from axgraph.runtime.cpu.driver import Driver
+from axgraph.runtime.cpu.driver import Driver, EachTile
 from axgraph.runtime.cpu.run import Call, Run
 from axgraph.runtime.cpu.tables import Tables
-from axgraph.schedule.machine import FAMILIES, Machine
+from axgraph.target.machine import FAMILIES, Machine
 from axgraph.transformers.computation import Computation
 
 _RESERVED = ("open", "save", "close", "state")
@@ -63,10 +63,12 @@ def to_c(
     _check(computations, name, lengths := dict(lengths or {}))
     transformer, machine = next(iter(computations.values())).transformer, _machine(target)
     with transformer._lock:
-        planner = Planner(transformer, machine)
-        planned = {key: planner.planned(x._source, lengths) for key, x in computations.items()}
-        used = (b for x, _ in planned.values() for b in x.buffers if b.kind == "state")
-        orders = {x.source: _order(x.source, planner.layouts[x.source]) for x in used}
+        own, layouts = target_for(transformer, machine), dict(transformer._backend.layouts or {})
+        planned = {
+            key: programs.planned(x, lengths, own, layouts) for key, x in computations.items()
+        }
+        used = (b for x in planned.values() for b in x.schedule.buffers if b.kind == "state")
+        orders = {x.source: _order(x.source, layouts[x.source]) for x in used}
         orders = {slot: orders[slot] for _, slot in transformer._state() if slot in orders}
         tensors = [transformer._read(slot).transpose(order) for slot, order in orders.items()]
         storage = [op for op, slot in transformer._state() if slot in orders]
@@ -78,7 +80,7 @@ def to_c(
     if also_opens is not None:
         headers.append(weights.header_of(also_opens, tensors))
 
-    threads = planner.setting.threads
+    threads = own.threads
     code = _compiled(
         name, planned, dict(zip(orders, tensors, strict=True)), tuple(headers), machine, threads
     )
@@ -146,7 +148,7 @@ def _order(slot: Slot, layout: tuple[int, ...]) -> list[int]:
 
 def _signature(computation: Computation, planned: Planned) -> Signature:
     plan, valued = (
-        planned.scheduled.plan,
+        planned.plan,
         [op for op in computation._source.results if op.has_value],
     )
     feeds, results = (
@@ -174,7 +176,9 @@ def _compiled(
     state_bytes = image.memory_bytes
 
     def most(size: Any) -> int:
-        return max(round_up(value_of(size(x), values), ALIGNMENT) for x, values in planned.values())
+        return max(
+            round_up(value_of(size(x.schedule), x.values), ALIGNMENT) for x in planned.values()
+        )
 
     words: list[Any] = [0] * pool.word_count(threads)
     words[pool.SCRATCH_STRIDE], words[pool.DROWSY] = most(lambda x: x.bytes_a_thread), 1
@@ -203,8 +207,9 @@ def _entered(
     image: Any, planned: Planned, states: Mapping[Slot, Address], arena: Address, shared: Any
 ) -> tuple[Any, ...]:
     """Put a computation's tables into the image. Returns the rest of `Compute`'s fields."""
-    (own, image.values), plan = planned, planned.scheduled.plan
-    routines, closures = own.routines()
+    plan, own, target, image.values = planned
+    routines, closures = own.routines(plan.symbols is not None)
+    routines = [*routines, *[EachTile()] * own.has_tiles]
     addresses: dict[Any, Any] = {x: image.code(x) for x in (Driver(), *routines)}
     addresses |= {buffer: arena + offset for buffer, offset in own.offsets.items()}
     for buffer in own.buffers:
@@ -213,7 +218,7 @@ def _entered(
         elif buffer.kind in ("state", "tape"):
             addresses[buffer] = states.get(buffer.source) or image.zeros(buffer.nbytes)
     passed = *plan.inputs, *plan.results
-    tables = Tables(own.steps, own.prologue, passed, addresses, closures, image, own.costs, shared)
+    tables = Tables(own.steps, own.prologue, passed, addresses, closures, image, target, shared)
     counts = tables.uses_workers, len(plan.inputs), len(plan.results)
     call = Call(
         addresses[Driver()], tables.commands, tables.prologue, shared, 0, *counts, tables.passed

@@ -2,76 +2,68 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from axgraph import graph
-from axgraph.codegen.cpu.launch import Setting
-from axgraph.codegen.cpu.schedule import TARGET
+from axgraph import compiler, graph
+from axgraph.compiler.artifact import Schedule
 from axgraph.errors import report
 from axgraph.ir.indexing import Shape
-from axgraph.ir.nodes import Slot
-from axgraph.ir.program import Program
+from axgraph.ir.program import Layouts
 from axgraph.lowering import Source
-from axgraph.passes import pipeline
-from axgraph.plan.planner import choose_layouts
-from axgraph.plan.steps import CustomCall, Layouts
+from axgraph.plan.steps import CustomCall, Plan
 from axgraph.runtime.cpu.cores import default_threads
-from axgraph.runtime.cpu.scheduled import Scheduled
-from axgraph.schedule.machine import Machine
-from axgraph.transformers.plans import Plans
+from axgraph.target import Target
+from axgraph.target.machine import Machine
+from axgraph.transformers.plans import lower_for
 from axgraph.transformers.rewriter import Rewriter
 
 
 class Planned(NamedTuple):
-    """`values` are those of its symbols, at the lengths that are exported."""
+    """`values` are those of the plan's symbols, at the lengths that are exported."""
 
-    scheduled: Scheduled
+    plan: Plan
+    schedule: Schedule
+    target: Target
     values: Sequence[int]
 
 
-class Planner:
-    """It is what `Plans` needs of a transformer, and what a `Rewriter` needs of a back end."""
+def target_for(transformer: Any, machine: Machine) -> Target:
+    """The transformer's options, on another processor. A library has no plan to fall back on."""
+    if type(transformer._rewriter) is not Rewriter:
+        need = "MPI" if transformer.transformer_name == "hetr" else "Python"
+        problem = f"to_c: the {transformer.transformer_name} transformer needs {need}"
+        raise ValueError(report(problem, remedy="Load a checkpoint of it into a cpu one."))
+    threads = getattr(transformer, "threads", None) or default_threads()
+    return replace(transformer._target, machine=machine, threads=threads, device=None, guards=False)
 
-    takes_symbols = True
 
-    def __init__(self, transformer: Any, machine: Machine) -> None:
-        if type(transformer._rewriter) is not Rewriter:
-            need = "MPI" if transformer.transformer_name == "hetr" else "Python"
-            problem = f"to_c: the {transformer.transformer_name} transformer needs {need}"
-            raise ValueError(report(problem, remedy="Load a checkpoint of it into a cpu one."))
-        threads = getattr(transformer, "threads", None) or default_threads()
-        self.setting = Setting(machine, threads, getattr(transformer, "winograd", True))
-        self.layouts: Layouts = dict(getattr(transformer._backend, "layouts", {}))
-        self.factors, self._passes = transformer._backend.factors, transformer._passes
-        self.check_nans = transformer.check_nans
-        self._rewriter = Rewriter(self, transformer._slots)  # type: ignore[arg-type]
-        self._target = replace(TARGET, cache_bytes=2 * machine.cache_bytes)
-
-    def planned(self, source: Source, lengths: Mapping[str, int]) -> Planned:
-        for op in graph.all_ops(source.ops):
-            if isinstance(op, graph.Print):
-                raise _refusal("PrintOp", "Python", op)
-            if isinstance(op, graph.Call) and not op.function.is_pure:
-                raise _refusal(f"the custom op {op.function.name!r}", "Python", op)
-            if isinstance(op, graph.Call) and op.function.name.endswith("fft"):
-                raise _refusal(op.function.name, "Python, for NumPy's FFT", op)
-        shapes = _shapes(source, lengths)
-        scheduled: Any = Plans(source).select(shapes, self).executable
-        for launch in scheduled.launches:
-            if isinstance(step := launch.source, CustomCall) and launch.method == "LAPACK":
-                raise _refusal(f"{step.function.name} of this size", "LAPACK", step.origins[0])
-        symbols = scheduled.plan.symbols
-        return Planned(scheduled, symbols.values(shapes) if symbols else [])
-
-    def lay_out(self, slots: Sequence[Slot], program: Callable[[], Program]) -> None:
-        choose_layouts(slots, program, self._target, self.layouts)
-
-    def _compile(self, program: Program) -> Any:
-        return Scheduled(
-            pipeline.run(program, self._passes), self._target, self.layouts, self.setting
-        )
+def planned(
+    computation: Any, lengths: Mapping[str, int], target: Target, layouts: Layouts
+) -> Planned:
+    """`layouts` gains the slots that the computation is the first to use."""
+    source, rewriter = computation._source, computation.transformer._rewriter
+    for op in graph.all_ops(source.ops):
+        if isinstance(op, graph.Print):
+            raise _refusal("PrintOp", "Python", op)
+        if isinstance(op, graph.Call) and not op.function.is_pure:
+            raise _refusal(f"the custom op {op.function.name!r}", "Python", op)
+        if isinstance(op, graph.Call) and op.function.name.endswith("fft"):
+            raise _refusal(op.function.name, "Python, for NumPy's FFT", op)
+    shapes, shared = _shapes(source, lengths), layouts if source.has_fed_lengths else None
+    lowered, symbols = lower_for(source, shapes, rewriter, target, shared)
+    artifact = compiler.compile(replace(lowered.program, layouts=layouts), target)
+    layouts.update(artifact.layouts)
+    assert artifact.schedule is not None
+    for launch in artifact.schedule.launches:
+        if isinstance(step := launch.source, CustomCall) and launch.method == "LAPACK":
+            raise _refusal(f"{step.function.name} of this size", "LAPACK", step.origins[0])
+    if symbols is not None:
+        symbols.is_settled = True
+    return Planned(
+        artifact.plan, artifact.schedule, target, symbols.values(shapes) if symbols else []
+    )
 
 
 def _refusal(what: str, need: str, op: Any) -> ValueError:

@@ -41,10 +41,13 @@ class Node:
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
 
-    def attributes(self) -> tuple[Any, ...]:
+    def attribute_names(self) -> tuple[str, ...]:
         """The fields that the node's class adds."""
         kind: type = type(self)
-        return tuple([getattr(self, name) for name in _attribute_names(kind)])
+        return _attribute_names(kind)
+
+    def attributes(self) -> tuple[Any, ...]:
+        return tuple([getattr(self, name) for name in self.attribute_names()])
 
     def with_args(self, args: Sequence[Node]) -> Self:
         """The same operation on other operands of the same shapes and dtypes."""
@@ -64,9 +67,10 @@ def _attribute_names(kind: type) -> tuple[str, ...]:
 
 @dataclass(eq=False, slots=True, repr=False)
 class Input(Node):
-    """The array fed at `position`."""
+    """The array fed at `position`. One that `is_weight` is laid out around as state is."""
 
     position: int
+    is_weight: bool = False
 
 
 @dataclass(eq=False, slots=True, repr=False)

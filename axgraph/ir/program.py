@@ -15,6 +15,9 @@ Rule = Callable[[Node], Node | None]
 """Gives a replacement of the same shape and dtype for a node, or None to keep it."""
 
 
+Layouts = dict[Slot, tuple[int, ...]]
+"""For each slot, its dimensions but those of length 1, from outermost to innermost in memory."""
+
 FAILED_GUARD = -1
 """The fault code of a plan that does not serve the values which it has met. Another one does."""
 
@@ -33,13 +36,16 @@ class Program:
     """(state, inputs) → (results, new state).
 
     `fault`, if there is one, is two int64 scalars, a code and a detail such as the bad index.
-    Where the code is not 0 the call raises `Fault` and none of `writes` happens.
+    Where the code is not 0 the call raises `Fault` and none of `writes` happens. It `is_guarded`
+    if that code may be `FAILED_GUARD`. `layouts` has the slots whose order in memory is settled.
     """
 
     inputs: tuple[Input, ...]
     results: tuple[Node, ...]
     writes: dict[Slot, Node] = field(default_factory=dict)
     fault: tuple[Node, ...] = ()
+    layouts: Layouts = field(default_factory=dict)
+    is_guarded: bool = False
 
     @property
     def roots(self) -> tuple[Node, ...]:
@@ -59,6 +65,8 @@ class Program:
             tuple(roots[first_result:first_write]),
             dict(zip(self.writes, roots[first_write:], strict=True)),
             tuple(roots[:first_result]),
+            self.layouts,
+            self.is_guarded,
         )
 
     def rewritten(self, rule: Rule) -> Program:

@@ -10,6 +10,13 @@ from typing import Any, NamedTuple
 from axgraph.ir.nodes import Node
 
 
+class Missed(NamedTuple):
+    """Why a kernel is off the fast path. `kind` names what it lacks."""
+
+    kind: str
+    reason: str
+
+
 class Declined(NamedTuple):
     """`kind` names the optimisation. `origins` are those of the work that went without it."""
 

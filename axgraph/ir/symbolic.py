@@ -190,7 +190,7 @@ class Symbolic(int if TYPE_CHECKING else object):  # type: ignore[misc]
 
     def __repr__(self) -> str:
         return " + ".join(
-            "*".join([str(factor), *(f"x{number}" for number in monomial)])
+            "*".join([str(factor)] * (factor != 1 or not monomial) + [f"x{k}" for k in monomial])
             for monomial, factor in sorted(self.terms.items())
         )
 
@@ -320,6 +320,40 @@ class Symbols:
                 self._proofs.clear()
                 return True
         return False
+
+    # Keeping what compiling has added
+
+    def saved(self) -> list[Any]:
+        """As lists of numbers and text."""
+
+        def plain(size: Any) -> list[Any]:
+            return sorted(_terms(size).items())
+
+        atoms = [
+            (x.operation, plain(x.left), plain(x.right)) if x.operation else x for x in self.atoms
+        ]
+        return [atoms, self._ranges, self._typical, list(map(plain, self.guards))]
+
+    def restore(self, saved: list[Any]) -> bool:
+        """Take over what equal symbols became, unless their guards do not admit this call."""
+        atoms, ranges, usual, guards = saved
+
+        def size(plain: list[Any]) -> Any:
+            return self.of({tuple(monomial): factor for monomial, factor in plain})
+
+        new = [
+            Atom(name, size(left), size(right)) for name, left, right in atoms[len(self.atoms) :]
+        ]
+        actual = list(self.actual)
+        for atom in new:
+            actual.append(_applied(atom, actual))
+        if any(value_of(size(guard), actual) < 0 for guard in guards):
+            return False
+        self._made.update((atom, self.numbered(k)) for k, atom in enumerate(new, len(self.atoms)))
+        self.atoms, self.actual = self.atoms + new, actual
+        self._ranges, self._typical = [(low, high) for low, high in ranges], usual
+        self.guards, self._proofs = dict.fromkeys(map(size, guards)), {}
+        return True
 
     # Proofs and guards
 

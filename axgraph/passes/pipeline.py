@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 
 from axgraph.ir.program import Program
+from axgraph.ir.verify import ProgramVerifier
 from axgraph.passes.contractions import find_contractions
 from axgraph.passes.convolutions import unfold_convolutions
 from axgraph.passes.dead import remove_dead
@@ -20,25 +22,38 @@ from axgraph.passes.slices import merge_slices
 from axgraph.passes.subexpressions import eliminate_common
 from axgraph.passes.sums import factor_sums
 from axgraph.passes.windows import unroll_windows
+from axgraph.target import Target
 
 Pass = Callable[[Program], Program]
+"""One of the user's, or one of ours that is the same for every target."""
 
-PASSES: dict[str, Pass] = {
-    "simplify": simplify,
-    "fold": fold,
-    "cse": eliminate_common,
-    "dce": remove_dead,
-    "contractions": find_contractions,
-    "convolutions": unfold_convolutions,
-    "windows": unroll_windows,
-    "joins": simplify_joins,
-    "merge_gates": merge,
-    "sink": sink,
-    "hoist": hoist,
-    "slices": merge_slices,
+Rewrite = Callable[[Program, Target], Program]
+
+
+def _for_any_target(one: Pass) -> Rewrite:
+    def rewrite(program: Program, target: Target) -> Program:
+        return one(program)
+
+    rewrite.__name__ = getattr(one, "__name__", repr(one))
+    return rewrite
+
+
+PASSES: dict[str, Rewrite] = {
+    "simplify": _for_any_target(simplify),
+    "fold": _for_any_target(fold),
+    "cse": _for_any_target(eliminate_common),
+    "dce": _for_any_target(remove_dead),
+    "contractions": _for_any_target(find_contractions),
+    "convolutions": _for_any_target(unfold_convolutions),
+    "windows": _for_any_target(unroll_windows),
+    "joins": _for_any_target(simplify_joins),
+    "merge_gates": _for_any_target(merge),
+    "sink": _for_any_target(sink),
+    "hoist": _for_any_target(hoist),
+    "slices": _for_any_target(merge_slices),
     "sums": factor_sums,
-    "reassociate": reassociate,
-    "reshapes": unmerge_scores,
+    "reassociate": _for_any_target(reassociate),
+    "reshapes": _for_any_target(unmerge_scores),
 }
 
 DEFAULT: tuple[str, ...] = (
@@ -63,26 +78,31 @@ DEFAULT: tuple[str, ...] = (
 """The names of the passes that a transformer runs unless it is given others, in order."""
 
 
-def resolve(passes: Iterable[str | Pass]) -> tuple[Pass, ...]:
-    """Look up the names among `passes`."""
-    found = []
-    for entry in [passes] if isinstance(passes, str) else passes:
+def checked(passes: Iterable[str | Pass]) -> tuple[str | Pass, ...]:
+    entries = (passes,) if isinstance(passes, str) else tuple(passes)
+    for entry in entries:
         if not callable(entry) and entry not in PASSES:
             raise ValueError(f"unknown pass {entry!r}; the passes are {', '.join(PASSES)}")
-        found.append(entry if callable(entry) else PASSES[entry])
-    return tuple(found)
+    return entries
 
 
-def run(
-    program: Program, passes: Iterable[Pass], verify: Callable[[Program, str], None] | None = None
-) -> Program:
-    """`verify` is given the program, and then what each pass makes of it, with the stage's name."""
-    if verify:
-        verify(program, "lowering")
-    for one in passes:
-        program = one(program)
+def optional(target: Target) -> list[Rewrite]:
+    """The passes that the user has chosen."""
+    return [PASSES[one] if isinstance(one, str) else _for_any_target(one) for one in target.passes]
+
+
+def run(program: Program, rewrites: Iterable[Rewrite], target: Target) -> Program:
+    verify = ProgramVerifier() if target.verify else lambda program, stage: None
+    verify(program, "lowering")
+    for rewrite in rewrites:
+        before, program = program, rewrite(program, target)
         if not isinstance(program, Program):
-            raise TypeError(f"the pass {one!r} must return a program, not {program!r}")
-        if verify:
-            verify(program, f"the pass {getattr(one, '__name__', one)}")
+            raise TypeError(f"the pass {rewrite.__name__} must return a program, not {program!r}")
+        if before.layouts and not program.layouts:  # a pass of the user's need not know of them
+            program = replace(program, layouts=before.layouts)
+        verify(program, f"the pass {rewrite.__name__}")
     return program
+
+
+def optimized(program: Program, target: Target) -> Program:
+    return run(program, optional(target), target)

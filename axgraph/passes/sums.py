@@ -7,6 +7,7 @@ same axes. With those factors outside, all the sums are made in one pass over th
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 from axgraph.ir import build, nodes
 from axgraph.ir.nodes import Node
@@ -14,17 +15,17 @@ from axgraph.ir.program import Program, ordered, substituted
 from axgraph.ir.symbolic import typical, typical_product
 from axgraph.passes.matching import operands_of
 from axgraph.passes.simplify import simplified
+from axgraph.target import Target
 
 _MOST_STEPS = 12
 _FEWEST_TERMS = 1024  # in a sum. Shorter ones are still in cache for a second pass
-_SMALLEST_BYTES = 1 << 18
 
 
-def factor_sums(program: Program) -> Program:
-    return program.per_scope(_factored)
+def factor_sums(program: Program, target: Target) -> Program:
+    return program.per_scope(partial(_factored, target=target))
 
 
-def _factored(roots: Sequence[Node]) -> list[Node]:
+def _factored(roots: Sequence[Node], target: Target) -> list[Node]:
     stage: dict[Node, int] = {}  # how many long sums lie before a node, one after another
     replacements: dict[Node, Node] = {}
     for node in ordered(roots):
@@ -33,7 +34,7 @@ def _factored(roots: Sequence[Node]) -> list[Node]:
             continue
         (x,) = node.args
         if typical_product(x.shape[k] for k in node.dims) >= _FEWEST_TERMS:
-            is_large = typical(x.nbytes) >= _SMALLEST_BYTES
+            is_large = typical(x.nbytes) >= target.within_cache
             if is_large and (total := _Factoring(node, stage).total(x)):
                 replacements[node] = total
             stage[node] += 1

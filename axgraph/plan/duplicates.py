@@ -28,7 +28,7 @@ from axgraph.ir.indexing import IndexMap
 from axgraph.ir.nodes import Node
 from axgraph.ir.program import Program
 from axgraph.ir.symbolic import surely, typical_product
-from axgraph.plan.target import Target
+from axgraph.target import Target
 
 LONGEST_CHAIN = 256
 """Additions into one float total, which at worst lose the last 7 of its bits. A power of two."""

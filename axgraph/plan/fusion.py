@@ -16,8 +16,8 @@ from axgraph.ir import nodes
 from axgraph.ir.nodes import Node
 from axgraph.ir.symbolic import typical
 from axgraph.plan.groups import Group, Groups
-from axgraph.plan.target import Target
 from axgraph.plan.work import Work
+from axgraph.target import Target
 
 
 def fuse(

@@ -14,17 +14,18 @@ import numpy as np
 from axgraph.ir import build, nodes
 from axgraph.ir.indexing import IndexMap, Shape, row_major
 from axgraph.ir.nodes import Node
-from axgraph.ir.program import Program, in_effect_order
+from axgraph.ir.program import Layouts, Program, in_effect_order
 from axgraph.ir.symbolic import typical
 from axgraph.passes.matching import from_base
 from axgraph.plan.ranking import Ranking
-from axgraph.plan.steps import Layouts
+from axgraph.target import Target
 
 Order = Sequence[int]
 
 
-def lay_out(program: Program, layouts: Layouts) -> Program:
-    """Also enters in `layouts` the slots that the program is the first to use."""
+def lay_out(program: Program, target: Target) -> Program:
+    """The new program's `layouts` also have the slots that it is the first to use."""
+    layouts = dict(program.layouts)
     ranking = Ranking(program, layouts)
     scope = _Scope(ranking, layouts, {})
     scope.convert(program.roots)
@@ -33,7 +34,7 @@ def lay_out(program: Program, layouts: Layouts) -> Program:
         order = layouts.setdefault(slot, ranking.order(value))
         writes[slot] = scope.arranged(value, order)
     results = tuple(scope.value(result) for result in program.results)
-    return Program(program.inputs, results, writes, tuple(scope.value(x) for x in program.fault))
+    return Program(program.inputs, results, writes, tuple(map(scope.value, program.fault)), layouts)
 
 
 def _restoring(shape: Shape, order: Order) -> IndexMap:

@@ -11,7 +11,7 @@ from axgraph.ir.symbolic import Symbolic, larger, surely, typical_product
 from axgraph.plan import half, narrow
 from axgraph.plan.causality import marked_causal
 from axgraph.plan.dims import ceil_div
-from axgraph.plan.target import Target
+from axgraph.target import Target
 
 _SMALLEST_MATRIX = 16  # with fewer elements in each output matrix, a plain loop is faster
 _PREFIX_BLOCK = 16

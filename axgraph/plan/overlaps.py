@@ -9,11 +9,12 @@ from axgraph.ir import build, nodes
 from axgraph.ir.nodes import Node
 from axgraph.ir.program import Program, ordered, substituted, use_counts
 from axgraph.passes.matching import as_assembled, sums_in, total_of
+from axgraph.target import Target
 
 _MOST_COPIES = 4  # a few padded copies are added in one pass, which is quicker
 
 
-def accumulate_overlaps(program: Program) -> Program:
+def accumulate_overlaps(program: Program, target: Target) -> Program:
     return program.per_scope(_accumulated)
 
 

@@ -1,9 +1,9 @@
-"""Turn a program into a plan: lay out, fuse, order, and write the steps."""
+"""Turn a program into a plan: assign buffers, fuse, order, and write the steps."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
@@ -14,18 +14,12 @@ from axgraph.ir.nodes import Node
 from axgraph.ir.program import Program, all_nodes, ordered
 from axgraph.ir.symbolic import typical
 from axgraph.plan.assignment import Destination, scratch_for
-from axgraph.plan.attention.loops import tile_attention
 from axgraph.plan.claims import Claims, LoopClaim
-from axgraph.plan.duplicates import sum_duplicates_first
 from axgraph.plan.fusion import fuse
 from axgraph.plan.groups import Group, Groups
 from axgraph.plan.in_place import order_overwrites
 from axgraph.plan.kernels import access_to, write_kernel
-from axgraph.plan.layout import lay_out
-from axgraph.plan.legalize import legalize
-from axgraph.plan.overlaps import accumulate_overlaps
 from axgraph.plan.recompute import recompute_cheap_values
-from axgraph.plan.sparse import update_sparsely
 from axgraph.plan.steps import (
     Access,
     Buffer,
@@ -33,7 +27,6 @@ from axgraph.plan.steps import (
     Exchange,
     Fence,
     Halt,
-    Layouts,
     Loop,
     Opaque,
     Plan,
@@ -41,21 +34,18 @@ from axgraph.plan.steps import (
     Step,
     While,
 )
-from axgraph.plan.target import Target
 from axgraph.plan.work import Breakdown, Work
+from axgraph.target import Target
 
 
-def make_plan(program: Program, target: Target, layouts: Layouts, is_long: bool = False) -> Plan:
-    """`layouts` belongs to the back end, and gains the slots that this program uses first.
+def make_plan(program: Program, target: Target, is_long: bool = False) -> Plan:
+    """`program` has been laid out.
 
     A plan that `is_long`, or may be, writes state only at its end, so that it can be stopped.
     """
-    is_long = is_long or any(map(_may_take_long, all_nodes(program.roots)))
+    is_long = is_long or any(_may_take_long(node, target) for node in all_nodes(program.roots))
     if is_long and not program.fault:
         program = replace(program, fault=(build.constant(0, np.int64),) * 2)
-    program = update_sparsely(accumulate_overlaps(lay_out(legalize(program, target), layouts)))
-    program = sum_duplicates_first(program, target)
-    program = tile_attention(program, target)
     inputs = tuple(Buffer("input", x.shape, x.dtype, x.position, x.origin) for x in program.inputs)
     by_position = {buffer.source: buffer for buffer in inputs}
     given: dict[Node, Access] = {}
@@ -86,19 +76,11 @@ def make_plan(program: Program, target: Target, layouts: Layouts, is_long: bool 
     return Plan(steps, inputs, results, fault_buffer, claims)
 
 
-def choose_layouts(
-    slots: Sequence[nodes.Slot], program: Callable[[], Program], target: Target, layouts: Layouts
-) -> None:
-    """If there is still a choice for any of `slots`, let `program()` make it."""
-    if any(slot not in layouts and sum(n != 1 for n in slot.shape) > 1 for slot in slots):
-        lay_out(legalize(program(), target), layouts)
-        for slot in slots:
-            layouts.setdefault(slot, tuple(k for k, n in enumerate(slot.shape) if n != 1))
-
-
-def _may_take_long(node: Node) -> bool:
-    is_loop = isinstance(node, nodes.Scan) and node.is_open and node.length > 1
-    return is_loop or (isinstance(node, nodes.Call) and not node.function.is_pure)
+def _may_take_long(node: Node, target: Target) -> bool:
+    """Or may raise, as any call can that a device leaves to Python on the host."""
+    if isinstance(node, nodes.Call):
+        return not node.function.is_pure or target.device is not None
+    return isinstance(node, nodes.Scan) and node.is_open and node.length > 1
 
 
 def _in_its_own_order(value: Node, target: Access) -> Destination:
@@ -140,7 +122,7 @@ class _Scope:
             later.finished.append(earlier)
         late = {copy for copy, _ in self._breakdown.overwrites if halts_last}
         groups = fuse(work, self._target, self._depth > 0, late)
-        originals = recompute_cheap_values(self._breakdown, groups)
+        originals = recompute_cheap_values(self._breakdown, groups, self._target)
         self._store_what_crosses(groups, {item.node for item in originals})
         for group in dict.fromkeys(groups.of.values()) if halts_last else ():
             if late.isdisjoint(group.members) and group is not groups.of[halts[0]]:

@@ -15,9 +15,8 @@ from enum import IntEnum
 from axgraph.ir import build, nodes
 from axgraph.ir.dimensions import Link, alike, links
 from axgraph.ir.nodes import Node
-from axgraph.ir.program import Program, ordered
+from axgraph.ir.program import Layouts, Program, ordered
 from axgraph.ir.symbolic import typical
-from axgraph.plan.steps import Layouts
 
 
 class _Tier(IntEnum):
@@ -101,10 +100,11 @@ class Ranking:
             if node in self._dims:
                 continue
             ids = self._add(node)
-            if not isinstance(node, nodes.Input) and self._weights.issuperset(node.args):
+            is_data = isinstance(node, nodes.Input) and not node.is_weight
+            if not is_data and self._weights.issuperset(node.args):
                 self._weights.add(node)
             self._connect(node, ids)
-            if isinstance(node, nodes.Input):
+            if isinstance(node, nodes.Input) and is_data:
                 self._births += [(dim, (0, node.position, k)) for k, dim in enumerate(ids)]
             elif node not in self._weights and not isinstance(node, nodes.View):
                 age = len(self._dims)

@@ -6,7 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
-from axgraph.plan.steps import Access, Exchange
+from axgraph.plan.steps import Exchange
 
 
 class Ranks(Protocol):
@@ -17,5 +17,5 @@ class Ranks(Protocol):
     ) -> None:
         """Do what a `Collective` with these fields does, between row-major arrays of the host."""
 
-    def native_call(self, step: Exchange) -> tuple[Access | int, ...]:
-        """The address of a C function that does `step`, and then its arguments."""
+    def native_words(self, step: Exchange) -> dict[str, int]:
+        """The address of MPI's function for `step`, and its arguments but the buffers, by name."""

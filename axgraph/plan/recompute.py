@@ -11,20 +11,24 @@ from axgraph.ir.program import ordered
 from axgraph.ir.symbolic import typical
 from axgraph.plan.groups import Group, Groups
 from axgraph.plan.work import Breakdown, Work
+from axgraph.target import Target
 
-_SMALLEST_BYTES = 1 << 18  # a smaller value is still in cache when it is read back
 _HIGHEST_COST = 20
 _READS_A_WRITE = 2  # what storing a tensor costs, in passes that read one
 
 
-def recompute_cheap_values(breakdown: Breakdown, groups: Groups) -> dict[Work, Work]:
+def recompute_cheap_values(
+    breakdown: Breakdown, groups: Groups, target: Target
+) -> dict[Work, Work]:
     """Add copies of the work to the groups that use it. Returns each copy's original."""
     users: dict[Work, list[Work]] = {item: [] for item in breakdown.work}
     in_memory = {maker for item in breakdown.work for maker in item.finished}
     for item in breakdown.work:
         for maker in item.fusable:
             users[maker].append(item)
-    overwritten = {old for _, old in breakdown.overwrites if typical(old.nbytes) >= _SMALLEST_BYTES}
+    overwritten = {
+        old for _, old in breakdown.overwrites if typical(old.nbytes) >= target.within_cache
+    }
     unstored: set[Work] = set()
     originals: dict[Work, Work] = {}
     for item in list(breakdown.work):
@@ -33,7 +37,7 @@ def recompute_cheap_values(breakdown: Breakdown, groups: Groups) -> dict[Work, W
         others = dict.fromkeys(groups.of[user] for user in users[item])
         others.pop(groups.of[item], None)
         if others:
-            if typical(item.node.nbytes) < _SMALLEST_BYTES:
+            if typical(item.node.nbytes) < target.within_cache:
                 continue
             recipe = _recipe(item, unstored)
             if recipe is None or _extra_reads(recipe, list(others)) > _READS_A_WRITE:

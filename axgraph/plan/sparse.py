@@ -16,9 +16,10 @@ from axgraph.ir.nodes import Node
 from axgraph.ir.program import Program, ordered, substituted, use_counts
 from axgraph.ir.symbolic import surely, typical
 from axgraph.passes.matching import operands_of
+from axgraph.target import Target
 
 
-def update_sparsely(program: Program) -> Program:
+def update_sparsely(program: Program, target: Target) -> Program:
     writes = {slot: _one_position(x, slot) or x for slot, x in program.writes.items()}
     return replace(program, writes=writes).per_scope(_updated)
 

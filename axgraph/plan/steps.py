@@ -15,7 +15,6 @@ from axgraph.ir import functions
 from axgraph.ir.calls import CustomFunction
 from axgraph.ir.indexing import IndexMap, Shape, row_major
 from axgraph.ir.instances import as_typical
-from axgraph.ir.nodes import Slot
 from axgraph.ir.symbolic import Symbols, are_numbers, symbols_of, typical
 
 
@@ -490,9 +489,6 @@ class CustomCall(Opaque):
 
 
 Step = Kernel | Loop | Tiled | Opaque
-
-Layouts = dict[Slot, tuple[int, ...]]
-"""For each slot, its dimensions from outermost to innermost in memory. The first plan decides."""
 
 
 @dataclass(eq=False, repr=False)

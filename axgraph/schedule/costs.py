@@ -1,4 +1,4 @@
-"""What work is estimated to cost on a machine, and the thresholds that follow from that."""
+"""What a plan's steps are estimated to cost, in cycles, and the tiles that suit them."""
 
 from __future__ import annotations
 
@@ -13,7 +13,8 @@ from axgraph.plan.dims import ceil_div, round_up
 from axgraph.plan.steps import Kernel, Loop, Step, leaves
 from axgraph.schedule.convolutions import convolutions
 from axgraph.schedule.footprint import Touch, sums_depth, touches, unfinished
-from axgraph.schedule.machine import LINE_BYTES, Accelerator, Machine
+from axgraph.target import Target
+from axgraph.target.machine import LINE_BYTES, Accelerator
 
 _ROWS_A_FETCH = 96  # of a product, to pay for bringing its weights from beyond the first cache
 _TERMS_A_PARTIAL = 32  # so that combining partial results costs little beside making them
@@ -34,138 +35,106 @@ class Bounds(NamedTuple):
         return Bounds(max(self.least, other.least), min(self.most, other.most))
 
 
-class Costs(NamedTuple):
-    """Estimates in cycles, for so many `threads` of `machine`."""
+def cycles(step: Step, target: Target) -> float:
+    """For one thread, before any emitter has been asked."""
+    if isinstance(step, Loop):
+        return typical(step.count) * sum(cycles(x, target) for x in step.steps)
+    if not isinstance(step, Kernel):
+        return 0
+    work = step.cost + (typical_product(step.product.depth) if step.product else 0)
+    return typical_product(step.shape) * work / target.rate
 
-    machine: Machine
-    threads: int
 
-    @property
-    def meeting(self) -> float:
-        """What it costs all threads to begin and end a kernel together."""
-        return self.machine.signal_cycles * math.log2(max(self.threads, 2))
+def least_cycles(program: Program, target: Target) -> float:
+    """For one thread, before there is a plan: what its plain matrix products take."""
+    products = (x for x in program.order if isinstance(x, Contract) and x.factors is None)
+    plain = (x for x in products if not any(map(slides, x.args)))
+    return sum(typical(x.args[0].size) for x in plain) / target.rate
 
-    @property
-    def worth_sharing(self) -> float:
-        """Below this, one thread is done with a kernel sooner than all are."""
-        return self.meeting / (1 - 1 / max(self.threads, 2))
 
-    @property
-    def worth_tiling(self) -> float:
-        """Below this, no band begins at a step."""
-        return 8 * self.machine.signal_cycles
+def untiled(step: Step, target: Target) -> float:
+    """The time of a step whose kernels the threads share one by one."""
+    if isinstance(step, Loop):
+        return typical(step.count) * sum(untiled(x, target) for x in step.steps)
+    return target.elapsed(cycles(step, target), target.threads)
 
-    @property
-    def smallest_launch(self) -> float:
-        """A tile's kernels should be this long, for their calls and loops' ends not to count."""
-        return 150 * self.machine.launch_cycles
 
-    @property
-    def _rate(self) -> int:
-        """The float32 operations of a core in a cycle."""
-        return 2 * self.machine.vector_bytes // 4
+def can_hold(bounds: Bounds, length: int, target: Target) -> bool:
+    length = typical(length)
+    share = ceil_div(length, target.threads)
+    return bounds.least <= min(share, length - 1, _MOST_OVERFLOW * bounds.most)
 
-    def cycles(self, step: Step) -> float:
-        """For one thread, before any emitter has been asked."""
-        if isinstance(step, Loop):
-            return typical(step.count) * sum(map(self.cycles, step.steps))
-        if not isinstance(step, Kernel):
-            return 0
-        work = step.cost + (typical_product(step.product.depth) if step.product else 0)
-        return typical_product(step.shape) * work / self._rate
 
-    def least_cycles(self, program: Program) -> float:
-        """For one thread, before there is a plan: what its plain matrix products take."""
-        products = (x for x in program.order if isinstance(x, Contract) and x.factors is None)
-        plain = (x for x in products if not any(map(slides, x.args)))
-        return sum(typical(x.args[0].size) for x in plain) / self._rate
+def tile_size(length: int, bounds: Bounds, members: list[Step], target: Target) -> int | None:
+    """One that gives each thread equally many tiles, and divides `length` if one near does.
 
-    def elapsed(self, cycles: float, tasks: int) -> float:
-        """From the start of a launch to its end."""
-        tasks = typical(tasks)
-        if self.threads == 1 or tasks == 1 or cycles < self.worth_sharing:
-            return cycles
-        return cycles * ceil_div(tasks, self.threads) / tasks + self.meeting
+    None if the steps are better left whole.
+    """
+    if isinstance(length, Symbolic):
+        size = tile_size(typical(length), bounds, members, target)
+        if size is None or size == 1 or typical(length) >= _MANY_TILES * target.threads * size:
+            return size
+        return ceil_div(length, round_up(ceil_div(length, size), target.threads))
+    threads, work = target.threads, sum(cycles(x, target) for x in members)
+    kernels = sum(1 for _ in leaves(members))
+    aim = bounds.most if threads == 1 else min(bounds.most, length / (_TILES_A_THREAD * threads))
+    least = max(aim, 1, bounds.least, length * target.smallest_launch * kernels / work)
+    rounds = max(int(length / least / threads), 1)
+    counts = [k * threads for k in range(rounds, rounds // 2, -1)]
+    size = ceil_div(length, next((n for n in counts if length % n == 0), counts[0]))
+    is_even = length >= _LEAST_BALANCE * round_up(length, threads)
+    time = target.elapsed(work, ceil_div(length, size))
+    return (
+        size
+        if size < length and (is_even or time < sum(untiled(x, target) for x in members))
+        else None
+    )
 
-    def untiled(self, step: Step) -> float:
-        """The time of a step whose kernels the threads share one by one."""
-        if isinstance(step, Loop):
-            return typical(step.count) * sum(map(self.untiled, step.steps))
-        return self.elapsed(self.cycles(step), self.threads)
 
-    def can_hold(self, bounds: Bounds, length: int) -> bool:
-        length = typical(length)
-        share = ceil_div(length, self.threads)
-        return bounds.least <= min(share, length - 1, _MOST_OVERFLOW * bounds.most)
+def bounds_for(kernel: Kernel, dim: int, in_loop: bool, target: Target) -> Bounds:
+    """A tile should have enough positions to fill microkernels, and stay in cache."""
+    kernel = kernel.typical
+    found = touches(kernel, dim)
+    length, cache = kernel.space[dim], target.machine.cache_bytes
+    own = sum(touch.bytes_a_position(dim) for touch in found if touch.walks[dim][1])
+    most = length if in_loop else max(cache // 2 // max(own, 1), 1)
+    least = _least_for_work(kernel, dim, found, in_loop, target)
+    for touch in found:  # tiles should not share the cache lines of a large tensor
+        step = abs(touch.walks[dim][1]) * touch.itemsize
+        if step and touch.bytes_a_position(dim) > LINE_BYTES * step:
+            least = max(least, ceil_div(LINE_BYTES, step))
+    return Bounds(least, most)
 
-    def tile_size(self, length: int, bounds: Bounds, members: list[Step]) -> int | None:
-        """One that gives each thread equally many tiles, and divides `length` if one near does.
 
-        None if the steps are better left whole.
-        """
-        if isinstance(length, Symbolic):
-            size = self.tile_size(typical(length), bounds, members)
-            if size is None or size == 1 or typical(length) >= _MANY_TILES * self.threads * size:
-                return size
-            return ceil_div(length, round_up(ceil_div(length, size), self.threads))
-        threads, cycles = self.threads, sum(map(self.cycles, members))
-        kernels = sum(1 for _ in leaves(members))
-        aim = (
-            bounds.most if threads == 1 else min(bounds.most, length / (_TILES_A_THREAD * threads))
-        )
-        least = max(aim, 1, bounds.least, length * self.smallest_launch * kernels / cycles)
-        rounds = max(int(length / least / threads), 1)
-        counts = [k * threads for k in range(rounds, rounds // 2, -1)]
-        size = ceil_div(length, next((n for n in counts if length % n == 0), counts[0]))
-        is_even = length >= _LEAST_BALANCE * round_up(length, threads)
-        time = self.elapsed(cycles, ceil_div(length, size))
+def _least_for_work(
+    kernel: Kernel, dim: int, found: list[Touch], in_loop: bool, target: Target
+) -> int:
+    machine, length = target.machine, kernel.space[dim]
+    each = math.prod(kernel.space) // length
+    results = [math.prod(kernel.shape)] * sums_depth(kernel, dim)
+    results += [math.prod(kernel.kept_by(r).values()) for r in unfinished(kernel, dim)]
+    if results:
+        if in_loop or 8 * max(results) > machine.first_cache_bytes:
+            return length
+        terms = _TERMS_A_PARTIAL if sums_depth(kernel, dim) else 1
+        return ceil_div(terms * max(results), each)
+
+    weights = [touch for touch in found[-2:] if kernel.product and not touch.walks[dim][1]]
+    if not weights:
+        return 1
+    rows, nbytes = (
+        max(each // weights[0].elements, 1),
+        weights[0].elements * weights[0].itemsize,
+    )
+    if in_loop:
+        least = ceil_div(_ROWS_IN_A_LOOP, rows)
         return (
-            size if size < length and (is_even or time < sum(map(self.untiled, members))) else None
+            min(least, ceil_div(length, target.threads)) if nbytes < machine.cache_bytes else least
         )
-
-    def bounds(self, kernel: Kernel, dim: int, in_loop: bool) -> Bounds:
-        """A tile should have enough positions to fill microkernels, and stay in cache."""
-        kernel = kernel.typical
-        found = touches(kernel, dim)
-        length, cache = kernel.space[dim], self.machine.cache_bytes
-        own = sum(touch.bytes_a_position(dim) for touch in found if touch.walks[dim][1])
-        most = length if in_loop else max(cache // 2 // max(own, 1), 1)
-        least = self._least_for_work(kernel, dim, found, in_loop)
-        for touch in found:  # tiles should not share the cache lines of a large tensor
-            step = abs(touch.walks[dim][1]) * touch.itemsize
-            if step and touch.bytes_a_position(dim) > LINE_BYTES * step:
-                least = max(least, ceil_div(LINE_BYTES, step))
-        return Bounds(least, most)
-
-    def _least_for_work(self, kernel: Kernel, dim: int, found: list[Touch], in_loop: bool) -> int:
-        machine, length = self.machine, kernel.space[dim]
-        each = math.prod(kernel.space) // length
-        results = [math.prod(kernel.shape)] * sums_depth(kernel, dim)
-        results += [math.prod(kernel.kept_by(r).values()) for r in unfinished(kernel, dim)]
-        if results:
-            if in_loop or 8 * max(results) > machine.first_cache_bytes:
-                return length
-            terms = _TERMS_A_PARTIAL if sums_depth(kernel, dim) else 1
-            return ceil_div(terms * max(results), each)
-
-        weights = [touch for touch in found[-2:] if kernel.product and not touch.walks[dim][1]]
-        if not weights:
-            return 1
-        rows, nbytes = (
-            max(each // weights[0].elements, 1),
-            weights[0].elements * weights[0].itemsize,
-        )
-        if in_loop:
-            least = ceil_div(_ROWS_IN_A_LOOP, rows)
-            return (
-                min(least, ceil_div(length, self.threads))
-                if nbytes < machine.cache_bytes
-                else least
-            )
-        if nbytes <= 2 * machine.first_cache_bytes:
-            return 1
-        wanted = _ROWS_A_FETCH * (4 if any(convolutions(kernel)) else 1)  # Winograd's are larger
-        return ceil_div(wanted * (2 if nbytes > machine.cache_bytes else 1), rows)
+    if nbytes <= 2 * machine.first_cache_bytes:
+        return 1
+    wanted = _ROWS_A_FETCH * (4 if any(convolutions(kernel)) else 1)  # Winograd's are larger
+    return ceil_div(wanted * (2 if nbytes > machine.cache_bytes else 1), rows)
 
 
 class DeviceCosts(NamedTuple):

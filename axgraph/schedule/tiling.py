@@ -12,14 +12,15 @@ from axgraph.ir.symbolic import typical
 from axgraph.plan.dims import ceil_div
 from axgraph.plan.steps import Access, Buffer, Kernel, Loop, Plan, Step, Tiled, leaves
 from axgraph.schedule.bands import LONGEST_GAP, Band, Owners, banded
-from axgraph.schedule.costs import Bounds, Costs
+from axgraph.schedule.costs import Bounds, bounds_for, can_hold, cycles, tile_size
 from axgraph.schedule.footprint import sums_depth, touches, unfinished
-from axgraph.schedule.machine import LINE_BYTES
 from axgraph.schedule.splitting import Split, split_product, split_reductions
+from axgraph.target import Target
+from axgraph.target.machine import LINE_BYTES
 
 
-def tile(plan: Plan, costs: Costs) -> Plan:
-    return replace(plan, steps=_Tiler(plan, costs).tiled(plan.steps, 0))
+def tile(plan: Plan, target: Target) -> Plan:
+    return replace(plan, steps=_Tiler(plan, target).tiled(plan.steps, 0))
 
 
 class _Tiler:
@@ -29,8 +30,8 @@ class _Tiler:
     search stays linear.
     """
 
-    def __init__(self, plan: Plan, costs: Costs) -> None:
-        self.costs, self.hopeless = costs, set[tuple[Kernel, int]]()
+    def __init__(self, plan: Plan, target: Target) -> None:
+        self.target, self.hopeless = target, set[tuple[Kernel, int]]()
         self.uses = Counter(x.buffer for step in leaves(plan.steps) for x in step.accesses)
         self.uses.update(plan.kept)
 
@@ -43,7 +44,7 @@ class _Tiler:
 
     def _bands_from(self, step: Step, depth: int) -> list[_Band]:
         first = next(leaves([step]), None)
-        if not isinstance(first, Kernel) or self.costs.cycles(step) < self.costs.worth_tiling:
+        if not isinstance(first, Kernel) or cycles(step, self.target) < self.target.worth_tiling:
             return []
         dims = range(len(first.shape[:-1][:2]))
         return [_Band(first, dim, depth, self) for dim in dims if (first, dim) not in self.hopeless]
@@ -56,7 +57,11 @@ class _Band(Band[Step]):
         super().__init__()
         self.length, self.depth, self._first = first.shape[dim], depth, (first, dim)
         self.dims: dict[Kernel, int] = {}
-        self._bounds, self._tiler, self._costs = Bounds(1, typical(self.length)), tiler, tiler.costs
+        self._bounds, self._tiler, self._target = (
+            Bounds(1, typical(self.length)),
+            tiler,
+            tiler.target,
+        )
 
     def admits(self, step: Step) -> bool:
         waiting = list(leaves([step]))
@@ -70,10 +75,10 @@ class _Band(Band[Step]):
                 return False
             waiting.remove(kernel)
             dims[kernel] = dim
-            bounds = bounds.with_those(self._costs.bounds(kernel, dim, kernel is not step))
+            bounds = bounds.with_those(bounds_for(kernel, dim, kernel is not step, self._target))
             for touch in touches(kernel, dim):
                 owners.note(touch, [dim])
-        if owners.clashes() or not self._costs.can_hold(bounds, self.length):
+        if owners.clashes() or not can_hold(bounds, self.length, self._target):
             return False
         if isinstance(
             step, Kernel
@@ -101,13 +106,13 @@ class _Band(Band[Step]):
     def _size(self) -> int | None:
         if len(self.dims) < 2 and not any(isinstance(step, Loop) for step in self.members):
             return None
-        return self._costs.tile_size(self.length, self._bounds, self.members)
+        return tile_size(self.length, self._bounds, self.members, self._target)
 
     def worth(self) -> float:
         if self._size is None:
             self._tiler.hopeless.update(list(self.dims.items())[:-LONGEST_GAP])
             return 0
-        return sum(map(self._costs.cycles, self.members))
+        return sum(cycles(step, self._target) for step in self.members)
 
     def finished(self) -> tuple[Tiled, Callable[[Step], Sequence[Step]]]:
         assert self._size is not None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,8 +12,11 @@ from axgraph.graph import Op
 from axgraph.graph.dtypes import as_dtype
 from axgraph.ir.indexing import Shape
 from axgraph.ir.nodes import Slot
-from axgraph.ir.program import Program
+from axgraph.ir.program import Layouts, Program
+from axgraph.ir.remarks import Declined
 from axgraph.plan.ranks import Ranks
+from axgraph.target import Target
+from axgraph.transformers.summary import Estimate
 
 
 class Timing(NamedTuple):
@@ -29,11 +32,14 @@ class Timing(NamedTuple):
 class Executable(ABC):
     """A program, ready to run at the lengths that it admits. The transformer serialises all calls.
 
-    The feeds' `shapes` are set before `run`, `profile` and `explain`. A `try_run` that takes others
-    than those must change them.
+    The feeds' `shapes` are set before any of its methods is called. A `try_run` that takes others
+    than those must change them. Making one allocates no memory for its tensors.
     """
 
     shapes: Sequence[Shape] = ()
+    declined: Sequence[Declined] = ()
+    is_guarded = False
+    """If so, a call may raise `Fault` with `FAILED_GUARD`, and is to be made without guards."""
 
     @abstractmethod
     def run(self, feeds: Sequence[np.ndarray]) -> list[np.ndarray]:
@@ -54,8 +60,20 @@ class Executable(ABC):
         return []
 
     @abstractmethod
-    def explain(self) -> str:
-        """What a call does, as text."""
+    def explain(self) -> tuple[str, str]:
+        """For people: a line on what runs it, and what a call does."""
+
+    @abstractmethod
+    def text(self) -> str:
+        """Its plan in full, which is the same in any process."""
+
+    @abstractmethod
+    def estimates(self) -> Iterable[Estimate]:
+        """The time of each piece of a call's work."""
+
+    @abstractmethod
+    def scratch_bytes(self) -> int:
+        """What a call needs beyond state, feeds and results."""
 
     @abstractmethod
     def profile(self, feeds: Sequence[np.ndarray]) -> list[Timing]:
@@ -65,24 +83,20 @@ class Executable(ABC):
 class Backend(ABC):
     """Owns the memory of slots, which all of its executables share.
 
-    `ranks` is set before any program with a `Collective` is compiled. Only one that
-    `takes_symbols` gets programs with symbolic sizes; any other gets one for each set of shapes.
+    Attributes:
+        target: The hardware that it compiles for. A transformer adds the user's options.
+        ranks: Set before any program with a `Collective` is compiled.
+        layouts: If it takes programs with symbolic sizes, how its slots lie in memory. Any other
+            back end gets a program for each set of shapes.
     """
 
+    target = Target()
     ranks: Ranks | None = None
-    factors: np.dtype | None = None
-    """What float32 products are to round their operands to, if anything."""
-
-    takes_symbols = False
-    verify = False
-    """Whether to check each stage of compiling: see `axgraph.verify`."""
+    layouts: Layouts | None = None
 
     @abstractmethod
-    def compile(self, program: Program) -> Executable:
-        """Prepare a program that the optional passes have already seen."""
-
-    def lay_out(self, slots: Sequence[Slot], program: Callable[[], Program]) -> None:  # noqa: B027
-        """Let `program()` choose how `slots` lie in memory, whatever the first call's lengths."""
+    def compile(self, program: Program, target: Target) -> Executable:
+        """`target` is its own, with options. The optional passes have yet to see the program."""
 
     @abstractmethod
     def read(self, slot: Slot) -> np.ndarray:

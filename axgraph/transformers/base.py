@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-import os
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from numbers import Integral
 from typing import Any, Self, TypeVar
 from weakref import WeakSet
@@ -19,15 +19,15 @@ from axgraph.errors import AxisError, IncompatibleAxesError, report
 from axgraph.graph import ComputationOp, Op, Storage
 from axgraph.ir import memory
 from axgraph.ir.nodes import Slot
-from axgraph.ir.program import Program
 from axgraph.locks import fork_safe_lock
 from axgraph.lowering import Slots, Source
 from axgraph.lowering.lower import initial
 from axgraph.ops.storage import CHANGED
 from axgraph.passes import pipeline
 from axgraph.pickling import Ahead, portable
+from axgraph.target import Target
 from axgraph.transformers import feeds
-from axgraph.transformers.backend import Backend, Executable
+from axgraph.transformers.backend import Backend
 from axgraph.transformers.computation import Computation
 from axgraph.transformers.coordinates import CheckedComputation, has_coordinates
 from axgraph.transformers.labelled import LabelledComputation
@@ -47,8 +47,7 @@ class Transformer(ABC):
         verify: Check the compiler's work: the program after each pass, and each plan against its
             program. By default it does so if the variable AXGRAPH_VERIFY is 1.
 
-    A subclass supplies `_make_backend`. One that rewrites whole programs also overrides `_compile`,
-    or, if the rewrite has state, puts a `Rewriter` in front of the back end.
+    A subclass supplies `_make_backend`. One that rewrites programs puts a `Rewriter` in front.
     """
 
     transformer_name: str
@@ -79,7 +78,7 @@ class Transformer(ABC):
         if not isinstance(passes, Iterable | None):
             raise ValueError(f"passes must be a list, or () for none, not {passes!r}")
         self.check_nans = bool(check_nans)
-        self._passes = pipeline.resolve(pipeline.DEFAULT if passes is None else passes)
+        passes = pipeline.checked(pipeline.DEFAULT if passes is None else passes)
         self._lock = fork_safe_lock()
         self._computations: WeakSet[Computation] = WeakSet()
         self._stored: dict[Storage, Slot] = {}
@@ -90,8 +89,14 @@ class Transformer(ABC):
         # State that belongs to no storage of the user's. Checkpoints save it by the slots' names.
         self._internal = [self._slots.seed, self._slots.counter]
         self._backend = self._make_backend()
-        self.verify = os.environ.get("AXGRAPH_VERIFY") == "1" if verify is None else bool(verify)
-        self._backend.verify = self.verify
+        self.verify = Target().verify if verify is None else bool(verify)
+        self._target = replace(
+            self._backend.target,
+            passes=passes,
+            check_nans=self.check_nans,
+            guards=True,
+            verify=self.verify,
+        )
         self._rewriter = Rewriter(self._backend, self._slots)
 
     def computation(
@@ -226,11 +231,10 @@ class Transformer(ABC):
     def _put_in_front(self, rewriter: Callable[..., R], *args: Any, **options: Any) -> R:
         """Make a rewriter for this back end and state, and use it. Do so before any computation."""
         self._rewriter = made = rewriter(self._backend, self._slots, *args, **options)
+        self._target = replace(
+            self._target, guards=False
+        )  # it may not expect a call to be repeated
         return made
-
-    def _compile(self, program: Program) -> Executable:
-        """Turn a freshly lowered program into something to run."""
-        return self._rewriter.compile(program, self._passes)
 
     def _state(self) -> list[tuple[Storage | None, Slot]]:
         """All stored state: the user's, in the order it was made, and then the internal slots.

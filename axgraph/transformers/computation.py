@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
 from operator import itemgetter
-from typing import Any, Protocol
+from typing import Any
+from weakref import ref
 
 import numpy as np
 
@@ -14,21 +17,16 @@ from axgraph import trees
 from axgraph.errors import report
 from axgraph.graph import ComputationOp, Op, Print
 from axgraph.ir.indexing import Shape
-from axgraph.ir.program import Fault
+from axgraph.ir.program import FAILED_GUARD, Fault
+from axgraph.ir.text import Listing
 from axgraph.lowering import Source
 from axgraph.lowering.printing import show
-from axgraph.transformers import feeds
+from axgraph.passes.pipeline import optimized
+from axgraph.transformers import feeds, summary
 from axgraph.transformers.backend import Timing
-from axgraph.transformers.plans import Compiled, Compiler, Plans
+from axgraph.transformers.plans import Compiled, Plans, lower_for
 from axgraph.transformers.profile import Profile
-
-
-class Owner(Compiler, Protocol):
-    """What a computation needs of its transformer."""
-
-    _lock: Any
-
-    def _state_kept(self, unless_it_ends_well: bool = False) -> AbstractContextManager[None]: ...
+from axgraph.transformers.summary import Remark
 
 
 class Computation:
@@ -40,9 +38,8 @@ class Computation:
         parameters: The ops that a call takes values for, in order.
     """
 
-    def __init__(self, transformer: Owner, op: ComputationOp, source: Source) -> None:
-        self.transformer: Any = transformer
-        self._owner = transformer
+    def __init__(self, transformer: Any, op: ComputationOp, source: Source) -> None:
+        self.transformer = transformer
         self.results = op.results
         self.parameters = op.parameters
         self._definition, self._source = op, source
@@ -82,19 +79,72 @@ class Computation:
         return self._arrange(values)
 
     def explain(self, *args: Any, feed_dict: Mapping[Op, Any] | None = None) -> str:
-        """What a call does, step by step, as text. Nothing runs.
+        """What a call does, as text: the costliest `remarks`, and then each step. Nothing runs.
 
         Where lengths come from the feed, it describes the latest call, or one with these values.
         """
+        with self._inspected(args, feed_dict) as compiled:
+            executable = compiled.executable
+            (heading, steps), shares = (
+                executable.explain(),
+                summary.shares_of(executable.estimates()),
+            )
+            found = summary.remarks(shares, executable.declined)
+            return "\n".join(
+                [heading, *self._plans.describe(compiled), *summary.lines(shares, found), steps]
+            )
+
+    def remarks(self, *args: Any, feed_dict: Mapping[Op, Any] | None = None) -> list[Remark]:
+        """What the compiler wanted to do for speed or memory and could not, the costliest first.
+
+        Each has a `kind`, the user's line as its `location`, a `reason`, and a `cost`: the
+        estimated share of the call, from 0 to 1. The values are as for `explain`. Nothing runs.
+        """
+        with self._inspected(args, feed_dict) as compiled:
+            shares = summary.shares_of(compiled.executable.estimates())
+            return summary.remarks(shares, compiled.executable.declined)
+
+    def scratch_bytes(self, *args: Any, feed_dict: Mapping[Op, Any] | None = None) -> int:
+        """The memory that a call needs beyond state, feeds and results, even if there is less.
+
+        The values are as for `explain`. Nothing runs, and nothing is allocated.
+        """
+        with self._inspected(args, feed_dict) as compiled:
+            return compiled.executable.scratch_bytes()
+
+    def text(self, stage: str, *args: Any, feed_dict: Mapping[Op, Any] | None = None) -> str:
+        """The compiler's IR at a `stage`: "program", "optimized" or "plan".
+
+        Equal graphs give equal text, in any process. The values are as for `explain`.
+        """
+        if not isinstance(stage, str) or stage not in ("program", "optimized", "plan"):
+            remedy = 'Give "program", "optimized" or "plan".'
+            raise ValueError(report(f"text: there is no stage {stage!r}", remedy=remedy))
+        rewriter, target = self.transformer._rewriter, self.transformer._target
+        with self._inspected(args, feed_dict) as compiled:
+            if stage == "plan":
+                return compiled.executable.text()
+            layouts = rewriter.backend.layouts if compiled.symbols else None
+            lowered, _ = lower_for(
+                self._source, compiled.executable.shapes, rewriter, target, layouts
+            )
+        program = rewriter.plain(lowered.program)
+        return str(Listing(program if stage == "program" else optimized(program, target)))
+
+    @contextmanager
+    def _inspected(
+        self, args: tuple[Any, ...], feed_dict: Mapping[Op, Any] | None
+    ) -> Iterator[Compiled]:
+        """The executable for these values, of which only the shapes are used; or the latest."""
         with self._lock:
             if args or feed_dict is not None:
-                compiled, _ = self._prepare(self._in_order(args, feed_dict))
+                with self.transformer._rewriter.checking():
+                    compiled = self._select(self._measured(self._in_order(args, feed_dict))[1])
             elif self._plans.kept:
                 compiled = self._latest()
             else:
                 compiled = self._select(self._shapes([None] * len(self.parameters)))
-            heading, *rest = compiled.executable.explain().split("\n", 1)
-            return "\n".join([heading, *self._plans.describe(compiled), *rest])
+            yield compiled
 
     def profile(
         self, *args: Any, feed_dict: Mapping[Op, Any] | None = None, repeats: int = 5
@@ -110,8 +160,8 @@ class Computation:
             compiled, arrays = self._prepare(args)
             try:
                 for _ in range(repeats):
-                    with self._owner._state_kept():
-                        runs.append(compiled.executable.profile(arrays))
+                    with self.transformer._state_kept():
+                        runs.append(self._falling_back(compiled, "profile", arrays))
             except Fault as fault:
                 raise self._explained(fault) from None
         return runs
@@ -137,16 +187,29 @@ class Computation:
     def _run(self, args: tuple[Any, ...]) -> list[Any]:
         compiled, arrays = self._prepare(args)
         if not compiled.prints:
-            return compiled.executable.run(arrays)
-        with self._owner._state_kept(unless_it_ends_well=True):  # printing can fail
-            values = compiled.executable.run(arrays)
+            return self._falling_back(compiled, "run", arrays)
+        with self.transformer._state_kept(unless_it_ends_well=True):  # printing can fail
+            values = self._falling_back(compiled, "run", arrays)
             for op, value in zip(compiled.prints, values[-len(compiled.prints) :], strict=True):
                 self._show(op, value)
         return values[: -len(compiled.prints)]
 
+    def _falling_back(self, compiled: Compiled, method: str, feeds: Any) -> Any:
+        """Call a method of the executable; if a guard fails, `run` or `profile` one without any.
+
+        The next call tries the first again, so that results never depend on earlier calls.
+        """
+        try:
+            return getattr(compiled.executable, method)(feeds)
+        except Fault as fault:
+            if fault.code != FAILED_GUARD:
+                raise
+        general = self._select(tuple(compiled.executable.shapes), guards=False)
+        return getattr(general.executable, method.removeprefix("try_"))(feeds)
+
     def _show(self, op: Print, value: np.ndarray) -> None:
         """Print a value, or one for each step of the scans that hold `op`."""
-        if not self._owner._rewriter.is_silent:
+        if not self.transformer._rewriter.is_silent:
             for step in np.ndindex(value.shape[: value.ndim - len(op.axes)]):
                 show(op, value[step])
 
@@ -170,15 +233,18 @@ class Computation:
 
     def _prepare(self, args: Sequence[Any]) -> tuple[Compiled, list[Any]]:
         """Check and convert the values, and find the executable for their shapes."""
-        parameters, rewriter = self.parameters, self._owner._rewriter
-        with rewriter.checking():
-            self._check_count(args)
-            arrays = self._as_arrays(rewriter.feeds(self._source, args))
-            shapes = self._shapes([array.shape or None for array in arrays])
+        with self.transformer._rewriter.checking():
+            arrays, shapes = self._measured(args)
             return self._select(shapes), [
                 feeds.conformed(array, op, shape) if isinstance(array, np.ndarray) else array
-                for array, op, shape in zip(arrays, parameters, shapes, strict=True)
+                for array, op, shape in zip(arrays, self.parameters, shapes, strict=True)
             ]
+
+    def _measured(self, args: Sequence[Any]) -> tuple[list[Any], tuple[Shape, ...]]:
+        """The values as arrays of any dtype and layout, and the parameters' shapes."""
+        self._check_count(args)
+        arrays = self._as_arrays(self.transformer._rewriter.feeds(self._source, args))
+        return arrays, self._shapes([array.shape or None for array in arrays])
 
     def _check_count(self, args: Sequence[Any]) -> None:
         if len(args) != len(parameters := self.parameters):
@@ -188,7 +254,7 @@ class Computation:
     def _as_arrays(self, args: Sequence[Any]) -> list[Any]:
         arrays = []
         for value, op, shape in zip(args, self.parameters, self._source.feed_shapes, strict=True):
-            array = self._owner._rewriter.device_array(value, op)
+            array = self.transformer._rewriter.device_array(value, op)
             if array is None:
                 array = feeds.as_array(value, op, shape)
             elif array.shape:
@@ -207,12 +273,20 @@ class Computation:
         lengths = self._source.bind(given)
         return tuple(lengths.shape(op.axes) for op in self.parameters)
 
-    def _select(self, shapes: tuple[Shape, ...]) -> Compiled:
+    def _select(self, shapes: tuple[Shape, ...], guards: bool = True) -> Compiled:
         """Make the executable for `shapes` the latest, which the next call tries first."""
         self._try_run = _decline  # whatever interrupts this, it is never another's than the latest
-        compiled = self._plans.select(shapes, self._owner)
-        self._try_run = _decline if compiled.prints else compiled.executable.try_run
+        target = self.transformer._target
+        target = target if guards else replace(target, guards=False)
+        compiled = self._plans.select(shapes, self.transformer._rewriter, target)
+        if guards and not compiled.prints:
+            executable, checked = compiled.executable, partial(_try_guarded, ref(self), compiled)
+            self._try_run = checked if executable.is_guarded else executable.try_run
         return compiled
+
+
+def _try_guarded(computation: Any, compiled: Compiled, args: tuple[Any, ...]) -> Any:
+    return computation()._falling_back(compiled, "try_run", args)
 
 
 def _added_again(op: ComputationOp, source: Source, transformer: Any, kind: type) -> Computation:

@@ -5,32 +5,21 @@ from __future__ import annotations
 import gc
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Protocol
+from dataclasses import dataclass, replace
 
 from axgraph.graph import Print
 from axgraph.ir.indexing import Shape
 from axgraph.ir.instances import at_values
-from axgraph.ir.program import Fault, Program
+from axgraph.ir.program import Fault, Layouts
 from axgraph.ir.symbolic import Symbols, value_of
-from axgraph.lowering import Source
+from axgraph.lowering import Lowered, Source
 from axgraph.lowering.checks import Explanation
-from axgraph.passes import pipeline
+from axgraph.target import Target
 from axgraph.transformers.backend import Executable
 from axgraph.transformers.rewriter import Rewriter
 
 MOST_EXECUTABLES = 128
 """How many a computation keeps. The least recently used goes."""
-
-
-class Compiler(Protocol):
-    """What plans need of a transformer."""
-
-    check_nans: bool
-    _rewriter: Rewriter
-    _passes: tuple[pipeline.Pass, ...]
-
-    def _compile(self, program: Program) -> Executable: ...
 
 
 @dataclass(eq=False)
@@ -65,14 +54,21 @@ class Plans:
         self.kept: list[Compiled] = []  # the latest comes last
         self.made = 0
 
-    def select(self, shapes: tuple[Shape, ...], compiler: Compiler) -> Compiled:
+    def select(self, shapes: tuple[Shape, ...], rewriter: Rewriter, target: Target) -> Compiled:
         """Make the executable for `shapes` the latest."""
-        is_shared = self._source.has_fed_lengths and _takes_symbols(compiler)
-        key = self._source.class_of(shapes) if is_shared else shapes
+        source = self._source
+        is_shared = source.has_fed_lengths and rewriter.takes_symbols
+        key = source.class_of(shapes) if is_shared else shapes, target.guards
         found = next((x for x in reversed(self.kept) if x.key == key and x.serves(shapes)), None)
         if found is None:
             with _collector_paused():
-                found = self._compile(key, shapes, is_shared, compiler)
+                layouts = rewriter.backend.layouts if is_shared else None
+                lowered, symbols = lower_for(source, shapes, rewriter, target, layouts)
+                executable = rewriter.compile(lowered.program, target)
+            if symbols is not None:
+                symbols.is_settled = True
+            own = [x.shape for x in lowered.program.inputs] if symbols else shapes
+            found = Compiled(key, own, symbols, executable, lowered.prints, lowered.explanations)
             self.made += 1
         found.executable.shapes = shapes
         self.kept = [*(x for x in self.kept if x is not found), found][-MOST_EXECUTABLES:]
@@ -90,34 +86,30 @@ class Plans:
         is_partial = any(symbols.range_of(guard)[0] < 0 for guard in symbols.guards)
         return [f"one plan for {'some of ' * is_partial}{', '.join(parts)}"] if parts else []
 
-    def _compile(
-        self, key: Hashable, shapes: tuple[Shape, ...], is_shared: bool, compiler: Compiler
-    ) -> Compiled:
-        source, rewriter, symbols = self._source, compiler._rewriter, None
 
-        def at_usual_lengths() -> Program:
-            usual = rewriter.lower(source, source.bind_usual(shapes), compiler.check_nans)
-            return pipeline.run(usual.program, compiler._passes)
+def lower_for(
+    source: Source,
+    shapes: Sequence[Shape],
+    rewriter: Rewriter,
+    target: Target,
+    layouts: Layouts | None,
+) -> tuple[Lowered, Symbols | None]:
+    """The program for a call with these `shapes`; given `layouts`, for their whole class.
 
-        if is_shared:
-            lengths, symbols = source.bind_class(shapes)
-            stored = rewriter.slots.stored
-            slots = [stored[op] for op in source.storage if op in stored]
-            rewriter.backend.lay_out(slots, at_usual_lengths)
-        else:
-            lengths = source.bind(list(zip(source.parameters, shapes, strict=True)))
-        program, prints, explanations = rewriter.lower(source, lengths, compiler.check_nans)
-        executable = compiler._compile(program)
-        if symbols is not None:
-            symbols.is_settled = True
-        own = [x.shape for x in program.inputs] if symbols else shapes
-        return Compiled(key, own, symbols, executable, prints, explanations)
+    Those then gain the slots that it uses. They are chosen at usual lengths, so that they owe
+    nothing to the lengths that happened to come first.
+    """
+    if layouts is None:
+        lengths = source.bind(list(zip(source.parameters, shapes, strict=True)))
+        return rewriter.lower(source, lengths, target), None
+    (lengths, symbols), stored = source.bind_class(shapes), rewriter.slots.stored
+    slots = [stored[op] for op in source.storage if op in stored]
+    if any(slot not in layouts and sum(n != 1 for n in slot.shape) > 1 for slot in slots):
+        from axgraph import compiler  # a transformer that only interprets does without
 
-
-def _takes_symbols(compiler: Compiler) -> bool:
-    """A pass of the user's expects shapes to be numbers."""
-    ours = pipeline.PASSES.values()
-    return compiler._rewriter.takes_symbols and all(one in ours for one in compiler._passes)
+        usual = rewriter.lower(source, source.bind_usual(shapes), target).program
+        layouts.update(compiler.with_layouts(replace(usual, layouts=layouts), target, slots))
+    return rewriter.lower(source, lengths, target), symbols
 
 
 @contextmanager

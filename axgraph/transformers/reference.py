@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -12,10 +12,14 @@ from axgraph.ir import memory, nodes
 from axgraph.ir.interpreter import Evaluator, evaluate
 from axgraph.ir.nodes import Node, Slot
 from axgraph.ir.program import Fault, Program, all_nodes, ordered
+from axgraph.ir.remarks import Missed
+from axgraph.ir.text import Listing
+from axgraph.passes.pipeline import optimized
 from axgraph.plan.explain import named
-from axgraph.transformers import summary
+from axgraph.target import Target
 from axgraph.transformers.backend import Backend, Executable, Timing
 from axgraph.transformers.base import Transformer
+from axgraph.transformers.summary import Estimate
 
 _LEAVES = (nodes.Input, nodes.State, nodes.Parameter, nodes.Constant)
 _NO_WORK = (*_LEAVES, nodes.View, nodes.ScanResult, nodes.CallResult, nodes.Barrier)
@@ -36,8 +40,8 @@ class NumPyBackend(Backend):
     def __init__(self) -> None:
         self.state: dict[Slot, np.ndarray] = {}
 
-    def compile(self, program: Program) -> Executable:
-        return Interpreted(program, self)
+    def compile(self, program: Program, target: Target) -> Executable:
+        return Interpreted(optimized(program, target), self)
 
     def value(self, slot: Slot) -> np.ndarray:
         if slot not in self.state:
@@ -63,8 +67,7 @@ class Interpreted(Executable):
         self.states = [node for node in order if isinstance(node, nodes.State)]
         self.inputs = [node for node in order if isinstance(node, nodes.Input)]
         self.peak_bytes = _peak_bytes(program.roots) + sum(root.nbytes for root in program.roots)
-        tensors = (n for n in all_nodes(program.roots) if _own_bytes(n) or n in program.roots)
-        memory.require(self.peak_bytes, ((memory.describe(n), n.nbytes) for n in tensors))
+        self._fits = False
 
     def run(self, feeds: Sequence[np.ndarray]) -> list[np.ndarray]:
         return self._finish(self.evaluator(self._given(feeds)))
@@ -84,19 +87,32 @@ class Interpreted(Executable):
         self._finish([values[root] for root in self.program.roots])
         return timings
 
-    def explain(self) -> str:
-        estimates = (
-            summary.Estimate(x, f"{_title(x)} {named(x.shape)}", (x.origin,), _flops(x) + x.size)
-            for x in self.evaluator.order
-            if not isinstance(x, _NO_WORK)
-        )
-        slowed = (x._replace(slowed_by='"numpy" interprets; "cpu" compiles') for x in estimates)
-        lines = [*summary.lines(slowed), *_steps(self.program.roots)]
+    def explain(self) -> tuple[str, str]:
         written = ", ".join(slot.name for slot in self.program.writes) or "nothing"
         size = memory.format_bytes(self.peak_bytes)
-        return "\n".join([*lines, f"writes {written}", f"total memory: about {size}"])
+        lines = [*_steps(self.program.roots), f"writes {written}", f"total memory: about {size}"]
+        return "numpy", "\n".join(lines)
+
+    def text(self) -> str:
+        """There is no plan but the program."""
+        return str(Listing(self.program))
+
+    def estimates(self) -> Iterator[Estimate]:
+        missed = Missed("interpreter", '"numpy" interprets; "cpu" compiles')
+        for x in self.evaluator.order:
+            if not isinstance(x, _NO_WORK):
+                title = f"{_title(x)} {named(x.shape)}"
+                yield Estimate(x, title, (x.origin,), _flops(x) + x.size, missed)
+
+    def scratch_bytes(self) -> int:
+        return self.peak_bytes - sum(x.nbytes for x in (*self.states, *self.program.results))
 
     def _given(self, feeds: Sequence[np.ndarray]) -> dict[Node, np.ndarray]:
+        if not self._fits:
+            roots = self.program.roots
+            tensors = (n for n in all_nodes(roots) if _own_bytes(n) or n in roots)
+            memory.require(self.peak_bytes, ((memory.describe(n), n.nbytes) for n in tensors))
+            self._fits = True
         given: dict[Node, np.ndarray] = {node: feeds[node.position] for node in self.inputs}
         given.update((node, self.backend.value(node.slot)) for node in self.states)
         return given

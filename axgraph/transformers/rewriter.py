@@ -12,7 +12,7 @@ from axgraph.graph import Binding, Op, Storage
 from axgraph.ir.nodes import Slot
 from axgraph.ir.program import Program
 from axgraph.lowering import Lowered, Slots, Source, lower
-from axgraph.passes import pipeline
+from axgraph.target import Target
 from axgraph.transformers.backend import Backend, Executable
 
 
@@ -37,26 +37,23 @@ class Rewriter:
 
     @property
     def takes_symbols(self) -> bool:
-        """As `Backend.takes_symbols`. A subclass that can must say so."""
-        return type(self) is Rewriter and self.backend.takes_symbols
+        """Whether it is given programs with symbolic sizes. A subclass that can be must say so."""
+        return type(self) is Rewriter and self.backend.layouts is not None
 
     def adding(self, source: Source) -> AbstractContextManager[None]:
         """Surrounds the adding of a computation, which may fail."""
         return nullcontext()
 
-    def lower(self, source: Source, lengths: Binding, check_nans: bool) -> Lowered:
-        return lower(source, lengths, self.slots, check_nans, factors=self.backend.factors)
+    def lower(self, source: Source, lengths: Binding, target: Target) -> Lowered:
+        return lower(source, lengths, self.slots, target.check_nans, factors=target.factors)
 
-    def compile(self, program: Program, passes: Sequence[pipeline.Pass]) -> Executable:
+    def compile(self, program: Program, target: Target) -> Executable:
         """Turn a program from `lower` into something to run."""
-        return self.backend.compile(self.optimized(program, passes))
+        return self.backend.compile(program, target)
 
-    def optimized(self, program: Program, passes: Sequence[pipeline.Pass]) -> Program:
-        if not self.backend.verify:
-            return pipeline.run(program, passes)
-        from axgraph.verify.programs import ProgramVerifier
-
-        return pipeline.run(program, passes, ProgramVerifier())
+    def plain(self, program: Program) -> Program:
+        """A program from `lower` without any nodes of the rewriter's own."""
+        return program
 
     # What the user gives
 

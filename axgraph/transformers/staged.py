@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import nullcontext
-from typing import Any
+from itertools import chain
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -17,6 +18,9 @@ from axgraph.lengths import Measured
 from axgraph.lowering import Source
 from axgraph.transformers.computation import Computation
 from axgraph.transformers.profile import Profile
+from axgraph.transformers.summary import Remark
+
+T = TypeVar("T")
 
 Add = Callable[[ComputationOp, bool], Computation]
 """Makes a plain computation, given whether it is the last stage."""
@@ -67,17 +71,36 @@ class StagedComputation(Computation):
 
     def explain(self, *args: Any, feed_dict: Mapping[Op, Any] | None = None) -> str:
         """Each stage's text. Given values, all stages but the last run, and the state is kept."""
+        return self._joined(Computation.explain, args, feed_dict)
+
+    def text(self, stage: str, *args: Any, feed_dict: Mapping[Op, Any] | None = None) -> str:
+        return self._joined(lambda each: each.text(stage), args, feed_dict)
+
+    def remarks(self, *args: Any, feed_dict: Mapping[Op, Any] | None = None) -> list[Remark]:
+        """Each one's cost is its share of its own stage."""
+        found = chain(*self._of_each(Computation.remarks, args, feed_dict))
+        return sorted(found, key=lambda remark: -remark.cost)
+
+    def scratch_bytes(self, *args: Any, feed_dict: Mapping[Op, Any] | None = None) -> int:
+        return max(self._of_each(Computation.scratch_bytes, args, feed_dict))
+
+    def _joined(self, text: Callable[[Computation], str], args: Any, feed_dict: Any) -> str:
+        texts = enumerate(self._of_each(text, args, feed_dict), 1)
+        return "\n\n".join(f"stage {k}\n{each}" for k, each in texts)
+
+    def _of_each(self, look: Callable[[Computation], T], args: Any, feed_dict: Any) -> list[T]:
         with self._lock:
             if args or feed_dict is not None:
-                with self._owner._state_kept():
-                    self._stages[-1].explain(*self._last_feeds(self._all_given(args, feed_dict)))
-            texts = (stage.explain() for stage in self._stages)
-            return "\n\n".join(f"stage {k}\n{text}" for k, text in enumerate(texts, 1))
+                with self.transformer._state_kept():
+                    self._stages[-1].scratch_bytes(
+                        *self._last_feeds(self._all_given(args, feed_dict))
+                    )
+            return list(map(look, self._stages))
 
     def profile(
         self, *args: Any, feed_dict: Mapping[Op, Any] | None = None, repeats: int = 5
     ) -> Profile:
-        with self._lock, self._owner._state_kept():
+        with self._lock, self.transformer._state_kept():
             feeds = self._last_feeds(self._all_given(args, feed_dict))
             runs = [x._timed(feeds[: len(x.parameters)], repeats) for x in self._stages]
         return Profile([[x for part in run for x in part] for run in zip(*runs, strict=True)])

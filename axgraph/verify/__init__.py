@@ -5,9 +5,8 @@ passes, the planner or the scheduler, so that a mistake there is not repeated he
 
 | Module      | Checks                                                                       |
 |-------------|------------------------------------------------------------------------------|
-| `programs`  | shapes, dtypes, closed loop bodies and the order of side effects             |
 | `plans`     | that each read finds the value which the program names                       |
 | `schedules` | that tiling keeps dependences, that tiles keep apart, and the arena's reuse |
 
-Symbolic sizes are checked at a few lengths of their class.
+`ir/verify.py` checks programs. Symbolic sizes are checked at a few lengths of their class.
 """

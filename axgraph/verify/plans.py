@@ -23,18 +23,16 @@ from axgraph.ir.indexing import IndexMap, Shape, row_major
 from axgraph.ir.nodes import Node
 from axgraph.ir.program import Program, all_nodes
 from axgraph.ir.symbolic import value_of
+from axgraph.ir.verify import VerificationError
 from axgraph.plan import steps
 from axgraph.plan.claims import Claims
 from axgraph.plan.steps import Access, Buffer, Kernel, Plan, buffers_of, leaves
-from axgraph.verify.errors import VerificationError
 from axgraph.verify.memory import Memory, Place
-from axgraph.verify.programs import ProgramVerifier
 
 
 def verify_plan(plan: Plan) -> None:
     """`plan` is as the planner left it, with its claims."""
     claims, program = plan.claims, plan.claims.program
-    ProgramVerifier()(program, "layout")
     _check_side_effects(plan, program, claims)
     constants = defaultdict(list)
     states: dict[Any, Buffer] = {}
@@ -67,7 +65,7 @@ def verify_plan(plan: Plan) -> None:
 def _check_side_effects(plan: Plan, program: Program, claims: Claims) -> None:
     made = [claims.nodes[x] for x in leaves(plan.steps) if x in claims.nodes]
     effects = list(filter(nodes.has_effects, made))
-    wanted = set(filter(nodes.has_effects, all_nodes(program.roots)))
+    wanted: set[Any] = set(filter(nodes.has_effects, all_nodes(program.roots)))
     _require(set(effects) <= wanted, "a side effect is not the program's")
     _require(wanted.issubset(effects) or not any(x.serial for x in wanted), "an exchange is lost")
     serials = [node.serial for node in effects if node.serial]
@@ -228,7 +226,7 @@ class _Run:
             case steps.Apply() if isinstance(node, nodes.Map):
                 is_right = (step.function, len(step.args)) == (node.function, len(node.args))
                 operands += zip(step.args, node.args, strict=False)
-            case steps.Load() if isinstance(node, nodes.Gather):
+            case steps.Load(index=int(index)) if isinstance(node, nodes.Gather):
                 walked = self._memory.place(kernel.operands[step.operand], kernel.shape)
                 tables = [
                     table
@@ -238,7 +236,7 @@ class _Run:
                 ]
                 is_right = bool(tables)
                 anywhere += tables[:1]
-                operands.append((step.index, node.args[1]))
+                operands.append((index, node.args[1]))
             case steps.ProductValue() if isinstance(node, nodes.Contract) and kernel.product:
                 product, space = kernel.product, node.args[0].shape
                 anywhere += map(self._read, node.args, product[:2])

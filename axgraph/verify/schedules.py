@@ -11,9 +11,9 @@ from operator import itemgetter
 from typing import Any
 
 from axgraph.ir.symbolic import value_of
+from axgraph.ir.verify import VerificationError
 from axgraph.plan import steps
 from axgraph.plan.steps import Buffer, Kernel, Loop, Opaque, Plan, Tiled, buffers_of, leaves
-from axgraph.verify.errors import VerificationError
 from axgraph.verify.memory import Place
 
 _SIDE_EFFECTS = "side effects"  # stands for a buffer that they all write, and writes to state read

@@ -4,6 +4,7 @@ import ctypes
 
 import numpy as np
 import pytest
+from plans import compiled, on_cpu
 from random_ir import KINDS, Maker, assert_close, interpret
 from random_programs import RandomProgram
 
@@ -19,13 +20,12 @@ from axgraph.plan.steps import Opaque
 from axgraph.runtime.cpu import pool, scheduled
 from axgraph.transformers import allocate_transformer
 from axgraph.transformers.cpu import executable
-from axgraph.transformers.cpu.transformer import CPUBackend
 
 
 def check_program(kind, seed, threads):
     program, feeds = getattr(Maker(seed), kind)()
-    backend = CPUBackend(threads)
-    executable = backend.compile(program)
+    backend = on_cpu(threads)
+    executable = compiled(backend, program)
     first, *repeats = (executable.run(feeds) for _ in range(4))
     backend.close()
     assert_close(first, interpret(program, feeds))

@@ -5,12 +5,12 @@ import os
 import numpy as np
 import pytest
 from networks import NETWORKS, train
+from plans import compiled, on_cpu
 from random_ir import KINDS, Maker, assert_close, interpret
 from random_programs import RandomProgram
 
 import axgraph as ng
 from axgraph.transformers import allocate_transformer
-from axgraph.transformers.cpu.transformer import CPUBackend
 
 SEEDS = range(int(os.environ.get("AXGRAPH_FUZZ_EXAMPLES", 0)) // 20 or 3)
 IN_TILES = "a tile at a time"
@@ -20,7 +20,7 @@ IN_TILES = "a tile at a time"
 @pytest.mark.parametrize("kind", KINDS)
 def test_random_kernels_in_tiles(eagerly, kind, seed):
     program, feeds = getattr(Maker(500 + seed), kind)()
-    assert_close(CPUBackend(2 + seed % 2).compile(program).run(feeds), interpret(program, feeds))
+    assert_close(compiled(on_cpu(2 + seed % 2), program).run(feeds), interpret(program, feeds))
 
 
 @pytest.mark.parametrize("seed", SEEDS)

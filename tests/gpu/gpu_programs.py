@@ -88,4 +88,4 @@ def product(batch, rows, depth, columns, dtype="float32", transposed=(False, Fal
 
 
 def launches_of(executable):
-    return executable.explain().partition("launches:")[2]
+    return executable.explain()[1].partition("launches:")[2]

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import gpu_programs as programs
 import numpy as np
 import pytest
+from plans import compiled
 from random_ir import KINDS, Maker, assert_close, interpret
 
 from axgraph.codegen.gpu.kernels import launches, tiles
@@ -19,7 +20,7 @@ ROUNDED = {"exp", "expm1", "log", "log1p", "sin", "cos", "tanh", "sigmoid", "erf
 
 def check(gpu, program, feeds):
     """Returns the list of launches."""
-    executable = gpu()._backend.compile(program)
+    executable = compiled(gpu()._backend, program)
     assert_close(executable.run(feeds), interpret(program, feeds))
     return programs.launches_of(executable)
 
@@ -27,7 +28,7 @@ def check(gpu, program, feeds):
 @pytest.mark.parametrize("dtype", programs.DTYPES)
 def test_every_function_and_cast_at_extreme_values(gpu, dtype):
     names, program, feeds = programs.every_function(dtype)
-    found = gpu()._backend.compile(program).run(feeds)
+    found = compiled(gpu()._backend, program).run(feeds)
     for name, ours, theirs in zip(names, found, interpret(program, feeds), strict=True):
         if name in ROUNDED and ours.dtype.kind == "f":
             np.testing.assert_allclose(ours, theirs, 4 * np.finfo(dtype).eps, err_msg=name)
@@ -38,7 +39,7 @@ def test_every_function_and_cast_at_extreme_values(gpu, dtype):
 @pytest.mark.parametrize("dtype", programs.DTYPES)
 def test_every_reduction(gpu, dtype):
     program, feeds = programs.every_reduction(dtype)
-    found = gpu()._backend.compile(program).run(feeds)
+    found = compiled(gpu()._backend, program).run(feeds)
     for ours, theirs in zip(found, interpret(program, feeds), strict=True):
         np.testing.assert_array_equal(ours, theirs, strict=True)
 
@@ -50,7 +51,7 @@ def test_long_reductions_are_split_among_blocks(gpu, shape):
     (x,) = programs.inputs_for(fed)
     dims = [int(np.argmax(shape))]
     program = Program((x,), (build.reduce("add", x, dims), build.reduce("maximum", x, dims)))
-    executable = gpu()._backend.compile(program)
+    executable = compiled(gpu()._backend, program)
     for ours, theirs in zip(executable.run([fed]), interpret(program, [fed]), strict=True):
         np.testing.assert_allclose(ours, theirs, 1e-6)
     assert programs.launches_of(executable).count("sum + maximum") == 2
@@ -105,7 +106,7 @@ def test_a_deep_product_is_split_among_blocks(gpu, method):
 )
 def test_scatters(gpu, dtype, count, is_ordered):
     program, feeds = programs.scatter(dtype, count)
-    executable = gpu()._backend.compile(program)
+    executable = compiled(gpu()._backend, program)
     (found,), (expected,) = executable.run(feeds), interpret(program, feeds)
     np.testing.assert_allclose(found, expected, rtol=0 if is_ordered else 1e-11)
     assert ("ordered additions" in programs.launches_of(executable)) == is_ordered
@@ -121,7 +122,7 @@ def test_exchanges_pass_through_the_host_in_order(gpu):
     (x,) = (y,) = programs.inputs_for(fed)
     for function in ("add", "maximum"):
         y = build.apply("multiply", nodes.Collective((y,), y.shape, y.dtype, None, function, ()), x)
-    (found,) = backend.compile(Program((x,), (y,))).run([fed])
+    (found,) = compiled(backend, Program((x,), (y,))).run([fed])
     np.testing.assert_array_equal(found, ((fed + 10) * fed + 10) * fed)
     assert seen == ["add", "maximum"]
 

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from gpu_programs import product
 from networks import NETWORKS, train
+from plans import compiled
 from random_ir import Maker, assert_close, interpret
 
 import axgraph as ng
@@ -21,7 +22,7 @@ def test_tf32_is_off_unless_asked_for():
     exact = feeds[0][0].astype(float) @ feeds[1][0].T.astype(float)
     plain, rounded = (
         np.abs(
-            allocate_transformer("gpu", tf32=tf32)._backend.compile(program).run(feeds)[0] - exact
+            compiled(allocate_transformer("gpu", tf32=tf32)._backend, program).run(feeds)[0] - exact
         )
         for tf32 in (False, True)
     )
@@ -31,7 +32,7 @@ def test_tf32_is_off_unless_asked_for():
 @pytest.mark.parametrize("seed", range(6))
 def test_large_random_products(seed):
     program, feeds = Maker(seed).product()
-    executable = allocate_transformer("gpu")._backend.compile(program)
+    executable = compiled(allocate_transformer("gpu")._backend, program)
     assert_close(executable.run(feeds), interpret(program, feeds))
 
 

@@ -5,16 +5,16 @@ import re
 import gpu_programs as programs
 import numpy as np
 import pytest
+from plans import GPU, plan_of
 from random_ir import Maker
 
 from axgraph.codegen.gpu.commands import Launch
-from axgraph.codegen.gpu.schedule import TARGET, schedule
+from axgraph.codegen.gpu.schedule import schedule
 from axgraph.ir import build
-from axgraph.plan.planner import make_plan
 from axgraph.plan.steps import leaves
 from axgraph.runtime.gpu.cuda.compiler import ptx_of
 from axgraph.schedule.costs import DeviceCosts
-from axgraph.schedule.machine import Accelerator
+from axgraph.target.machine import Accelerator
 
 # libdevice's sinf and cosf reduce arguments above 10⁵ with one float64 product, by π/2⁶⁵.
 RANGE_REDUCTION = re.compile(
@@ -40,7 +40,7 @@ PROGRAMS = {
 
 
 def compiled(program, capability):
-    commands = schedule(make_plan(program, TARGET, {}).steps, DeviceCosts(Accelerator(108)))
+    commands = schedule(plan_of(program, GPU).steps, DeviceCosts(Accelerator(108)))
     codes = {command.code for command in leaves(commands) if isinstance(command, Launch)}
     return "\n".join(ptx_of(code, capability).decode() for code in codes)
 

@@ -30,7 +30,7 @@ def well_formed(program):
 
 
 def test_every_pass_is_among_the_usual_ones():
-    assert set(pipeline.resolve(DEFAULT)) == set(pipeline.PASSES.values())
+    assert set(DEFAULT) == set(pipeline.PASSES)
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -6,20 +6,20 @@ import re
 import numpy as np
 import pytest
 from networks import NETWORKS
-from plans import outcome_of_program, program_of, training_program
+from plans import CPU, compiled, on_cpu, outcome_of_program, plan_of, program_of, training_program
 
 import axgraph as ng
 from axgraph import nn
-from axgraph.codegen.cpu.launch import Setting, Tiles, cycles_of, elapsed
+from axgraph.codegen.cpu.launch import Tiles, cycles_of, elapsed
 from axgraph.codegen.cpu.products.microkernel import Microkernel, microtile_shapes, unrolling_for
-from axgraph.codegen.cpu.schedule import TARGET, schedule
+from axgraph.codegen.cpu.schedule import choose_launches
 from axgraph.codegen.llvm import compiler, machine
 from axgraph.optimizers import Adam
 from axgraph.plan.dims import Dim
-from axgraph.plan.planner import make_plan
 from axgraph.plan.steps import Loop
-from axgraph.schedule.machine import FAMILIES
-from axgraph.transformers.cpu.transformer import CPUBackend
+from axgraph.schedule.tiling import tile
+from axgraph.target import Target
+from axgraph.target.machine import FAMILIES
 
 THREADS = [1, 3, 16, 64]
 
@@ -59,11 +59,11 @@ LARGE = {
 
 
 @functools.cache
-def plan_of(name):
+def large_plan(name):
     model, axes = LARGE[name]() if name in LARGE else (nn.LSTM(96), {"N": 32, "REC": 50, "F": 64})
     x = ng.placeholder(axes)
     loss = ng.mean(ng.square(model(x)), out_axes=())
-    return make_plan(program_of([loss, Adam(1e-3)(loss)], x), TARGET, {})
+    return plan_of(program_of([loss, Adam(1e-3)(loss)], x), CPU)
 
 
 @pytest.mark.parametrize("family", ["avx512", "avx2", "neon"])
@@ -71,15 +71,16 @@ def plan_of(name):
 @pytest.mark.parametrize("name", LARGE)
 def test_most_threads_have_work(name, threads, family):
     """By the estimates: what is tested is how the work is divided."""
-    setting = Setting(FAMILIES[family], threads)
-    steps = schedule(plan_of(name), setting)
-    waited = sum(cycles for _, cycles in elapsed(steps, setting.costs))
-    assert cycles_of(steps, setting.costs) / threads / waited > 0.5
+    target = Target(FAMILIES[family], threads)
+    steps = choose_launches(tile(large_plan(name), target), target)
+    waited = sum(cycles for _, cycles in elapsed(steps, target))
+    assert cycles_of(steps, target) / threads / waited > 0.5
 
 
 @pytest.mark.parametrize("threads", [2, 16, 48, 64])
 def test_a_small_recurrent_loop_is_tiled_though_threads_outnumber_samples(threads):
-    steps = schedule(plan_of("small"), Setting(FAMILIES["avx512"], threads))
+    target = Target(FAMILIES["avx512"], threads)
+    steps = choose_launches(tile(large_plan("small"), target), target)
     assert not any(isinstance(step, Loop) for step in steps)
     assert any(isinstance(step, Tiles) for step in steps)
 
@@ -90,10 +91,10 @@ def test_those_that_the_host_can_run_give_the_interpreters_values(
     monkeypatch, threads, name, family
 ):
     monkeypatch.setenv("AXGRAPH_CPU_TARGET", family)
-    network, backend = NETWORKS[name](batch=1500), CPUBackend(threads)
+    network, backend = NETWORKS[name](batch=1500), on_cpu(threads)
     program = training_program(network)
-    executable = backend.compile(program)
-    assert "a tile at a time" in executable.explain() or threads == 1
+    executable = compiled(backend, program)
+    assert "a tile at a time" in executable.explain()[1] or threads == 1
     found = [*executable.run(network.feeds), *map(backend.read, program.writes)]
     backend.close()
     for ours, theirs in zip(found, outcome_of_program(program, network.feeds), strict=True):

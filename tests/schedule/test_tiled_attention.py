@@ -5,20 +5,22 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from plans import outcome, outcome_of_program, program_of
+from plans import GPU, on_cpu, outcome, outcome_of_program, plan_of, program_of, with_cache
 
 import axgraph as ng
 from axgraph import nn
-from axgraph.codegen.cpu.schedule import TARGET
-from axgraph.codegen.gpu.schedule import TARGET as GPU_TARGET
 from axgraph.ir.instances import as_typical
-from axgraph.plan.planner import make_plan
 from axgraph.plan.steps import Kernel, Loop, buffers_of
+from axgraph.target import Target
+from axgraph.target.machine import Accelerator
 from axgraph.transformers import allocate_transformer
-from axgraph.transformers.cpu.transformer import CPUBackend
-from axgraph.verify.plans import verify_plan
 
-SMALL = replace(TARGET, cache_bytes=1 << 13, guards=True)
+SMALL, WHOLE = with_cache(1 << 12, guards=True), with_cache(1 << 40)
+
+
+def with_a_small_cache(transformer):
+    small = transformer._target.machine._replace(cache_bytes=1 << 12)
+    transformer._target = replace(transformer._target, machine=small)
 
 
 def arrays(*ops):
@@ -38,14 +40,15 @@ def largest(plan):
     return max(x.nbytes for x in buffers_of(plan.steps) if x.kind not in ("input", "constant"))
 
 
+def compiled_with(target, program):
+    backend = on_cpu(2)
+    cache = backend.target.machine._replace(cache_bytes=target.machine.cache_bytes)
+    return backend.compile(program, replace(backend.target, machine=cache))
+
+
 def checked_plan(program, feeds, target=SMALL, is_compiled=False):
-    plan, expected = make_plan(program, target, {}), outcome_of_program(program, feeds)
-    verify_plan(plan)
-    found = (
-        CPUBackend(2, target).compile(program).run(feeds)
-        if is_compiled
-        else outcome(plan, {}, feeds)
-    )
+    plan, expected = plan_of(program, target), outcome_of_program(program, feeds)
+    found = compiled_with(target, program).run(feeds) if is_compiled else outcome(plan, {}, feeds)
     for ours, theirs in zip(found, expected, strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-4)
     return plan
@@ -89,7 +92,7 @@ def test_attention_with_any_mask(name, rows, order):
     results, inputs = attention(mask, rows, order=order)
     program = program_of(results, *inputs)
     plan = checked_plan(program, arrays(*inputs), is_compiled=name == "causal")
-    whole = make_plan(program, TARGET, {})
+    whole = plan_of(program, WHOLE)
     assert 3 * largest(plan) < largest(whole)
     assert terms(plan.steps) <= share * terms(whole.steps)
 
@@ -142,7 +145,7 @@ def test_a_known_mask_hides_tiles_beside_a_fed_one():
     )
     program = program_of(results, *inputs, real)
     plan = checked_plan(program, arrays(*inputs, real))
-    assert terms(plan.steps) < 0.8 * terms(make_plan(program, TARGET, {}).steps)
+    assert terms(plan.steps) < 0.8 * terms(plan_of(program, WHOLE).steps)
 
 
 FED_MASKS = MASKS | {
@@ -157,7 +160,7 @@ def test_masks_at_fed_lengths(name):
     mask, share = FED_MASKS[name]
     results, inputs = attention(mask, None, None)
     ours, theirs = (allocate_transformer(kind) for kind in ("cpu", "numpy"))
-    ours._backend._target = SMALL
+    with_a_small_cache(ours)
     ours, theirs = (each.computation(results, *inputs) for each in (ours, theirs))
     rng = np.random.default_rng(0)
     for rows, columns in [(257, 600), (611, 258), (331, 331)]:
@@ -176,7 +179,7 @@ def test_a_mask_that_is_an_array_hides_tiles_too():
     results, inputs = attention(lambda x, t, s: ng.where(seen, x, -np.inf), 320, 320)
     program = program_of(results, *inputs)
     plan = checked_plan(program, arrays(*inputs))
-    assert terms(plan.steps) < 0.8 * terms(make_plan(program, TARGET, {}).steps)
+    assert terms(plan.steps) < 0.8 * terms(plan_of(program, WHOLE).steps)
 
 
 @pytest.mark.parametrize("axes", [{"S": 300}, {"T": 320, "S": 300}, {"A": 2, "T": 320, "S": 300}])
@@ -219,8 +222,8 @@ def test_logits_and_their_gradient_are_one_loop():
     loss = ng.mean(ng.cross_entropy(ng.dot(h, w) * 0.1, labels, "V"), out_axes=())
     program = program_of([loss, ng.deriv(loss, h)], h, w, labels)
     feeds = [*arrays(h, w), np.random.default_rng(1).integers(0, 1100, (3, 520), np.int32)]
-    target = replace(TARGET, cache_bytes=1 << 16)
-    plan, whole = checked_plan(program, feeds, target, True), make_plan(program, TARGET, {})
+    target = with_cache(1 << 15)
+    plan, whole = checked_plan(program, feeds, target, True), plan_of(program, WHOLE)
     assert 2 * largest(plan) < largest(whole)
     assert terms(plan.steps) == terms(whole.steps)
 
@@ -231,7 +234,7 @@ def test_the_layer_with_groups_recompute_and_fed_lengths():
     loss = ng.mean(ng.sin(layer(ng.recompute(layer)(x))), out_axes=())
     results = [loss, *ng.deriv(loss, [x, layer.W["key"]])]
     ours, theirs = (allocate_transformer(name, rng_seed=1) for name in ("cpu", "numpy"))
-    ours._backend._target = SMALL
+    with_a_small_cache(ours)
     ours, theirs = (each.computation(results, x) for each in (ours, theirs))
     for length in (300, 257, 321):
         feed = np.random.default_rng(length).standard_normal((2, length, 32), np.float32)
@@ -243,8 +246,8 @@ def test_the_layer_with_groups_recompute_and_fed_lengths():
 def test_the_gpu_gets_blocks_too():
     results, inputs = attention(MASKS["causal"][0], 321)
     program, feeds = program_of(results, *inputs), arrays(*inputs)
-    plan = checked_plan(program, feeds, replace(GPU_TARGET, cache_bytes=1 << 13))
-    assert 3 * largest(plan) < largest(make_plan(program, GPU_TARGET, {}))
+    plan = checked_plan(program, feeds, Target(device=Accelerator(108, cache_bytes=1 << 13)))
+    assert 3 * largest(plan) < largest(plan_of(program, GPU))
 
 
 @pytest.mark.parametrize(
@@ -262,7 +265,7 @@ def test_a_mask_whose_arithmetic_wraps_at_fed_lengths(mask):
     t, s = ng.arange(q.axes[0]), ng.arange(k.axes[0])
     mixed = ng.dot(ng.softmax(ng.where(mask(t, s), ng.dot(q, k), -np.inf), "S"), k, over="S")
     ours, theirs = (allocate_transformer(name) for name in ("cpu", "numpy"))
-    ours._backend._target = SMALL
+    with_a_small_cache(ours)
     feed = np.random.default_rng(0).standard_normal((700, 8), np.float32)
     found, expected = (x.computation(mixed, q)(feed) for x in (ours, theirs))
     np.testing.assert_allclose(found, expected, rtol=1e-3, atol=1e-5)

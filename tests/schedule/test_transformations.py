@@ -5,35 +5,39 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from networks import NETWORKS
-from plans import outcome, outcome_of_program, program_of, training_program
+from plans import (
+    CPU,
+    GPU,
+    compiled,
+    on_cpu,
+    outcome,
+    outcome_of_program,
+    plan_of,
+    program_of,
+    training_program,
+)
 from random_ir import KINDS, Maker, assert_close
 
 import axgraph as ng
-from axgraph.codegen.cpu.schedule import TARGET
-from axgraph.codegen.gpu.schedule import TARGET as GPU_TARGET
-from axgraph.plan.planner import make_plan
 from axgraph.plan.steps import Kernel, Loop, Prefix, Tiled, buffers_of, leaves
 from axgraph.schedule import bands, tiling
-from axgraph.schedule.costs import Costs
 from axgraph.schedule.footprint import invariance
-from axgraph.schedule.machine import FAMILIES
 from axgraph.schedule.splitting import split_product, split_reductions
-from axgraph.transformers.cpu.transformer import CPUBackend
 
-COSTS = Costs(FAMILIES["avx2"], 3)
+THREADED = replace(CPU, threads=3)
 
 
 def tiles_of(plan):
     return [step for step in plan.steps if isinstance(step, Tiled)]
 
 
-@pytest.mark.parametrize("target", [TARGET, GPU_TARGET], ids=["cpu", "gpu"])
+@pytest.mark.parametrize("target", [CPU, GPU], ids=["cpu", "gpu"])
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_plan_means_what_its_program_does_tiled_or_not(eagerly, kind, seed, target):
     program, feeds = getattr(Maker(700 + seed), kind)()
-    plan = make_plan(program, target, {})
-    for version in (plan, tiling.tile(plan, COSTS)):
+    plan = plan_of(program, target)
+    for version in (plan, tiling.tile(plan, THREADED)):
         assert_close(outcome(version, {}, feeds), outcome_of_program(program, feeds))
 
 
@@ -41,7 +45,7 @@ def test_a_plan_means_what_its_program_does_tiled_or_not(eagerly, kind, seed, ta
 def test_a_training_step_in_uneven_tiles(eagerly, name):
     network, layouts = NETWORKS[name](batch=11), {}
     program = training_program(network)
-    plan = tiling.tile(make_plan(program, TARGET, layouts), COSTS)
+    plan = tiling.tile(plan_of(program, CPU, layouts), THREADED)
     assert any(len(tiled.versions) == 2 for tiled in tiles_of(plan))
     assert any(tiled.private for tiled in tiles_of(plan))
     found = outcome(plan, layouts, network.feeds, program.writes)
@@ -63,10 +67,10 @@ def test_bands_within_a_loop_that_is_not_tiled_as_a_whole(eagerly, is_open):
         last, _ = ng.scan(lambda h, x: (layer(h + x), None), x[0], x, "T", recompute=True)
     program = program_of(ng.deriv(ng.sum(last * last, out_axes=()), [x, w]), x, w)
     feeds = [np.random.default_rng(0).random(op.axes.lengths, np.float32) for op in (x, w)]
-    plan = tiling.tile(make_plan(program, TARGET, {}), COSTS)
+    plan = tiling.tile(plan_of(program, CPU), THREADED)
     assert any(tiles_of(step) for step in plan.steps if isinstance(step, Loop))
     assert_close(outcome(plan, {}, feeds), outcome_of_program(program, feeds))
-    assert_close(CPUBackend(3).compile(program).run(feeds), outcome_of_program(program, feeds))
+    assert_close(compiled(on_cpu(3), program).run(feeds), outcome_of_program(program, feeds))
 
 
 def in_parts(split, dim, size):
@@ -91,9 +95,7 @@ def in_parts(split, dim, size):
 
 def test_splitting_reductions():
     x = ng.placeholder({"a": 12, "b": 5})
-    plan = make_plan(
-        program_of([ng.sum(x, over="a"), ng.max(x, over="a"), ng.min(x)], x), TARGET, {}
-    )
+    plan = plan_of(program_of([ng.sum(x, over="a"), ng.max(x, over="a"), ng.min(x)], x), CPU)
     (kernel,), data = plan.steps, np.random.default_rng(0).normal(size=(12, 5)).astype(np.float32)
     split = split_reductions(kernel, kernel.reductions, 4, apart=64)
     assert len(split.moves) == 3 and len(split.rest) == 2
@@ -103,7 +105,7 @@ def test_splitting_reductions():
 
 def test_splitting_a_product():
     x, y = ng.placeholder({"a": 6, "k": 12}), ng.placeholder({"k": 12, "b": 5})
-    plan = make_plan(program_of(ng.tanh(ng.dot(x, y) + 2), x, y), TARGET, {})
+    plan = plan_of(program_of(ng.tanh(ng.dot(x, y) + 2), x, y), CPU)
     a, b = (np.random.default_rng(0).normal(size=s).astype(np.float32) for s in ((6, 12), (12, 5)))
     split = split_product(plan.steps[0], 3)
     assert [step.product is None for step in (split.partial, *split.rest)] == [False, True, True]
@@ -112,7 +114,7 @@ def test_splitting_a_product():
 
 
 def test_a_loops_weights_are_invariant_and_its_state_is_not():
-    plan = make_plan(training_program(NETWORKS["lstm"](batch=8)), TARGET, {})
+    plan = plan_of(training_program(NETWORKS["lstm"](batch=8)), CPU)
     loop = next(step for step in plan.steps if isinstance(step, Loop))
     (product,) = (step.product for step in loop.steps if step.product)
     (factor,) = (x for x in product[:2] if invariance(loop.steps, 1)([x]))
@@ -126,8 +128,8 @@ def test_open_loops_calls_and_prefixes():
     program = program_of([flipped(y), ng.deriv(ng.sum(y, out_axes=()), x)], x)
     feeds = [np.random.default_rng(0).random((3, 37), np.float32) * [[1], [9], [0.1]]]
     feeds = [feeds[0].astype(np.float32)]
-    for target in (TARGET, GPU_TARGET):
-        plan = make_plan(program, target, {})
+    for target in (CPU, GPU):
+        plan = plan_of(program, target)
         assert any(isinstance(step, Prefix) for step in leaves(plan.steps)) == target.prefixes
         assert plan.is_stoppable and any(b.kind == "tape" for b in buffers_of(plan.steps))
         assert_close(outcome(plan, {}, feeds), outcome_of_program(program, feeds))
@@ -136,7 +138,7 @@ def test_open_loops_calls_and_prefixes():
 def test_a_long_plan_only_overwrites_after_its_halt():
     network, layouts = NETWORKS["transformer"](), {}
     program = training_program(network)
-    plan = make_plan(program, TARGET, layouts, is_long=True)
+    plan = plan_of(program, CPU, layouts, is_long=True)
     halt = next(k for k, step in enumerate(plan.steps) if getattr(step, "is_last", False))
 
     def writes_state(step):
@@ -156,8 +158,8 @@ def test_the_search_for_bands_is_linear(monkeypatch):
     y = x = ng.placeholder({"N": 128, "f": 256})
     for _ in range(300):
         y = ng.exp(y - ng.max(y, over="f"))
-    plan = make_plan(program_of(y, x), TARGET, {})
-    assert not tiles_of(tiling.tile(plan, COSTS._replace(threads=1)))
+    plan = plan_of(program_of(y, x), CPU)
+    assert not tiles_of(tiling.tile(plan, CPU))
     assert len(plan.steps) < len(tries) < len(plan.steps) + bands.LONGEST_GAP**2
 
 
@@ -168,5 +170,5 @@ def test_a_lookup_in_a_vector_over_tokens_leaves_the_heads_outside():
     placed = q + positions + ng.take(ng.exp(positions), places, "T")
     scores = ng.dot(placed, ng.rename(k, {"T": "S"}), over="K")
     program = program_of([ng.sum(ng.softmax(scores, "S") * scores)], q, k, places)
-    (product,) = (x for x in make_plan(program, TARGET, {}).steps if getattr(x, "product", None))
+    (product,) = (x for x in plan_of(program, CPU).steps if getattr(x, "product", None))
     assert product.shape == (6, 40, 40)

@@ -7,10 +7,11 @@ from types import SimpleNamespace
 
 import numpy as np
 
+from axgraph.compiler import pipeline
 from axgraph.ir.instances import at_values
 from axgraph.plan.dims import round_up
 from axgraph.plan.steps import buffers_of
-from axgraph.runtime.cpu import entry, pool, scheduled, storage
+from axgraph.runtime.cpu import entry, pool, storage
 from axgraph.transformers.cpu import executable
 
 _PROTECT = ctypes.CDLL(None).mprotect
@@ -66,5 +67,5 @@ def fence_scratch(monkeypatch):
     results = {"empty": lambda shape, dtype: guarded(np.empty(shape, dtype))}
     monkeypatch.setattr(entry, "np", SimpleNamespace(**vars(np) | results))
     monkeypatch.setattr(storage, "aligned_zeros", poisoned)
-    monkeypatch.setattr(scheduled, "assign_offsets", apart)
+    monkeypatch.setattr(pipeline, "assign_offsets", apart)
     monkeypatch.setattr(executable.CPUExecutable, "run", fenced_run)

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from plans import compiled
 
 import axgraph as ng
 from axgraph.ir import build, nodes
@@ -25,7 +26,7 @@ def test_against_numpy(name, seed):
     backend = allocate_transformer(name, **({"simulate": True} if name == "gpu" else {}))._backend
     flip = (dim,) * reverse
     expected = np.flip(UFUNCS[function].accumulate(np.flip(data, flip), dim, dtype), flip)
-    np.testing.assert_allclose(backend.compile(program).run([data])[0], expected, rtol=2e-5)
+    np.testing.assert_allclose(compiled(backend, program).run([data])[0], expected, rtol=2e-5)
 
 
 def test_a_long_cumsum_takes_few_steps_and_rounds_once():

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import axgraph as ng
+from axgraph.ir.verify import VerificationError
 from axgraph.plan.assignment import Assignment
 from axgraph.transformers import allocate_transformer
-from axgraph.verify.errors import VerificationError
 
 
 def flattened(y, x):

@@ -6,15 +6,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from networks import NETWORKS
-from plans import training_program
+from plans import CPU, plan_of, training_program
 
 import axgraph as ng
-from axgraph.codegen.cpu.schedule import TARGET
 from axgraph.ir import build, nodes
-from axgraph.plan import arena, in_place, planner, steps
+from axgraph.ir.verify import VerificationError
+from axgraph.plan import arena, in_place, steps
 from axgraph.schedule import bands, footprint
 from axgraph.transformers import allocate_transformer
-from axgraph.verify.errors import VerificationError
 from axgraph.verify.footprints import Footprint
 from axgraph.verify.plans import verify_plan
 
@@ -70,7 +69,7 @@ def test_the_environment_gives_the_default(monkeypatch, value, is_on):
 
 @pytest.mark.parametrize("name", ["mlp", "conv_net", "lstm"])
 def test_no_step_of_a_plan_can_be_left_out(name):
-    plan = planner.make_plan(training_program(NETWORKS[name](batch=4)), TARGET, {})
+    plan = plan_of(training_program(NETWORKS[name](batch=4)), CPU)
     verify_plan(plan)
     for k in range(len(plan.steps)):
         with pytest.raises(VerificationError):
@@ -78,7 +77,7 @@ def test_no_step_of_a_plan_can_be_left_out(name):
 
 
 def test_no_operand_can_be_moved():
-    plan = planner.make_plan(training_program(NETWORKS["mlp"](batch=4)), TARGET, {})
+    plan = plan_of(training_program(NETWORKS["mlp"](batch=4)), CPU)
     for kernel in (x for x in steps.leaves(plan.steps) if isinstance(x, steps.Kernel)):
         right = kernel.operands
         for k, access in enumerate(right):

@@ -13,8 +13,7 @@ import numpy as np
 
 from axgraph.codegen.cpu.launch import (
     Launch,
-    PythonObject,
-    Setting,
+    Linked,
     Signature,
 )
 from axgraph.codegen.llvm import python as cpython
@@ -22,8 +21,10 @@ from axgraph.codegen.llvm import system
 from axgraph.codegen.llvm.compiler import Routine
 from axgraph.codegen.llvm.function import Function
 from axgraph.ir import calls
+from axgraph.ir.remarks import Missed
 from axgraph.ir.symbolic import typical, typical_product
 from axgraph.plan.steps import Access, CustomCall
+from axgraph.target import Target
 
 
 @dataclass(frozen=True)
@@ -60,31 +61,41 @@ class PythonCall(Routine):
         f.give(outcome.equals(0).select(f.index(1), 0))
 
 
-def launch_custom_call(step: CustomCall, setting: Setting) -> list[Launch]:
-    """Nothing tells what a position costs, so any two are worth sharing."""
+def launch_custom_call(step: CustomCall, target: Target) -> list[Launch]:
+    """Nothing tells what a position target, so any two are worth sharing."""
     function, positions = step.function, math.prod(step.looped)
     if function.is_pure:
         from axgraph.codegen.cpu.library import launch_library_call  # few models need it
 
-        if (launches := launch_library_call(step, setting)) is not None:
+        if (launches := launch_library_call(step, target)) is not None:
             return launches
-    flag = np.array(not function.address, np.int64)
-    in_python = PythonObject(partial(_run, step, flag))
     elements = sum(map(typical_product, step.shapes))
     cycles = 0 if function.address else _CYCLES_IN_PYTHON * typical(positions) + elements
     pairs = list(zip(step.operands, step.shapes, strict=True))
     places: list[Any] = [word for x, shape in pairs for word in (x, *shape, *x.strides)]
-    last = Launch(PythonCall(), (in_python, flag.ctypes.data, *places), 1, cycles, step)
+    last = Launch(PythonCall(), (Linked("python"), Linked("flag"), *places), 1, cycles, step)
     if not function.address:
         reason = "it is Python, on one thread" + ", a position at a time" * (not function.is_pure)
-        return [replace(last, slowed_by=reason)]
+        return [replace(last, missed=Missed("python", reason))]
     words = calls.words(function, [(x, shape, _in_bytes(x)) for x, shape in pairs])
-    arguments = (function.address, flag.ctypes.data, *words)
-    cycles = max(_CYCLES_AN_ELEMENT * elements, math.ceil(setting.costs.worth_sharing))
+    arguments = (Linked("native"), Linked("flag"), *words)
+    cycles = max(_CYCLES_AN_ELEMENT * elements, math.ceil(target.worth_sharing))
     return [Launch(NativeCall(), arguments, positions, cycles, step, is_of_unknown_cost=True), last]
 
 
 _CYCLES_IN_PYTHON, _CYCLES_AN_ELEMENT = 20_000, 2
+
+
+def link_custom_call(step: CustomCall) -> tuple[dict[str, int], Any]:
+    """The words for its launches' `Linked` arguments, and what must live while they are in use."""
+    flag = np.array(not step.function.address, np.int64)
+    in_python = partial(_run, step, flag)
+    words = {"native": step.function.address, "flag": flag.ctypes.data, "python": id(in_python)}
+    if step.function.is_pure:
+        from axgraph.codegen.cpu.library import link_library_call
+
+        words |= link_library_call(step.function)
+    return words, in_python
 
 
 def _in_bytes(access: Access) -> list[int]:

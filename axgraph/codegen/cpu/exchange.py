@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from axgraph.codegen.cpu.launch import Launch, Setting, Signature
+from axgraph.codegen.cpu.launch import Argument, Launch, Linked, Signature
 from axgraph.codegen.llvm.compiler import Routine
 from axgraph.codegen.llvm.function import Function
 from axgraph.plan.steps import Exchange
+from axgraph.target import Target
 
 _WAITING_CYCLES = 1e6  # the other ranks may be late, so a call with an exchange counts as long
 
@@ -26,8 +27,13 @@ class ForeignCall(Routine):
         f.call(*(arguments.integer() for _ in range(1 + self.count)))
 
 
-def launch_exchange(step: Exchange, setting: Setting) -> list[Launch]:
+def launch_exchange(step: Exchange, target: Target) -> list[Launch]:
     """One task, so that the calling thread runs it."""
-    assert setting.ranks is not None, "only a back end that belongs to a job can exchange"
-    arguments = setting.ranks.native_call(step)
+    function, count, kind, comm = map(Linked, ("function", "count", "datatype", "communicator"))
+    arguments: tuple[Argument, ...]
+    if step.function == "gather":  # MPI_Allgatherv
+        places = Linked("sizes"), Linked("starts")
+        arguments = function, step.source, count, kind, step.target, *places, kind, comm
+    else:  # MPI_Allreduce
+        arguments = function, step.source, step.target, count, kind, Linked("operation"), comm
     return [Launch(ForeignCall(len(arguments) - 1), arguments, 1, _WAITING_CYCLES, step)]

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,39 +17,24 @@ import numpy as np
 from axgraph.codegen.llvm.compiler import Routine
 from axgraph.codegen.llvm.function import Function
 from axgraph.codegen.llvm.values import UINT8, Pointer, Value
+from axgraph.ir.remarks import Missed
 from axgraph.ir.symbolic import larger, typical
 from axgraph.plan.dims import ceil_div, round_up
-from axgraph.plan.ranks import Ranks
 from axgraph.plan.steps import Access, Buffer, Kernel, Loop, Opaque, leaves
-from axgraph.schedule.costs import Costs
-from axgraph.schedule.machine import Machine
+from axgraph.target import Target
 
 
-@dataclass(eq=False, repr=False)
-class PythonObject:
-    value: Any
+class Linked(NamedTuple):
+    """An address or a handle that only the running process knows. Its step tells which."""
+
+    name: str
 
 
-Argument = Access | Routine | PythonObject | np.generic | int
+Argument = Access | Routine | Linked | np.generic | int
 """Each takes one word: an address, a number's bits, or a size. A routine comes as a closure."""
 
-LONGEST_UNHEARD = 1e9
+POLL_INTERVAL = 1e9
 """The estimated cycles for which a thread may work without looking whether it is to stop."""
-
-
-class Setting(NamedTuple):
-    """What a schedule is made for. `repeats` counts the passes of the nearest loop or tiles."""
-
-    machine: Machine
-    threads: int
-    winograd: bool = True
-    ranks: Ranks | None = None
-    verify: bool = False
-    repeats: int = 1
-
-    @property
-    def costs(self) -> Costs:
-        return Costs(self.machine, self.threads)
 
 
 @dataclass(eq=False, repr=False)
@@ -65,7 +50,7 @@ class Launch:
     scratch_bytes: int = 0
     is_of_unknown_cost: bool = False
     method: str = ""  # for people: how it works, if that is unusual
-    slowed_by: str = ""  # and why it is off the fast path
+    missed: Missed | None = None
 
     @property
     def accesses(self) -> tuple[Access, ...]:
@@ -115,22 +100,23 @@ def launches_in(steps: Iterable[Any], times: int = 1) -> Iterator[tuple[Launch, 
             yield step, times
 
 
-def elapsed(steps: Iterable[Any], costs: Costs) -> Iterator[tuple[Launch, float]]:
+def elapsed(steps: Iterable[Any], target: Target) -> Iterator[tuple[Launch, float]]:
     """The estimated cycles that the caller waits for each launch. An open loop counts once."""
     for step in steps:
         if isinstance(step, Loop):
             times = 1 if step.condition else typical(step.count)
-            yield from ((launch, times * n) for launch, n in elapsed(step.steps, costs))
+            yield from ((launch, times * n) for launch, n in elapsed(step.steps, target))
         elif isinstance(step, Tiles):
-            times, alone = ceil_div(typical(step.count), costs.threads), costs._replace(threads=1)
+            times, alone = ceil_div(typical(step.count), target.threads), replace(target, threads=1)
             yield from ((launch, times * n) for launch, n in elapsed(step.versions[0], alone))
         elif isinstance(step, Launch):
-            yield step, costs.elapsed(step.cycles, step.tasks) + costs.machine.launch_cycles
+            yield step, target.elapsed(step.cycles, step.tasks) + target.machine.launch_cycles
 
 
-def cycles_of(steps: Iterable[Any], costs: Costs) -> float:
+def cycles_of(steps: Iterable[Any], target: Target) -> float:
     """Estimated, for one thread."""
-    return sum(cycles for _, cycles in elapsed(steps, costs._replace(threads=1)))
+    alone = target if target.threads == 1 else replace(target, threads=1)
+    return sum(cycles for _, cycles in elapsed(steps, alone))
 
 
 class Arguments:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from axgraph.codegen.cpu.launch import Launch, Setting, Signature
+from axgraph.codegen.cpu.launch import Launch, Signature
 from axgraph.codegen.llvm.compiler import Routine
 from axgraph.codegen.llvm.function import Function, Variable
 from axgraph.codegen.llvm.scalar_functions import FUNCTIONS, cast
@@ -15,6 +15,7 @@ from axgraph.ir.functions import identity_of
 from axgraph.ir.symbolic import Symbolic, typical, typical_product
 from axgraph.plan.dims import ceil_div, round_up
 from axgraph.plan.steps import Prefix
+from axgraph.target import Target
 
 _REGISTERS = 8  # of totals, when the lanes run across the scanned dimension
 
@@ -83,10 +84,10 @@ def _as(x: Value, dtype: np.dtype) -> Value:
     return x if x.dtype == dtype else cast(x, dtype)
 
 
-def launch_prefix(step: Prefix, setting: Setting) -> list[Launch]:
+def launch_prefix(step: Prefix, target: Target) -> list[Launch]:
     assert step.target.buffer is not None
     dtype, (outer, length, inner) = step.target.buffer.dtype, step.shape
-    lanes = setting.machine.lanes(_wide(dtype))
+    lanes = target.machine.lanes(_wide(dtype))
     usual = round_up(typical(inner), lanes) if isinstance(inner, Symbolic) else inner
     width = min(usual, _REGISTERS * lanes)
     routine = PrefixRows(step.function, dtype, inner, width, step.reverse)

@@ -8,7 +8,7 @@ from typing import Any
 
 from axgraph.codegen.cpu.custom import launch_custom_call
 from axgraph.codegen.cpu.exchange import launch_exchange
-from axgraph.codegen.cpu.launch import Setting, Tiles, launches_in
+from axgraph.codegen.cpu.launch import Tiles, launches_in
 from axgraph.codegen.cpu.loops.schedule import launch_loops
 from axgraph.codegen.cpu.prefix import launch_prefix
 from axgraph.codegen.cpu.products.schedule import launch_product
@@ -31,40 +31,23 @@ from axgraph.plan.steps import (
     buffers_of,
     leaves,
 )
-from axgraph.plan.target import Target
-from axgraph.schedule.costs import Costs
 from axgraph.schedule.footprint import invariance
-from axgraph.schedule.machine import LINE_BYTES
-from axgraph.schedule.tiling import tile
-from axgraph.verify.schedules import verify_schedule
+from axgraph.target import Target
+from axgraph.target.machine import LINE_BYTES
 
-TARGET = Target(
-    epilogues=True,
-    folding_products=True,
-    mixed_reductions=True,
-    narrow_products=True,
-    side_sums=True,
-)
-
-TRANSFORMATIONS: tuple[Callable[[Plan, Costs], Plan], ...] = (tile,)
-
-OPAQUE_STEPS: dict[type, Callable[[Any, Setting], Sequence[Any]]] = {
-    Halt: lambda step, setting: [step],  # the driver does these two itself
-    While: lambda step, setting: [step],
-    Fence: lambda step, setting: [],
+OPAQUE_STEPS: dict[type, Callable[[Any, Target], Sequence[Any]]] = {
+    Halt: lambda step, target: [step],  # the driver does these two itself
+    While: lambda step, target: [step],
+    Fence: lambda step, target: [],
     Exchange: launch_exchange,
     Prefix: launch_prefix,
     CustomCall: launch_custom_call,
 }
 
 
-def schedule(plan: Plan, setting: Setting) -> list[Any]:
+def choose_launches(plan: Plan, target: Target) -> list[Any]:
     """Launches, loops of launches, tiles, and halts."""
-    for transform in TRANSFORMATIONS:
-        before, plan = plan, transform(plan, setting.costs)
-        if setting.verify:
-            verify_schedule(before, plan)
-    return _schedule(plan.steps, setting, 0)[1]
+    return _schedule(plan.steps, target, 0, 1)[1]
 
 
 def notes_on(steps: Sequence[Any]) -> dict[Any, str]:
@@ -80,40 +63,46 @@ def notes_on(steps: Sequence[Any]) -> dict[Any, str]:
     return {kernel: ", ".join(parts) for kernel, parts in notes.items()}
 
 
-def _schedule(steps: Sequence[Step], setting: Setting, depth: int) -> tuple[list[Any], list[Any]]:
-    """The launches to hoist out of the loop or the tiles whose body this is, and the body."""
+def _schedule(
+    steps: Sequence[Step], target: Target, depth: int, repeats: int
+) -> tuple[list[Any], list[Any]]:
+    """The launches to hoist out of the loop or the tiles whose body this is, and the body.
+
+    `repeats` counts their passes.
+    """
     is_invariant = invariance(steps, depth)
     before: list[Any] = []
     body: list[Any] = []
     for step in steps:
         if isinstance(step, Loop):
-            repeated = setting._replace(repeats=typical(step.count))
-            hoisted, inside = _schedule(step.steps, repeated, depth + 1)
+            hoisted, inside = _schedule(step.steps, target, depth + 1, typical(step.count))
             if step.condition and step.count == 1:  # a branch that is not taken does nothing
                 hoisted, inside = [], [inside[0], *hoisted, *inside[1:]]
             launches: Sequence[Any] = [replace(step, steps=tuple(inside))]
         elif isinstance(step, Tiled):
-            hoisted, launches = _in_tiles(step, setting, depth)
+            hoisted, launches = _in_tiles(step, target, depth)
         elif not isinstance(step, Kernel):
-            hoisted, launches = [], OPAQUE_STEPS[type(step)](step, setting)
+            hoisted, launches = [], OPAQUE_STEPS[type(step)](step, target)
         elif step.product is None:
-            hoisted, launches = [], list(launch_loops(step, step, setting.costs))
+            hoisted, launches = [], list(launch_loops(step, step, target))
         else:
             invariant = {x for x in step.product[:2] if depth and is_invariant([x])}
-            hoisted, launches = launch_product(step, setting, invariant)
+            hoisted, launches = launch_product(step, target, invariant, repeats)
         for launch in hoisted:  # out of as many loops as can be
             (before if depth and is_invariant(launch.accesses) else body).append(launch)
         body += launches
     return before, body
 
 
-def _in_tiles(tiled: Tiled, setting: Setting, depth: int) -> tuple[list[Any], list[Any]]:
-    alone = setting._replace(threads=1, repeats=typical(tiled.count))
-    scheduled = [_schedule(steps, alone, depth + 1) for steps in tiled.versions]
+def _in_tiles(tiled: Tiled, target: Target, depth: int) -> tuple[list[Any], list[Any]]:
+    alone = replace(target, threads=1)
+    scheduled = [
+        _schedule(steps, alone, depth + 1, typical(tiled.count)) for steps in tiled.versions
+    ]
     before = [launch for hoisted, _ in scheduled for launch in hoisted]
     versions = tuple(tuple(body) for _, body in scheduled)
     # Whatever the launches added for themselves is private too.
     shared = set(buffers_of([tiled, *before])) - tiled.private
     arenas = tuple(assign_offsets(body, (), LINE_BYTES, shared) for body in versions)
-    memory = Buffer("scratch", (setting.threads, highest(arena.nbytes for arena in arenas)), UINT8)
+    memory = Buffer("scratch", (target.threads, highest(arena.nbytes for arena in arenas)), UINT8)
     return before, [Tiles(tiled.count, versions, memory, tuple(x.offsets for x in arenas), depth)]

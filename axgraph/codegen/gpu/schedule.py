@@ -23,19 +23,9 @@ from axgraph.plan.steps import (
     Loop,
     Step,
 )
-from axgraph.plan.target import Target
 from axgraph.schedule.bands import banded
 from axgraph.schedule.costs import DeviceCosts
 from axgraph.schedule.splitting import split_reductions
-
-TARGET = Target(
-    epilogues=True,
-    folding_products=False,
-    mixed_reductions=False,
-    prefixes=False,
-    cache_bytes=32 << 20,
-    largest_kernel=120,
-)
 
 
 def schedule(steps: Sequence[Step], costs: DeviceCosts) -> list[Any]:

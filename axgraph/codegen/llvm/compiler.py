@@ -12,7 +12,7 @@ import llvmlite.binding as llvm
 from axgraph.codegen import cache as disk
 from axgraph.codegen.llvm.function import Function
 from axgraph.locks import COMPILER_LOCK
-from axgraph.schedule.machine import Machine
+from axgraph.target.machine import Machine
 
 
 class Routine(ABC):

@@ -12,7 +12,7 @@ import numpy as np
 
 from axgraph.codegen.llvm.values import INT32, INT64, Live, Pointer, Value, literal, type_name
 from axgraph.ir.symbolic import Symbolic
-from axgraph.schedule.machine import Machine
+from axgraph.target.machine import Machine
 
 Index = Value | int
 

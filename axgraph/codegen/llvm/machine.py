@@ -8,7 +8,7 @@ from pathlib import Path
 
 import llvmlite.binding as llvm
 
-from axgraph.schedule.machine import FAMILIES, Machine
+from axgraph.target.machine import FAMILIES, Machine
 
 
 def available() -> list[str]:

@@ -7,8 +7,8 @@
                                                      out[block] = contract(p, v)
 
 The product, and all that follows from it element by element, are the *scores*. They are never
-stored whole: only the small *reductions* of them are. The logits of a large vocabulary are scores too.
-A reduction that is needed later than the others, as in the backward pass, gets a second loop, which
+stored whole: only their small *reductions* are. The logits of a large vocabulary are scores too. A
+reduction that is needed later than the others, as in the backward pass, gets a second loop, which
 rematerialises the blocks. A block holds whole rows, so softmax needs no running maximum.
 
 | Module      | Job                                                                          |

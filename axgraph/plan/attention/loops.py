@@ -14,13 +14,10 @@ from axgraph.plan.attention.guards import Assumptions, guarded
 from axgraph.plan.attention.masks import Masks, Tables
 from axgraph.plan.attention.scores import Piece, find_loops, find_scores, kept_dim
 from axgraph.plan.attention.stages import Stage, choose_stages
-from axgraph.plan.target import Target
+from axgraph.target import Target
 
 
 def tile_attention(program: Program, target: Target) -> Program:
-    if not target.cache_bytes:
-        return program
-
     def in_body(node: Node) -> Node | None:
         if not isinstance(node, nodes.Scan):
             return None
@@ -33,7 +30,8 @@ def tile_attention(program: Program, target: Target) -> Program:
     may_guard = target.guards and not any(map(nodes.has_effects, all_nodes(program.roots)))
     tiling = _Tiling(program.roots, target, may_guard)
     if tiling.assumptions:
-        program = replace(program, fault=guarded(program.fault, tiling.assumptions, tiling.scores))
+        fault = guarded(program.fault, tiling.assumptions, tiling.scores)
+        program = replace(program, fault=fault, is_guarded=True)
     return program.with_roots(substituted(program.roots, tiling.loops))
 
 
@@ -45,7 +43,7 @@ class _Tiling:
         self.scores: set[Node] = set()
         self.assumptions: Assumptions = {}
         order = in_effect_order(roots)
-        if not (found := find_scores(order, roots, target.cache_bytes)):
+        if not (found := find_scores(order, roots, target.beyond_cache)):
             return
         (loops, levels), tables = find_loops(order, found), Tables()
         for loop in loops:

@@ -14,7 +14,7 @@ from axgraph.codegen.llvm.values import INT64, UINT8
 from axgraph.runtime.cpu import pool as threads
 from axgraph.runtime.cpu.entry import runtime_for
 from axgraph.runtime.cpu.memory import address_of
-from axgraph.schedule.machine import Machine
+from axgraph.target.machine import Machine
 
 LINE_BYTES = 64
 _SLICES = 2  # for each thread

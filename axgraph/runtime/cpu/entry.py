@@ -26,7 +26,7 @@ from axgraph.runtime.cpu.formulas import Bind
 from axgraph.runtime.cpu.memory import address_of
 from axgraph.runtime.cpu.run import Call, Run
 from axgraph.runtime.cpu.tables import Tables
-from axgraph.schedule.machine import Machine
+from axgraph.target.machine import Machine
 
 _HEADER_WORDS = object.__basicsize__ // 8  # its last word is the object's type
 _DATA, _RANK, _SHAPE, _, _, _DTYPE, _FLAGS = range(_HEADER_WORDS, _HEADER_WORDS + 7)

@@ -5,12 +5,12 @@ from __future__ import annotations
 import numpy as np
 
 from axgraph.ir.nodes import Slot
+from axgraph.ir.program import Layouts
 from axgraph.plan.dims import round_up
-from axgraph.plan.steps import Layouts
 from axgraph.runtime.cpu import pool
 from axgraph.runtime.cpu.entry import runtime_for
 from axgraph.runtime.cpu.memory import BYTE, address_of, aligned_zeros
-from axgraph.schedule.machine import Machine
+from axgraph.target.machine import Machine
 
 _PAGE_BYTES = 4096
 _LINES_AT_ONCE = 128

@@ -9,20 +9,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from axgraph.codegen.cpu.launch import (
-    LONGEST_UNHEARD,
-    Argument,
+    POLL_INTERVAL,
     Launch,
-    PythonObject,
+    Linked,
     Tiles,
     cycles_of,
 )
 from axgraph.codegen.llvm.compiler import Routine
 from axgraph.ir.symbolic import surely, typical
 from axgraph.plan.dims import ceil_div
+from axgraph.plan.ranks import Ranks
 from axgraph.plan.steps import Access, Buffer, Halt, Loop
 from axgraph.runtime.cpu.driver import COMMAND_WORDS, Driver, EachTile, Opcode, Polling
 from axgraph.runtime.cpu.formulas import Formulas, Word
-from axgraph.schedule.costs import Costs
+from axgraph.runtime.cpu.linking import Linker
+from axgraph.target import Target
 
 _MOST_SLICES = 8
 _CYCLES_A_SLICE = 30_000  # finer slices even out a core that is slowed, at a few cycles each
@@ -61,13 +62,15 @@ class Tables:
         addresses: Mapping[Any, Any],
         closures: Mapping[Routine, tuple[Routine, list[int]]],
         formulas: Formulas,
-        costs: Costs,
+        target: Target,
         pool: int,
         polls: bool = False,
         timed: bool = False,
+        ranks: Ranks | None = None,
     ) -> None:
+        self.linker = Linker(ranks)
         self.formulas, self._addresses, self._closures = formulas, addresses, closures
-        self._pool, self._costs, self._threads = pool, costs, costs.threads
+        self._pool, self._target, self._threads = pool, target, target.threads
         self._passed: dict[Buffer | None, int] = {buffer: k for k, buffer in enumerate(passed)}
         self.passed = self._words([0] * (len(passed) + 2))
         self._zero, self._unread = self.passed + 8 * len(passed), self.passed + 8 * len(passed) + 8
@@ -126,9 +129,9 @@ class Tables:
     def _poll(self, after: Launch | Tiles | None = None) -> _Commands:
         if not self._polls:
             return []
-        cycles = cycles_of([after], self._costs) + self._costs.machine.launch_cycles
+        cycles = cycles_of([after], self._target) + self._target.machine.launch_cycles
         is_unknown = isinstance(after, Launch) and after.is_of_unknown_cost
-        return [(Opcode.POLL, int(LONGEST_UNHEARD if is_unknown else min(cycles, LONGEST_UNHEARD)))]
+        return [(Opcode.POLL, int(POLL_INTERVAL if is_unknown else min(cycles, POLL_INTERVAL)))]
 
     def _tiles(self, tiles: Tiles, levels: _Levels) -> _Commands:
         """Each thread gets a copy of the launches, with its own arguments and private buffers."""
@@ -176,16 +179,25 @@ class Tables:
         return [*before, *body, (Opcode.REPEAT, left, len(body)), *after]
 
     def _launch(self, launch: Launch, moving: _Moving) -> _Commands:
-        start = self._words(list(map(self._word_for, launch.arguments)), launch.routine)
-        arguments = enumerate(launch.arguments)
-        moving += [(start + 8 * k, x) for k, x in arguments if isinstance(x, Access)]
+        words: list[Any] = list(launch.arguments)
+        accesses = []
+        for k, x in enumerate(words):
+            if type(x) is int:  # as most are
+                continue
+            words[k] = (
+                self.linker(launch.source, x.name) if type(x) is Linked else self._word_for(x)
+            )
+            if type(x) is Access:
+                accesses.append((k, x))
+        start = self._words(words, launch.routine)
+        moving += [(start + 8 * k, x) for k, x in accesses]
         call = (self._code(launch.routine), start, launch.tasks)
-        is_long = launch.is_of_unknown_cost or launch.cycles > LONGEST_UNHEARD / 4
+        is_long = launch.is_of_unknown_cost or launch.cycles > POLL_INTERVAL / 4
         is_divided = not surely(launch.tasks <= 1)
         if self._polls and is_long and is_divided:
             call = (self._addresses[Polling()], self._words([self._pool, *call[:2]]), launch.tasks)
         commands: _Commands = [(Opcode.RUN, *call)]
-        if self._threads > 1 and is_divided and launch.cycles >= self._costs.worth_sharing:
+        if self._threads > 1 and is_divided and launch.cycles >= self._target.worth_sharing:
             self.uses_workers = True
             commands = [(Opcode.PARALLEL, *call, self._slices(launch))]
         if self._timed:
@@ -198,7 +210,7 @@ class Tables:
         worthwhile = int(launch.cycles / self._threads / _CYCLES_A_SLICE)
         return max(1, min(_MOST_SLICES, worthwhile, typical(launch.tasks) // self._threads))
 
-    def _word_for(self, argument: Argument) -> Word:
+    def _word_for(self, argument: Any) -> Word:
         """For a buffer that is passed, the offset alone."""
         if isinstance(argument, Access):
             buffer = argument.buffer
@@ -208,8 +220,6 @@ class Tables:
             if argument not in self._records:
                 self._records[argument] = self._words([self._code(argument)], argument)
             return self._records[argument]
-        if isinstance(argument, PythonObject):
-            return id(argument.value)
         if isinstance(argument, np.generic):
             return int.from_bytes(argument.tobytes().ljust(8, b"\0"), "little", signed=True)
         return argument

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from axgraph.ir.nodes import Slot
-from axgraph.plan.steps import Layouts
+from axgraph.ir.program import Layouts
 from axgraph.runtime.gpu.device import Device, Memory
 
 

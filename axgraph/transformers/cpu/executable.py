@@ -1,11 +1,11 @@
-"""One program, planned and compiled for the CPU."""
+"""One artifact, loaded to run on the CPU."""
 
 from __future__ import annotations
 
 import ctypes
 import inspect
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import chain, compress
 from typing import Any, NoReturn
@@ -14,29 +14,31 @@ import numpy as np
 
 from axgraph.codegen.cpu.launch import (
     Launch,
-    Setting,
     elapsed,
     launches_in,
 )
 from axgraph.codegen.cpu.schedule import notes_on
 from axgraph.codegen.llvm.compiler import Library
+from axgraph.compiler.artifact import Artifact, Closures
 from axgraph.errors import report
 from axgraph.ir import memory
 from axgraph.ir.indexing import Shape
 from axgraph.ir.instances import at_values
-from axgraph.ir.program import Fault, Program
+from axgraph.ir.program import Fault
+from axgraph.ir.remarks import Missed
 from axgraph.ir.symbolic import Symbolic, typical, value_of
 from axgraph.plan import explain
-from axgraph.plan.target import Target
+from axgraph.plan.ranks import Ranks
+from axgraph.plan.text import plan_text
 from axgraph.runtime.cpu import blas_threads
-from axgraph.runtime.cpu.driver import Polling
+from axgraph.runtime.cpu.driver import EachTile, Polling
 from axgraph.runtime.cpu.entry import CheckSignals, retire, runtime_for
 from axgraph.runtime.cpu.formulas import Formulas, InArena
 from axgraph.runtime.cpu.memory import address_of
-from axgraph.runtime.cpu.scheduled import Closures, Scheduled
 from axgraph.runtime.cpu.storage import StateMemory, Workspace
 from axgraph.runtime.cpu.tables import Tables
-from axgraph.schedule.machine import Machine
+from axgraph.target import Target
+from axgraph.target.machine import Machine
 from axgraph.transformers import summary
 from axgraph.transformers.backend import Executable, Timing
 
@@ -47,24 +49,24 @@ TryRun = Callable[[tuple[Any, ...]], list[np.ndarray] | None]
 
 
 class CPUExecutable(Executable):
-    """Planned when made, and compiled and given memory when first run.
+    """Its routines are compiled, and it is given memory, when it is first run.
 
     From then until `unload`, a native function stands in the instance for the method `try_run`.
     """
 
     def __init__(
         self,
-        program: Program,
+        artifact: Artifact,
+        target: Target,
         state: StateMemory,
         workspace: Workspace,
-        target: Target,
-        setting: Setting,
+        ranks: Ranks | None,
     ) -> None:
-        self._state, self._workspace, self._costs = state, workspace, setting.costs
-        own = self._scheduled = Scheduled(program, target, state.layouts, setting)
-        self._plan = own.plan
+        assert artifact.schedule is not None
+        self._plan, self._scheduled = artifact.plan, artifact.schedule
+        self.declined, self.is_guarded = artifact.declined, artifact.is_guarded
+        self._target, self._state, self._workspace, self._ranks = target, state, workspace, ranks
         self._symbols = self._plan.symbols
-        self._require_memory(self._symbols.actual if self._symbols else [])
         self._shapes = [buffer.shape for buffer in self._plan.inputs]
         self._is_fed = [isinstance(n, Symbolic) for shape in self._shapes for n in shape]
         self._latest = np.zeros(sum(self._is_fed), np.int64)
@@ -105,24 +107,31 @@ class CPUExecutable(Executable):
     def exchanges(self) -> list[Any]:
         return self._plan.exchanges
 
-    def explain(self) -> str:
-        machine, threads = self._workspace.machine, self._workspace.threads
-        heading = f"cpu: {machine.name}, {threads} thread{'s' * (threads > 1)}"
+    def explain(self) -> tuple[str, str]:
+        machine, threads = self._target.machine, self._target.threads
         whole = self._plan, self._scheduled.steps, self._scheduled.scratch_bytes
         plan, scheduled, scratch_bytes = at_values(whole, self._values(self.shapes))
-        estimates = (
-            summary.of_step(launch.planned, cycles, launch.slowed_by or self._alone(launch))
-            for launch, cycles in elapsed(scheduled, self._costs)
-        )
-        steps = explain.explain(plan, scratch_bytes, notes_on(scheduled))
-        return "\n".join([heading, *summary.lines(estimates), steps])
+        heading = f"cpu: {machine.name}, {threads} thread{'s' * (threads > 1)}"
+        return heading, explain.explain(plan, scratch_bytes, notes_on(scheduled))
 
-    def _alone(self, launch: Launch) -> str:
-        is_large = launch.cycles > 100 * self._costs.worth_sharing and self._costs.threads > 1
+    def text(self) -> str:
+        return plan_text(self._plan)
+
+    def estimates(self) -> Iterator[summary.Estimate]:
+        scheduled = at_values(self._scheduled.steps, self._values(self.shapes))
+        for launch, cycles in elapsed(scheduled, self._target):
+            yield summary.of_step(launch.planned, cycles, launch.missed or self._alone(launch))
+
+    def scratch_bytes(self) -> int:
+        own = self._scheduled.bytes_a_thread * self._target.threads
+        return value_of(self._scheduled.arena_bytes + own, self._values(self.shapes))
+
+    def _alone(self, launch: Launch) -> Missed | None:
+        is_large = launch.cycles > 100 * self._target.worth_sharing and self._target.threads > 1
         is_tile = getattr(launch.source, "part_of", None) is not None
-        return "its work cannot be divided among threads" * (
-            is_large and launch.tasks == 1 and not is_tile
-        )
+        if is_large and launch.tasks == 1 and not is_tile:
+            return Missed("threads", "its work cannot be divided among threads")
+        return None
 
     def profile(self, feeds: Sequence[np.ndarray]) -> list[Timing]:
         _, tables = self._run_apart(feeds, timed=True)
@@ -165,8 +174,7 @@ class CPUExecutable(Executable):
 
     def _make_room(self, workspace: Workspace, feeds: Sequence[np.ndarray]) -> None:
         values = self._values([x.shape for x in feeds])
-        if values:
-            self._require_memory(values)
+        self._require_memory(values)
         arena, scratch = at_values(
             (self._scheduled.arena_bytes, self._scheduled.bytes_a_thread), values
         )
@@ -180,7 +188,8 @@ class CPUExecutable(Executable):
 
     def _compiled(self, machine: Machine) -> Library:
         if self._library is None:
-            routines, self._closures = self._scheduled.routines()
+            routines, self._closures = self._scheduled.routines(self._symbols is not None)
+            routines = [*routines, *[EachTile()] * self._scheduled.has_tiles]
             polling = [Polling(), CheckSignals()] * self._plan.is_stoppable
             self._library = Library([*routines, *polling], machine)
         return self._library
@@ -214,10 +223,11 @@ class CPUExecutable(Executable):
             addresses,
             self._closures,
             formulas,
-            self._costs,
+            self._target,
             address_of(pool.words),
             plan.is_stoppable,
             timed,
+            self._ranks,
         )
         _, fault = formulas.place([addresses.get(plan.fault, 0)])
         function = runtime.function(
@@ -228,7 +238,7 @@ class CPUExecutable(Executable):
             is_long=plan.is_stoppable or self._scheduled.cycles > _LONG_CALL,
             poll=addresses.get(CheckSignals(), 0),
             on_halt=partial(_raise_fault, fault),
-            keeps=(owned, self._scheduled.steps, library, self._state, workspace),
+            keeps=(owned, tables.linker, library, self._state, workspace),
         )
         return blas_threads.limited(function, self._scheduled.launches, workspace.threads), tables
 

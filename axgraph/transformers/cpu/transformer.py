@@ -5,21 +5,18 @@ from __future__ import annotations
 import contextlib
 import operator
 import weakref
-from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from axgraph.codegen.cpu.launch import Setting
-from axgraph.codegen.cpu.schedule import TARGET
+from axgraph import compiler
 from axgraph.codegen.llvm import machine
 from axgraph.ir.nodes import Slot
-from axgraph.ir.program import Program
-from axgraph.plan.planner import choose_layouts
-from axgraph.plan.target import Target
+from axgraph.ir.program import Layouts, Program
 from axgraph.runtime.cpu.cores import MOST_THREADS, default_threads
 from axgraph.runtime.cpu.storage import StateMemory, Workspace
+from axgraph.target import Target
 from axgraph.transformers.backend import Backend, Executable, factors_for
 from axgraph.transformers.base import Transformer
 from axgraph.transformers.cpu.computation import CPUComputation
@@ -57,32 +54,26 @@ class CPUTransformer(Transformer):
         super().__init__(**options)
 
     def _make_backend(self) -> Backend:
-        backend = CPUBackend(self.threads, winograd=self.winograd)
-        backend.factors = self._factors
-        return backend
+        return CPUBackend(
+            Target(machine.current(), self.threads, factors=self._factors, winograd=self.winograd)
+        )
 
 
 class CPUBackend(Backend):
-    takes_symbols = True
+    layouts: Layouts
 
-    def __init__(self, threads: int, target: Target = TARGET, winograd: bool = True) -> None:
-        self._state, self._winograd = StateMemory(), winograd
+    def __init__(self, target: Target) -> None:
+        self.target, self._state = target, StateMemory()
         self.layouts = self._state.layouts
-        self._workspace = Workspace(host := machine.current(), threads)
-        self._target = replace(target, cache_bytes=target.cache_bytes or 2 * host.cache_bytes)
+        self._workspace = Workspace(target.machine, target.threads)
         self._executables: weakref.WeakSet[CPUExecutable] = weakref.WeakSet()
 
-    def compile(self, program: Program) -> Executable:
-        workspace = self._workspace
-        setting = Setting(
-            workspace.machine, workspace.threads, self._winograd, self.ranks, self.verify
-        )
-        executable = CPUExecutable(program, self._state, workspace, self._target, setting)
+    def compile(self, program: Program, target: Target) -> Executable:
+        artifact = compiler.compile(replace(program, layouts=self.layouts), target)
+        self.layouts.update(artifact.layouts)
+        executable = CPUExecutable(artifact, target, self._state, self._workspace, self.ranks)
         self._executables.add(executable)
         return executable
-
-    def lay_out(self, slots: Sequence[Slot], program: Callable[[], Program]) -> None:
-        choose_layouts(slots, program, self._target, self._state.layouts)
 
     def read(self, slot: Slot) -> np.ndarray:
         return self._state.read(slot)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -13,8 +13,9 @@ import numpy as np
 from axgraph.graph import Binding, Storage
 from axgraph.ir.nodes import Slot
 from axgraph.ir.program import Program
+from axgraph.ir.remarks import Declined
 from axgraph.lowering import Lowered, Slots, Source, lower
-from axgraph.passes import pipeline
+from axgraph.target import Target
 from axgraph.transformers.backend import Backend, Executable, Timing
 from axgraph.transformers.flex.expansion import expand, tensors_in
 from axgraph.transformers.flex.keys import Key
@@ -23,6 +24,7 @@ from axgraph.transformers.flex.records import Recorder
 from axgraph.transformers.flex.scales import Scales
 from axgraph.transformers.flex.tensors import Tensor, Tensors
 from axgraph.transformers.rewriter import Rewriter
+from axgraph.transformers.summary import Estimate
 
 
 class Flex(Rewriter):
@@ -41,12 +43,15 @@ class Flex(Rewriter):
         self._tensors.add(source)
         self._scales.hand_out_spares()
 
-    def lower(self, source: Source, lengths: Binding, check_nans: bool) -> Lowered:
+    def lower(self, source: Source, lengths: Binding, target: Target) -> Lowered:
         marker = Marker(self._tensors, self._scales.constant)
-        return lower(source, lengths, self.slots, check_nans, marker)
+        return lower(source, lengths, self.slots, target.check_nans, marker)
 
-    def compile(self, program: Program, passes: Sequence[pipeline.Pass]) -> Executable:
-        return _FlexExecutable(program, self._scales, partial(super().compile, passes=passes))
+    def compile(self, program: Program, target: Target) -> Executable:
+        return _FlexExecutable(program, self._scales, partial(super().compile, target=target))
+
+    def plain(self, program: Program) -> Program:
+        return expand(program, self._scales.fixed_point, False)[0]
 
     def set_value(self, op: Storage, value: np.ndarray) -> None:
         self._scales.settle()
@@ -100,9 +105,29 @@ class _FlexExecutable(Executable):
         results = variant.executable.try_run(feeds)
         return None if results is None else self._noted(variant, results)
 
-    def explain(self) -> str:
-        heading = f"flex: {len(self._tensors)} tensors with scales; a call after the first"
-        return f"{heading}\n{self._variant(first=False).executable.explain()}"
+    def explain(self) -> tuple[str, str]:
+        heading, steps = self._steady.explain()
+        return (
+            f"flex: {len(self._tensors)} tensors with scales, after the first call; {heading}",
+            steps,
+        )
+
+    def text(self) -> str:
+        return self._steady.text()
+
+    def estimates(self) -> Iterable[Estimate]:
+        return self._steady.estimates()
+
+    def scratch_bytes(self) -> int:
+        return self._steady.scratch_bytes()
+
+    @property
+    def declined(self) -> Sequence[Declined]:  # type: ignore[override]
+        return self._steady.declined
+
+    @property
+    def _steady(self) -> Executable:
+        return self._variant(first=False).executable
 
     def profile(self, feeds: Sequence[np.ndarray]) -> list[Timing]:
         return self._current().executable.profile(feeds)

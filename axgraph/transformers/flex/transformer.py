@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any
 
-from axgraph.codegen.cpu.schedule import TARGET
+from axgraph.codegen.llvm import machine
+from axgraph.target import Target
 from axgraph.transformers.backend import Backend
 from axgraph.transformers.cpu.transformer import CPUBackend, CPUTransformer
 from axgraph.transformers.flex.records import FlexRecord, Recorder
@@ -55,4 +55,4 @@ class FlexTransformer(CPUTransformer):
 
     def _make_backend(self) -> Backend:
         # A product's kernel cannot find maxima, so what is fused with it would all be stored.
-        return CPUBackend(self.threads, replace(TARGET, epilogues=False), winograd=False)
+        return CPUBackend(Target(machine.current(), self.threads, winograd=False, epilogues=False))

@@ -10,23 +10,22 @@ from typing import Any
 import numpy as np
 
 from axgraph.codegen.gpu.commands import Gemm, Launch
-from axgraph.codegen.gpu.schedule import TARGET
+from axgraph.compiler import Artifact
 from axgraph.ir.indexing import Shape
 from axgraph.ir.instances import at_values
-from axgraph.ir.program import Program
+from axgraph.ir.remarks import Missed
 from axgraph.plan import explain
-from axgraph.plan.planner import make_plan
 from axgraph.plan.ranks import Ranks
 from axgraph.plan.steps import Buffer, Kernel, Loop, Opaque, buffers_of
+from axgraph.plan.text import plan_text
 from axgraph.runtime.gpu.device import Memory
 from axgraph.runtime.gpu.storage import DeviceState, Workspace
 from axgraph.runtime.gpu.transfers import DeviceArray, Uploader
 from axgraph.schedule.costs import DeviceCosts
-from axgraph.schedule.machine import Accelerator
+from axgraph.target import Target
 from axgraph.transformers import summary
 from axgraph.transformers.backend import Executable, Timing
 from axgraph.transformers.gpu.call import Call, Layout, Residence, Schedule, packed
-from axgraph.verify.plans import verify_plan
 from axgraph.verify.schedules import verify_arena
 
 MOST_RECORDINGS = 256
@@ -50,22 +49,19 @@ class GPUExecutable(Executable):
     """Planned when made, compiled when first run, and captured for each new set of lengths."""
 
     def __init__(
-        self, program: Program, resources: Resources, ranks: Ranks | None, verify: bool
+        self, artifact: Artifact, target: Target, resources: Resources, ranks: Ranks | None
     ) -> None:
+        assert target.device is not None
         self._resources, self._ranks, self._device = resources, ranks, resources.workspace.device
-        self._plan = make_plan(program, TARGET, resources.state.layouts)
-        self._verify = verify
-        if verify:
-            verify_plan(self._plan)
-        self._plan.claims = None
-        self._costs = DeviceCosts(Accelerator(self._device.processors))
+        self._plan, self._verify = artifact.plan, target.verify
+        self.declined, self.is_guarded = artifact.declined, artifact.is_guarded
+        self._costs = DeviceCosts(target.device)
         self._from_host = (False,) * len(self._plan.inputs)
         self._dtypes = [buffer.dtype for buffer in self._plan.inputs]
         self._schedules: dict[Residence, Schedule] = {}
         self._calls: dict[tuple[Residence, Sequence[Shape]], Call] = {}  # the latest comes last
         self._constants: tuple[Memory, dict[Buffer, int]] | None = None
-        symbols = self._plan.symbols
-        self._layout(self._schedule(self._from_host), symbols.actual if symbols else [])
+        self._schedule(self._from_host)  # now, while it may still add guards
 
     def run(self, feeds: Sequence[Any]) -> list[np.ndarray]:
         if self._resources.workspace.is_busy:
@@ -96,18 +92,25 @@ class GPUExecutable(Executable):
     def exchanges(self) -> list[Any]:
         return self._plan.exchanges
 
-    def explain(self) -> str:
-        layout = self._layout(self._schedule(self._from_host), self._values(self.shapes))
-        plan = layout.schedule.plan
-        return "\n".join(
-            [
-                f"gpu: {self._device.name}",
-                *summary.lines(_estimates(plan.steps, self._costs)),
-                explain.explain(plan, layout.scratch_bytes),
-                "launches:",
-                *_described(layout.schedule.commands, "    "),
-            ]
-        )
+    def explain(self) -> tuple[str, str]:
+        layout = self._usual_layout()
+        steps = explain.explain(layout.schedule.plan, layout.scratch_bytes)
+        launches = _described(layout.schedule.commands, "    ")
+        return f"gpu: {self._device.name}", "\n".join([steps, "launches:", *launches])
+
+    def text(self) -> str:
+        return plan_text(self._plan)
+
+    def estimates(self) -> Iterator[summary.Estimate]:
+        return _estimates(at_values(self._plan.steps, self._values(self.shapes)), self._costs)
+
+    def scratch_bytes(self) -> int:
+        layout = self._usual_layout()
+        given = (*layout.schedule.feeds, *layout.schedule.plan.results)
+        return max(layout.arena_bytes - sum(buffer.nbytes for buffer in given), 0)
+
+    def _usual_layout(self) -> Layout:
+        return self._layout(self._schedule(self._from_host), self._values(self.shapes))
 
     def profile(self, feeds: Sequence[Any]) -> list[Timing]:
         call = self._load(feeds, timed=True)
@@ -141,13 +144,13 @@ class GPUExecutable(Executable):
         if self._verify:
             commands, kept = layout.schedule.commands, layout.schedule.plan.kept
             verify_arena(commands, kept, layout.in_arena, layout.arena_bytes, ())
-        explain.require_memory(layout.buffers, layout.scratch_bytes, self._device.memory_bytes)
         return layout
 
     def _load(self, feeds: Sequence[Any], timed: bool) -> Call:
         scheduled, resources = self._schedule(_residence(feeds)), self._resources
         values = self._values([feed.shape for feed in feeds])
         layout = self._layout(scheduled, values)
+        explain.require_memory(layout.buffers, layout.scratch_bytes, self._device.memory_bytes)
         if resources.workspace.is_busy:
             resources = replace(resources, workspace=Workspace(self._device), executables=())
         workspace = resources.workspace
@@ -180,17 +183,21 @@ def _residence(feeds: Sequence[Any]) -> Residence:
 
 
 def _estimates(
-    steps: Sequence[Any], costs: DeviceCosts, times: int = 1, why: str = ""
+    steps: Sequence[Any], costs: DeviceCosts, times: int = 1, why: Missed | None = None
 ) -> Iterator[summary.Estimate]:
     for step in steps:
         if isinstance(step, Loop) and step.condition:
-            yield from _estimates(step.steps, costs, times, "the host steers its loop or branch")
+            yield from _estimates(
+                step.steps, costs, times, Missed("host", "the host steers its loop or branch")
+            )
         elif isinstance(step, Loop):
             yield from _estimates(step.steps, costs, times * step.count, why)
         elif isinstance(step, Kernel):
             yield summary.of_step(step, times * costs.launches(step), why)
         elif step.written:
-            yield summary.of_step(step, times * _LAUNCHES_A_ROUND_TRIP, "it goes through the host")
+            yield summary.of_step(
+                step, times * _LAUNCHES_A_ROUND_TRIP, Missed("host", "it goes through the host")
+            )
 
 
 def _title(command: Launch | Gemm) -> str:

@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Sequence
+from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from axgraph.codegen.gpu.schedule import TARGET
+from axgraph import compiler
 from axgraph.errors import report
 from axgraph.graph import Op
 from axgraph.ir.nodes import Slot
-from axgraph.ir.program import Program
-from axgraph.plan.planner import choose_layouts
+from axgraph.ir.program import Layouts, Program
 from axgraph.runtime.gpu.device import Device
 from axgraph.runtime.gpu.storage import DeviceState, Workspace
 from axgraph.runtime.gpu.transfers import DeviceArray, Uploader
+from axgraph.target import Target
+from axgraph.target.machine import Accelerator
 from axgraph.transformers.backend import Backend, Executable, factors_for
 from axgraph.transformers.base import Transformer
 from axgraph.transformers.gpu.executable import GPUExecutable, Resources
@@ -67,28 +68,27 @@ class GPUTransformer(Transformer):
             from axgraph.runtime.gpu.cuda.device import CudaDevice
 
             self._device = CudaDevice(self.device_id, self.tf32)
-        backend = GPUBackend(self._device)
-        backend.factors = self._factors
-        return backend
+        return GPUBackend(self._device, self._factors)
 
 
 class GPUBackend(Backend):
-    takes_symbols = True
+    layouts: Layouts
 
-    def __init__(self, device: Device) -> None:
+    def __init__(self, device: Device, factors: np.dtype | None = None) -> None:
         self._device = device
+        self.target = Target(device=Accelerator(device.processors), factors=factors)
         self._executables: weakref.WeakSet[GPUExecutable] = weakref.WeakSet()
         self._resources = Resources(
             DeviceState(device), Workspace(device), Uploader(device), self._executables
         )
+        self.layouts = self._resources.state.layouts
 
-    def compile(self, program: Program) -> Executable:
-        executable = GPUExecutable(program, self._resources, self.ranks, self.verify)
+    def compile(self, program: Program, target: Target) -> Executable:
+        artifact = compiler.compile(replace(program, layouts=self.layouts), target)
+        self.layouts.update(artifact.layouts)
+        executable = GPUExecutable(artifact, target, self._resources, self.ranks)
         self._executables.add(executable)
         return executable
-
-    def lay_out(self, slots: Sequence[Slot], program: Callable[[], Program]) -> None:
-        choose_layouts(slots, program, TARGET, self._resources.state.layouts)
 
     def read(self, slot: Slot) -> np.ndarray:
         return self._resources.state.read(slot)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -12,11 +12,14 @@ from axgraph.ir.calls import raised_in_a_call
 from axgraph.ir.indexing import Shape
 from axgraph.ir.nodes import Slot
 from axgraph.ir.program import Fault, Program, ordered
+from axgraph.ir.remarks import Declined
+from axgraph.target import Target
 from axgraph.transformers.backend import Backend, Executable, Timing
 from axgraph.transformers.hetr import digests
 from axgraph.transformers.hetr.job import Job, Purpose
 from axgraph.transformers.hetr.naming import Naming
 from axgraph.transformers.hetr.split import Placed, split
+from axgraph.transformers.summary import Estimate
 
 T = TypeVar("T")
 
@@ -35,6 +38,7 @@ class Whole(NamedTuple):
     naming: Naming
     fed_in_shards: Mapping[int, int]
     tag: int
+    declined: tuple[Declined, ...]
 
 
 class HetrBackend(Backend):
@@ -45,15 +49,15 @@ class HetrBackend(Backend):
 
     def __init__(self, job: Job, inner: Backend) -> None:
         self.job, self.inner = job, inner
-        inner.ranks, self.verify = job.world, inner.verify
+        inner.ranks = job.world
         self.placed: dict[Slot, Placed] = {}
         self.moves = 0  # how often `placed` has changed
         self._shards: dict[tuple[Slot, int], Placed] = {}
         self._waiting: dict[Slot, np.ndarray] = {}  # written before any program placed them
 
-    def compile(self, program: Program) -> Executable:
+    def compile(self, program: Program, target: Target) -> Executable:
         """Prepare a program that is this rank's own part already."""
-        return self.inner.compile(program)
+        return self.inner.compile(program, target)
 
     def read(self, slot: Slot) -> np.ndarray:
         if slot not in self.placed:
@@ -100,7 +104,8 @@ class HetrBackend(Backend):
 class HetrExecutable(Executable):
     """Making and explaining one involves no other rank. Running it involves them all."""
 
-    def __init__(self, whole: Whole, backend: HetrBackend) -> None:
+    def __init__(self, whole: Whole, backend: HetrBackend, target: Target) -> None:
+        self._target = target
         self._whole, self._backend, self._job = whole, backend, backend.job
         program = whole.program
         read = [node.slot for node in ordered(program.roots) if isinstance(node, nodes.State)]
@@ -117,26 +122,38 @@ class HetrExecutable(Executable):
         own = self._begin(feeds)
         return self._together(self._inner.profile, own)
 
-    def explain(self) -> str:
-        self._follow_state()
-        rank, ranks = self._job.shards
-        lines = [f"hetr: rank {rank} of {ranks}"]
-        lines += [
+    def explain(self) -> tuple[str, str]:
+        (heading, steps), (rank, ranks) = self._current().explain(), self._job.shards
+        held = [
             f"holds {list(own.shape)} of state {slot.name!r} {slot.dtype}{list(slot.shape)}"
             for slot, (own, dim) in self._state.items()
             if dim is not None
         ]
-        return "\n".join([*lines, self._inner.explain()])
+        return "\n".join([f"hetr: rank {rank} of {ranks}", *held, heading]), steps
+
+    def text(self) -> str:
+        return self._current().text()
+
+    def estimates(self) -> Iterable[Estimate]:
+        return self._current().estimates()
+
+    def scratch_bytes(self) -> int:
+        return self._current().scratch_bytes()
+
+    def _current(self) -> Executable:
+        self._follow_state()
+        return self._inner
 
     def _placements(self) -> dict[Slot, Placed]:
         return {slot: self._backend.placement(slot, wish) for slot, wish in self._wishes.items()}
 
     def _split(self, state: dict[Slot, Placed]) -> None:
-        program, naming, fed_in_shards, tag = self._whole
+        program, naming, fed_in_shards, tag, declined = self._whole
         dims = {slot: placed.dim for slot, placed in state.items() if placed.dim is not None}
         preferences = naming.preferences(program, dims)
         part = split(program, self._job.shards, preferences, state, fed_in_shards)
-        self._inner = self._backend.compile(part.program)
+        self._inner = self._backend.compile(part.program, self._target)
+        self.declined = (*declined, *self._inner.declined)
         self._state, self._feeds = state, part.feeds
         shapes = [x.shape for x in program.inputs]
         self._purpose = Purpose.of(

@@ -38,7 +38,7 @@ def checksum(array: np.ndarray) -> int:
     whole = data.size - data.size % (8 * _WORDS_IN_A_ROW)
     rows = data[:whole].view(np.uint64).reshape(-1, _WORDS_IN_A_ROW)
     sums = (rows.sum(0), rows.sum(1)) if whole else ()
-    return zlib.crc32(b"".join([*sums, data[whole:]]))
+    return zlib.crc32(b"".join(x.tobytes() for x in (*sums, data[whole:])))
 
 
 def outline(source: Source) -> list[tuple[str, graph.Op]]:

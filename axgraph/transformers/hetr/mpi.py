@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from axgraph import extras
-from axgraph.plan.steps import Access, Exchange
+from axgraph.plan.steps import Exchange
 
 _OPERATIONS = {"add": "SUM", "multiply": "PROD", "maximum": "MAX", "minimum": "MIN"}
 _SPINNING_SECONDS = 2e-3
@@ -81,16 +81,23 @@ class World:
         else:
             self._comm.Allreduce([sent, kind], [received, kind], self._operation(function))
 
-    def native_call(self, step: Exchange) -> tuple[Access | int, ...]:
-        source, target, comm = step.source.buffer, step.target.buffer, _handle(self._comm)
+    def native_words(self, step: Exchange) -> dict[str, int]:
+        source, target = step.source.buffer, step.target.buffer
         assert source is not None and target is not None
-        kind, count = _handle(self._datatype(step.function, target.dtype)), math.prod(source.shape)
+        words = {
+            "count": math.prod(source.shape),
+            "datatype": _handle(self._datatype(step.function, target.dtype)),
+            "communicator": _handle(self._comm),
+        }
         if step.function == "gather":
             sizes, starts = (row.ctypes.data for row in self._layout(step.counts, target.shape))
-            gather = self._address("MPI_Allgatherv")
-            return gather, step.source, count, kind, step.target, sizes, starts, kind, comm
-        reduce, operation = self._address("MPI_Allreduce"), _handle(self._operation(step.function))
-        return reduce, step.source, step.target, count, kind, operation, comm
+            return words | {
+                "function": self._address("MPI_Allgatherv"),
+                "sizes": sizes,
+                "starts": starts,
+            }
+        operation = _handle(self._operation(step.function))
+        return words | {"function": self._address("MPI_Allreduce"), "operation": operation}
 
     def _address(self, name: str) -> int:
         return ctypes.cast(self._library[name], ctypes.c_void_p).value or 0

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -13,12 +14,14 @@ from axgraph import graph
 from axgraph.axes import Axis
 from axgraph.errors import report
 from axgraph.graph import Binding, Op, Storage
+from axgraph.ir import remarks
 from axgraph.ir.nodes import Input, Node, Slot
 from axgraph.ir.program import Program
 from axgraph.lowering import Lowered, Slots, Source, lower
 from axgraph.lowering.rules import known
-from axgraph.passes import pipeline
+from axgraph.passes.pipeline import optimized
 from axgraph.plan.legalize import without_empty_work
+from axgraph.target import Target
 from axgraph.transformers.backend import Backend, Executable
 from axgraph.transformers.hetr import digests
 from axgraph.transformers.hetr.backend import FedShard, HetrBackend, HetrExecutable, Whole
@@ -80,26 +83,28 @@ class Hetr(Rewriter):
         self._constants.update((op, value) for op, value in pairs if value is not op.value)
         yield
 
-    def lower(self, source: Source, lengths: Binding, check_nans: bool) -> Lowered:
+    def lower(self, source: Source, lengths: Binding, target: Target) -> Lowered:
         naming = Naming(name_of(self._parallel))
         listener = _Listener(naming, self._constants, lengths)
         lowered = lower(
-            source, lengths, self.slots, check_nans, listener, self.is_silent, self.backend.factors
+            source, lengths, self.slots, target.check_nans, listener, self.is_silent, target.factors
         )
         naming.settle(lowered.program)
         self._lowered[lowered.program] = naming, self._fed_in_shards(source.parameters)
         return lowered
 
-    def compile(self, program: Program, passes: Sequence[pipeline.Pass]) -> Executable:
+    def compile(self, program: Program, target: Target) -> Executable:
         """Passes see the whole program, so that they do the same on every rank."""
         naming, fed_in_shards = self._lowered.pop(program)
         tag = digests.of_program(program, with_data=True)
         split = naming.state_dims(self._job.shards)
         if any(op.is_trainable and slot in split for op, slot in self.slots.stored.items()):
             # It lays weights end to end, along the very dimensions that are split.
-            passes = tuple(x for x in passes if x is not pipeline.PASSES["merge_gates"])
-        program = self.optimized(program, passes).rewritten(without_empty_work)
-        return HetrExecutable(Whole(program, naming, fed_in_shards, tag), self.backend)
+            target = replace(target, passes=tuple(x for x in target.passes if x != "merge_gates"))
+        with remarks.recording() as declined:
+            program = optimized(program, target).rewritten(without_empty_work)
+        whole = Whole(program, naming, fed_in_shards, tag, tuple(declined))
+        return HetrExecutable(whole, self.backend, replace(target, passes=()))
 
     def checking(self) -> AbstractContextManager[None]:
         return self._job.sharing_errors()

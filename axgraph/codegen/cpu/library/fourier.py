@@ -15,16 +15,18 @@ from functools import cache
 
 import numpy as np
 
-from axgraph.codegen.cpu.launch import Argument, Launch, Setting, even_share
+from axgraph.codegen.cpu.launch import Argument, Launch, Linked, even_share
 from axgraph.codegen.cpu.library.positions import Positions, Task, cores_of
 from axgraph.codegen.llvm import python as cpython
 from axgraph.codegen.llvm.compiler import Routine
 from axgraph.codegen.llvm.function import Function, Stepping, Variable
 from axgraph.codegen.llvm.scalar_functions import cast
 from axgraph.codegen.llvm.values import INT32, Pointer, Value, from_lanes
+from axgraph.ir.calls import CustomFunction
 from axgraph.ir.symbolic import typical
 from axgraph.plan.dims import ceil_div
 from axgraph.plan.steps import CustomCall
+from axgraph.target import Target
 
 _ROWS_A_VECTOR = 4  # that pocketfft transforms together
 
@@ -142,7 +144,20 @@ def _interleaved(parts: Sequence[Value]) -> Value:
     return parts[0].shuffle(picks, parts[-1])
 
 
-def launch(step: CustomCall, setting: Setting) -> Launch | None:
+_LINKED = "even", "even's data", "odd", "odd's data", "errno"
+
+
+def addresses(function: CustomFunction) -> dict[str, int]:
+    """Empty if NumPy does not offer the loops."""
+    name = "ifft" if function.flag else function.name
+    names = ("rfft_n_even", "rfft_n_odd") if name == "rfft" else (name, name)
+    even, odd = (_loop(name, function.input_dtypes[0]) for name in names)
+    if even is None or odd is None:
+        return {}
+    return dict(zip(_LINKED, (*even, *odd, _errno_function()), strict=True))
+
+
+def launch(step: CustomCall, target: Target) -> Launch:
     function, ((before,), *_, (after,), _) = step.function, cores_of(step)
     name = "ifft" if function.flag else function.name
     positions, dtype = Positions.of(step), function.input_dtypes[0]
@@ -150,17 +165,13 @@ def launch(step: CustomCall, setting: Setting) -> Launch | None:
     points, row_bytes = after if name == "irfft" else before, 2 * (before + after) * dtype.itemsize
 
     rows = typical(positions.dims[-1].length)
-    fitting = setting.machine.cache_bytes // 4 // typical(row_bytes)
+    fitting = target.machine.cache_bytes // 4 // typical(row_bytes)
     width = min(
-        even_share(rows, min(fitting, ceil_div(rows, setting.threads)), _ROWS_A_VECTOR), rows
+        even_share(rows, min(fitting, ceil_div(rows, target.threads)), _ROWS_A_VECTOR), rows
     )
     positions = positions._replace(width=width)
     routine = Transform(positions, parts, (before, after), points, name.startswith("i"))
-    names = ("rfft_n_even", "rfft_n_odd") if name == "rfft" else (name, name)
-    even, odd = (_loop(name, dtype) for name in names)
-    if even is None or odd is None:
-        return None
-    arguments: tuple[Argument, ...] = (*step.operands, *even, *odd, _errno_function())
+    arguments: tuple[Argument, ...] = (*step.operands, *map(Linked, _LINKED))
     cycles = 2 * positions.typical_count * typical(points) * typical(points).bit_length() + 2000
     scratch = width * row_bytes
     return Launch(

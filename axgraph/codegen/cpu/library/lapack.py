@@ -13,7 +13,7 @@ from functools import cache
 
 import numpy as np
 
-from axgraph.codegen.cpu.launch import Argument, Launch
+from axgraph.codegen.cpu.launch import Argument, Launch, Linked
 from axgraph.codegen.cpu.library.positions import Positions, Task, cores_of
 from axgraph.codegen.llvm import elementary, system
 from axgraph.codegen.llvm.compiler import Routine
@@ -21,6 +21,7 @@ from axgraph.codegen.llvm.function import Function, Index, Variable
 from axgraph.codegen.llvm.values import BOOL, INT32, INT64, UINT8, Pointer, Value
 from axgraph.errors import report
 from axgraph.extras import require
+from axgraph.ir.calls import CustomFunction
 from axgraph.ir.symbolic import larger, smaller, surely, typical
 from axgraph.plan.steps import CustomCall
 
@@ -255,6 +256,11 @@ class Factorization(Routine):
         p.finish(m * k, k, k * n)
 
 
+def addresses(function: CustomFunction) -> dict[str, int]:
+    letter = "s" if function.input_dtypes[0] == np.float32 else "d"
+    return {name: _address(letter + name) for name in _ROUTINES[function.name]}
+
+
 def launch(step: CustomCall) -> Launch:
     function, ((rows, columns), second, *_) = step.function, cores_of(step)
     right = math.prod(second[1:]) if function.name.startswith("solve") else 0
@@ -263,12 +269,10 @@ def launch(step: CustomCall) -> Launch:
     if max(map(typical, (routine.work, rows, columns, right))) > _MOST_ELEMENTS:
         problem = f"{function.name}: a matrix of {rows} × {columns} is beyond LAPACK's 32-bit sizes"
         raise ValueError(report(problem, at=step.origins[0].location))
-    letter = "s" if dtype == np.float32 else "d"
-    addresses = [_address(letter + name) for name in _ROUTINES[function.name]]
     scratch = (routine.copied + routine.work) * dtype.itemsize + routine.integers * INT64.itemsize
     area, rank = typical(rows) * typical(columns + right), typical(routine.rank)
     cycles = positions.typical_count * (
         2000 + 20 * area + area * rank * (2 if routine.work else 0.05)
     )
-    arguments: tuple[Argument, ...] = (*step.operands, *addresses)
+    arguments: tuple[Argument, ...] = (*step.operands, *map(Linked, _ROUTINES[function.name]))
     return Launch(routine, arguments, positions.tasks, cycles, step, None, scratch, method="LAPACK")

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from axgraph.codegen.cpu.launch import Launch, Setting
+from axgraph.codegen.cpu.launch import Launch
 from axgraph.codegen.cpu.library.positions import Positions, cores_of
 from axgraph.codegen.llvm.compiler import Routine
 from axgraph.codegen.llvm.function import Function, Stepping, Variable
@@ -17,6 +17,7 @@ from axgraph.codegen.llvm.values import INT32, Pointer, Value, from_lanes
 from axgraph.ir.symbolic import smaller, typical
 from axgraph.plan.dims import Dim
 from axgraph.plan.steps import CustomCall
+from axgraph.target import Target
 
 _MOST_COUNTED = 8  # vectors of keys, up to which comparing all pairs is quicker than digits
 _SPARE_CANDIDATES = 48
@@ -176,13 +177,13 @@ def _apart(entries: _Entries, spare: _Entries) -> Value:
     return (spare.positions.address() - entries.positions.address()) / INT32.itemsize
 
 
-def launch_ranking(step: CustomCall, setting: Setting) -> Launch:
+def launch_ranking(step: CustomCall, target: Target) -> Launch:
     (length,), (wanted,) = cores_of(step)
     positions, dtype = Positions.of(step), step.function.input_dtypes[0]
     capacity = length if wanted == length else smaller(length, 2 * wanted + _SPARE_CANDIDATES)
     bits = 8 if typical(capacity) < 2**13 else 11
     routine = Ranking(positions, length, wanted, capacity, bits, step.function.flag)
-    room = routine.room(setting.machine.lanes(dtype))
+    room = routine.room(target.machine.lanes(dtype))
     scratch = 2 * room * (dtype.itemsize + INT32.itemsize) + INT32.itemsize * 2**bits
     cycles = positions.typical_count * (10 * dtype.itemsize * typical(capacity) + typical(length))
     return Launch(routine, step.operands, positions.tasks, cycles, step, scratch_bytes=scratch)

@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from axgraph.codegen.cpu.launch import Launch, Setting
+from axgraph.codegen.cpu.launch import Launch
 from axgraph.codegen.cpu.library.positions import Positions, Task, cores_of
 from axgraph.codegen.llvm import elementary
 from axgraph.codegen.llvm.compiler import Routine
@@ -18,6 +18,7 @@ from axgraph.codegen.llvm.values import BOOL, INT32, Pointer, Value
 from axgraph.ir.symbolic import surely, typical
 from axgraph.plan.dims import Dim
 from axgraph.plan.steps import CustomCall
+from axgraph.target import Target
 
 _MOST_ROWS = 16
 _MOST_COLUMNS = 32  # of a right-hand side. Any more are each a system of their own
@@ -170,14 +171,14 @@ def fits(step: CustomCall) -> bool:
     return is_offered and bool(cores_of(step)[0][0] <= _MOST_ROWS)
 
 
-def launch(step: CustomCall, setting: Setting) -> Launch:
+def launch(step: CustomCall, target: Target) -> Launch:
     function, (square, right, *_) = step.function, cores_of(step)
     rows, apart = square[0], math.prod(right[1:]) if function.name.startswith("solve") else 0
     columns, more = apart, []
     if apart != 0 and not surely(apart <= _MOST_COLUMNS):
         columns, more = 1, [Dim(apart, (0, 1, 1, 0))]
     positions, dtype = Positions.of(step, more), function.input_dtypes[0]
-    lanes = 1 if positions.dims[-1].length == 1 else setting.machine.lanes(dtype)
+    lanes = 1 if positions.dims[-1].length == 1 else target.machine.lanes(dtype)
     positions = positions._replace(width=lanes)
     routine = SmallMatrices(positions, function.name, function.flag, rows, columns, apart)
     elements = rows * (rows + columns)

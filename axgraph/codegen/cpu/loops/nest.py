@@ -23,7 +23,7 @@ from axgraph.ir.functions import identity_of
 from axgraph.ir.symbolic import surely
 from axgraph.plan.dims import Dim, ceil_div, round_up
 from axgraph.plan.steps import Accumulation, Apply, Load, Reduction
-from axgraph.schedule.machine import LINE_BYTES
+from axgraph.target.machine import LINE_BYTES
 
 _BYTES_AHEAD = 4096  # the processor's own fetching stops at the end of each page
 _ROWS_AHEAD = 8
@@ -152,7 +152,7 @@ class _Emitter:
         code = Load(dtype, 0), Load(dtype, 1), Apply(dtype, "add", (0, 1))
         adding = Body((dtype,) * 3, code, (Accumulation(2, 2, ()),))
         with self.tally.each_record() as record:
-            row = target + record.index.load() * scatter.stride
+            row = target + record.position.load() * scatter.stride
             self.within_row(
                 adding, [None, None, scatter.operand], [record.total, record.block, row], lanes
             )

@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from axgraph.codegen.cpu.body import Body
 from axgraph.codegen.cpu.launch import (
-    LONGEST_UNHEARD,
+    POLL_INTERVAL,
     Argument,
     Launch,
     even_share,
@@ -22,14 +22,15 @@ from axgraph.codegen.cpu.loops.side_sums import SideSums
 from axgraph.codegen.llvm.function import Stepping
 from axgraph.codegen.llvm.transposing import LINES
 from axgraph.ir.indexing import row_major
+from axgraph.ir.remarks import Missed
 from axgraph.ir.symbolic import Symbolic, surely, typical, typical_product
 from axgraph.plan import steps
 from axgraph.plan.dims import Dim, ceil_div, crosses, merged, round_up, size_of
 from axgraph.plan.duplicates import LONGEST_CHAIN
 from axgraph.plan.steps import Access, Kernel, Reduction
-from axgraph.schedule.costs import Costs
-from axgraph.schedule.machine import LINE_BYTES
 from axgraph.schedule.splitting import split_reductions
+from axgraph.target import Target
+from axgraph.target.machine import LINE_BYTES
 
 _SHORTEST_PARTIAL = (
     32  # values behind a partial result, below which cutting costs more than it gains
@@ -50,10 +51,10 @@ def dims_of(kernel: Kernel, accesses: tuple[Access, ...]) -> list[Dim]:
     ]
 
 
-def launch_loops(kernel: Kernel, source: Kernel, costs: Costs) -> Iterator[Launch]:
+def launch_loops(kernel: Kernel, source: Kernel, target: Target) -> Iterator[Launch]:
     """The kernel's launch, then those that combine its partial results."""
-    shape = _Shape(kernel, costs)
-    chunks = shape.chunks(max(16, 2 * costs.threads, int(4 * shape.cycles / LONGEST_UNHEARD)))
+    shape = _Shape(kernel, target)
+    chunks = shape.chunks(max(16, 2 * target.threads, int(4 * shape.cycles / POLL_INTERVAL)))
     counts = [ceil_div(dim.length, n) for dim, n in zip(shape.dims, chunks, strict=True)]
 
     walked, combiners = along(kernel, shape.whole_dims) if kernel.reductions else kernel, []
@@ -104,10 +105,10 @@ def launch_loops(kernel: Kernel, source: Kernel, costs: Costs) -> Iterator[Launc
         source,
         done,
         shape.scratch_bytes,
-        slowed_by=shape.hindrance,
+        missed=shape.hindrance,
     )
     for combiner in combiners:
-        yield from launch_loops(combiner, source, costs)
+        yield from launch_loops(combiner, source, target)
 
 
 def along(kernel: Kernel, dims: list[Dim]) -> Kernel:
@@ -131,9 +132,9 @@ def _sources_of_indices(kernel: Kernel) -> list[set[int]]:
 class _Shape:
     """A kernel's loops in their final order. `dims` leaves out the vector loop's tail."""
 
-    def __init__(self, kernel: Kernel, costs: Costs) -> None:
-        self.body, self.reductions, self._costs = Body.of(kernel), kernel.reductions, costs
-        self._lanes = costs.machine.lanes(self.body.widest)
+    def __init__(self, kernel: Kernel, target: Target) -> None:
+        self.body, self.reductions, self._target = Body.of(kernel), kernel.reductions, target
+        self._lanes = target.machine.lanes(self.body.widest)
         plain = {i.operand for i in kernel.code if isinstance(i, steps.Load) and i.index is None}
         self._transposable = [
             k
@@ -150,7 +151,7 @@ class _Shape:
         self.cycles = typical(size_of(dims)) * self._cost_of(dims[vector]) / 2
         jam = None
         if typical_product(kernel.whole.shape) >= _WORTH_JAMMING * self._lanes:
-            jam = jam_for(self.body, dims, vector, costs.machine.registers)
+            jam = jam_for(self.body, dims, vector, target.machine.registers)
         inside = list(jam.inside) if jam else [] if inner else self._inside_vector(dims, vector)
         outside = [k for k in range(len(dims)) if k != vector and k not in inside]
         self.whole_dims = [dims[k] for k in (*outside, vector, *inside)]
@@ -172,7 +173,10 @@ class _Shape:
             self.tail, self.stepping = 0, Stepping(whole, self._lanes, length % self._lanes != 0)
         self.dims = list(self.whole_dims)
         self.dims[self.vector] = dims[vector]._replace(length=dims[vector].length - self.tail)
-        self.side_sums, self.scratch_bytes = self._side_sums(first, inner) if inner else (None, 0)
+        self.side_sums: SideSums | None = None
+        self.scratch_bytes = 0
+        if inner:
+            self.side_sums, self.scratch_bytes = self._side_sums(first, inner)
 
     def _rows_outermost(self, dims: list[Dim]) -> tuple[list[Dim], int, int]:
         """For a scatter that keeps side sums: the loops in three groups, and where two begin.
@@ -205,19 +209,21 @@ class _Shape:
         return sums, sums.scratch_bytes(rows, dtype)
 
     @property
-    def hindrance(self) -> str:
+    def hindrance(self) -> Missed | None:
         vector = self.whole_dims[self.vector]
         if 4 * typical(vector.length) <= self._lanes:
-            return "its innermost axis is too short to fill a vector"
+            return Missed("vectors", "its innermost axis is too short to fill a vector")
         if any(crosses(s) and k not in self.transposed for k, s in enumerate(vector.strides)):
-            return "its tensors lie in different orders, or are sliced with a step"
-        return ""
+            return Missed(
+                "layout", "its tensors lie in different orders, or are sliced with a step"
+            )
+        return None
 
     def streamed(self, kernel: Kernel) -> tuple[int, ...]:
         """The operands that come from beyond the caches, in the order in which they lie there."""
         if self.transposed or self.body.indexed or max(self.jams) > 1:
             return ()
-        large = self._costs.machine.cache_bytes // 4
+        large = self._target.machine.cache_bytes // 4
         return tuple(
             k
             for k, x in enumerate(kernel.operands)
@@ -229,7 +235,7 @@ class _Shape:
         indexed, vector, threads = (
             self.body.indexed,
             self.whole_dims[self.vector],
-            self._costs.threads,
+            self._target.threads,
         )
         moving = [
             k
@@ -240,10 +246,12 @@ class _Shape:
         if not indexed or not moving or moving[-1] >= within_row:
             return None
         row = typical(vector.length) * self.body.widest.itemsize
-        is_far = any(typical(x.limit) * row > self._costs.machine.cache_bytes // 2 for x in indexed)
+        is_far = any(
+            typical(x.limit) * row > self._target.machine.cache_bytes // 2 for x in indexed
+        )
         lines = min(ceil_div(row, LINE_BYTES), _MOST_LINES_AHEAD) * is_far
         is_alone = self.body.outputs == (indexed[-1],) and typical(tasks) < threads
-        is_long = self.cycles > 4 * self._costs.worth_sharing
+        is_long = self.cycles > 4 * self._target.worth_sharing
         owners = threads if is_alone and is_long and row >= LINE_BYTES else 1
         return Rows(moving[-1], lines, owners) if lines or owners > 1 else None
 
@@ -294,7 +302,7 @@ class _Shape:
             if reduction.function == "add" and self.body.code[reduction.value].dtype.kind == "f":
                 self._shorten_chain(reduction, chunks)
         wanted = min(
-            most_tasks, 1 << int(2 * self.cycles / self._costs.worth_sharing).bit_length() >> 1
+            most_tasks, 1 << int(2 * self.cycles / self._target.worth_sharing).bit_length() >> 1
         )
         for k, dim in enumerate(self.dims):
             made = math.prod(map(ceil_div, trips, chunks))

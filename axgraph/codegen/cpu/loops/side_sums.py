@@ -23,7 +23,7 @@ from axgraph.codegen.llvm.values import INT32, INT64, UINT8, Pointer, Value
 from axgraph.ir.symbolic import highest_value, surely
 from axgraph.plan.dims import round_up
 from axgraph.plan.duplicates import LONGEST_CHAIN
-from axgraph.schedule.machine import LINE_BYTES
+from axgraph.target.machine import LINE_BYTES
 
 _CELLS_A_ROW = 4  # in the hash table, so that few lookups need a second try
 _GOLDEN_RATIO = 0x9E3779B1  # of 2³², for multiplicative hashing
@@ -67,8 +67,8 @@ class SideSums(NamedTuple):
 class Record(NamedTuple):
     """Where the parts of one side sum lie."""
 
-    index: Pointer
-    count: Pointer
+    position: Pointer
+    terms: Pointer
     block: Pointer
     total: Pointer
 
@@ -107,14 +107,14 @@ class Tally:
         f, length = self._f, self._sums.row
         with f.when(cell.load() >= 0):
             new = self._record(self._used.get())
-            new.index.store(index)
-            new.count.store(0)
+            new.position.store(index)
+            new.terms.store(0)
             self._fill(new.block, 2 * length)
             cell.store(~self._used.get().resized(INT32))
             self._used.set(self._used.get() + 1)
         record = self._record((~cell.load()).resized(INT64))
         yield record.block
-        record.count.store(count := record.count.load() + 1)
+        record.terms.store(count := record.terms.load() + 1)
         lanes = f.machine.lanes(self._dtype)
         with f.when((count & (LONGEST_CHAIN - 1)).equals(0)), f.loop(0, length, lanes) as k:
             block, total = record.block + k, record.total + k

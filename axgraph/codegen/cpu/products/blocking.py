@@ -21,8 +21,8 @@ from axgraph.codegen.cpu.products.units import TILE_SIDE, Unit, unit_for
 from axgraph.ir.symbolic import Symbolic, are_numbers, larger, smaller, typical
 from axgraph.plan.dims import Dim, ceil_div, crosses, merged, round_up, size_of
 from axgraph.plan.steps import Access, Accumulation, Kernel
-from axgraph.schedule.costs import Costs
-from axgraph.schedule.machine import Machine
+from axgraph.target import Target
+from axgraph.target.machine import Machine
 
 _DEEPEST_BLOCK = 1024  # it also bounds the additions that round into one register
 _SHALLOWEST_BLOCK = 256
@@ -121,10 +121,10 @@ class Blocking:
         return self.shared_batches * self.column_blocks
 
 
-def choose(kernel: Kernel, costs: Costs, packed_ahead: set[Access]) -> tuple[Blocking, float]:
+def choose(kernel: Kernel, target: Target, packed_ahead: set[Access]) -> tuple[Blocking, float]:
     """The fastest blocking, and its cycles on one thread. `packed_ahead` cost nothing to pack."""
-    (machine, threads), dtype = costs, kernel.product_dtype
-    if typical(kernel.flops) / (4 * machine.lanes(dtype)) < costs.worth_sharing:
+    machine, threads, dtype = target.machine, target.threads, kernel.product_dtype
+    if typical(kernel.flops) / (4 * machine.lanes(dtype)) < target.worth_sharing:
         threads = 1
     assert kernel.product is not None
     unit = None if kernel.product.factors is None else unit_for(kernel.product.factors, machine)

@@ -14,7 +14,7 @@ import numpy as np
 from axgraph.codegen.llvm.function import Function, Index, Variable
 from axgraph.codegen.llvm.values import INT32, INT64, Pointer, Value
 from axgraph.plan.steps import Buffer
-from axgraph.schedule.machine import LINE_BYTES
+from axgraph.target.machine import LINE_BYTES
 
 AT_ONCE = 8
 """The addresses that are entered together. So a queue, and a table, need that much spare room."""

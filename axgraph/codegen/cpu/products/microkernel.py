@@ -18,7 +18,7 @@ from axgraph.codegen.llvm.values import Pointer, Value
 from axgraph.ir.indexing import row_major
 from axgraph.ir.symbolic import Symbolic
 from axgraph.plan.dims import Dim
-from axgraph.schedule.machine import Machine
+from axgraph.target.machine import Machine
 
 _LONGEST_UNROLLED = 8
 _MULTIPLY_ADDS_A_PASS = 48  # beside which a loop's own instructions no longer count

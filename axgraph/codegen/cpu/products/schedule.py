@@ -9,7 +9,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from axgraph.codegen.cpu.body import Body, SumOfSplits
-from axgraph.codegen.cpu.launch import Argument, Launch, Setting
+from axgraph.codegen.cpu.launch import Argument, Launch
 from axgraph.codegen.cpu.loops.schedule import along, launch_loops
 from axgraph.codegen.cpu.products.blocking import Blocking, Problem, choose
 from axgraph.codegen.cpu.products.blocks import (
@@ -28,13 +28,15 @@ from axgraph.codegen.cpu.products.units import TILE_SIDE
 from axgraph.codegen.cpu.products.words import PackWords, room_for, words_in
 from axgraph.codegen.llvm.compiler import Routine
 from axgraph.ir.indexing import row_major
+from axgraph.ir.remarks import Missed
 from axgraph.ir.symbolic import Symbolic, are_numbers, smaller, surely, typical
 from axgraph.plan.dims import Dim, ceil_div, merged, open_ended, round_up, size_of
 from axgraph.plan.steps import Access, Buffer, Kernel
 from axgraph.schedule.convolutions import convolutions
 from axgraph.schedule.footprint import touches
-from axgraph.schedule.machine import LINE_BYTES
 from axgraph.schedule.splitting import epilogue_alone, split_product
+from axgraph.target import Target
+from axgraph.target.machine import LINE_BYTES
 
 _NARROWEST_STREAMED = 64
 _MOST_STREAMED = 6
@@ -51,13 +53,14 @@ _METHODS = {
 
 
 def launch_product(
-    kernel: Kernel, setting: Setting, unchanging: set[Access]
+    kernel: Kernel, target: Target, unchanging: set[Access], repeats: int
 ) -> tuple[list[Launch], list[Launch]]:
     """The launches that may run once before the enclosing loop, and those that run in its place.
 
-    `unchanging` are the product's operands that stay the same throughout that loop.
+    `unchanging` are the product's operands that stay the same throughout that loop,
+    which has so many `repeats`.
     """
-    blocking, cycles = choose(kernel, setting.costs, unchanging)
+    blocking, cycles = choose(kernel, target, unchanging)
     why_direct = ""
     if any(touch.slides for touch in touches(kernel)):
         why_direct = "Winograd's method takes no stride, dilation or groups, nor windows above 7"
@@ -66,18 +69,21 @@ def launch_product(
     elif any(convolutions(kernel)):
         from axgraph.codegen.cpu.winograd.schedule import launch_winograd  # few models need it
 
-        if setting.winograd and (faster := launch_winograd(kernel, setting, unchanging, cycles)):
+        if target.winograd and (
+            faster := launch_winograd(kernel, target, unchanging, cycles, repeats)
+        ):
             return faster
-        verdict = "would save little here" if setting.winograd else "is switched off"
+        verdict = "would save little here" if target.winograd else "is switched off"
         why_direct = f"Winograd's method {verdict}"
     done, after = kernel, []
     if blocking.splits != 1:
         problem, done, combiner = _split_k(kernel, blocking.problem, blocking.splits)
         blocking = replace(blocking, problem=problem)
-        after = list(launch_loops(combiner, kernel, setting.costs))
-    launcher = _Launcher(done, kernel, blocking, setting, cycles, unchanging)
+        after = list(launch_loops(combiner, kernel, target))
+    launcher = _Launcher(done, kernel, blocking, target, cycles, unchanging, repeats)
     method = f"by {_METHODS[unit.instruction]}" if (unit := blocking.problem.unit) else ""
-    launch = replace(launcher.launch(), slowed_by=why_direct, method=method)
+    missed = Missed("winograd", why_direct) if why_direct else None
+    launch = replace(launcher.launch(), missed=missed, method=method)
     return [launcher.packing_alone()] if launcher.packing == "ahead" else [], [launch, *after]
 
 
@@ -103,11 +109,12 @@ class _Launcher:
         done: Kernel,
         source: Kernel,
         blocking: Blocking,
-        setting: Setting,
+        target: Target,
         cycles: float,
         unchanging: set[Access],
+        repeats: int,
     ) -> None:
-        machine, self._setting, self._cycles = setting.machine, setting, cycles
+        machine, self._cycles = target.machine, cycles
         self._done, self._source, self._blocking = done, source, blocking
         problem = self._problem = blocking.problem
         self._lanes, self._cache_bytes = machine.lanes(problem.dtype), machine.cache_bytes
@@ -125,7 +132,7 @@ class _Launcher:
         self._packed_block = self._width // blocking.panel * self._panel_stride
         blocks = size_of(problem.batch) * blocking.column_blocks * blocking.blocks
         self._packed = Access(Buffer("scratch", (blocks, self._packed_block), problem.dtype), 0, ())
-        self._is_long = cycles * setting.repeats >= _LONG_PRODUCT and not problem.unit
+        self._is_long = cycles * repeats >= _LONG_PRODUCT and not problem.unit
         self.packing: Packing = "here" if blocking.packs else "none"
         if blocking.packs and problem.right in unchanging:
             self.packing = "ahead"

@@ -12,7 +12,7 @@ import numpy as np
 from axgraph.codegen.llvm import system
 from axgraph.codegen.llvm.function import Function
 from axgraph.codegen.llvm.values import FLOAT32, INT32, UINT8, Value, type_name
-from axgraph.schedule.machine import Machine
+from axgraph.target.machine import Machine
 
 INT8, INT16 = np.dtype(np.int8), np.dtype(np.int16)
 TILE_SIDE = 16  # rows and words in a tile register of AMX

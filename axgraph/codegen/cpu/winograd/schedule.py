@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from axgraph.codegen.cpu.body import Body
-from axgraph.codegen.cpu.launch import Argument, Launch, Setting, even_share
+from axgraph.codegen.cpu.launch import Argument, Launch, even_share
 from axgraph.codegen.cpu.products.microkernel import microtile_shapes, step_cycles
 from axgraph.codegen.cpu.winograd.direct import Direct, factors
 from axgraph.codegen.cpu.winograd.matrices import choices, matrices
@@ -28,7 +28,8 @@ from axgraph.ir.symbolic import smaller, typical
 from axgraph.plan.dims import Dim, ceil_div, crosses, open_ended, round_up, size_of
 from axgraph.plan.steps import Access, Buffer, Kernel
 from axgraph.schedule.convolutions import RESULT, Convolution, Role, convolutions
-from axgraph.schedule.machine import LINE_BYTES
+from axgraph.target import Target
+from axgraph.target.machine import LINE_BYTES
 
 _LEAST_SAVING = 50_000  # cycles; for less, the direct sum's smaller rounding error is worth more
 _MOST_CHANNELS = 1024  # it bounds the threads' stacks, and the additions into one register
@@ -37,23 +38,23 @@ _MOST_ERROR = 32  # times the rounding error that evenly sized data gives, at an
 
 
 def launch_winograd(
-    kernel: Kernel, setting: Setting, unchanging: set[Access], direct_cycles: float
+    kernel: Kernel, target: Target, unchanging: set[Access], direct_cycles: float, repeats: int
 ) -> tuple[list[Launch], list[Launch]] | None:
     """As `launch_product`, if the kernel is a convolution that this way is clearly faster for."""
-    least_saving = _LEAST_SAVING / setting.repeats
+    least_saving = _LEAST_SAVING / repeats
     if direct_cycles < least_saving:
         return None
     options = (
-        (_Scheme(kernel, usual, points, setting, stay), found, points)
+        (_Scheme(kernel, usual, points, target, stay, repeats), found, points)
         for found in convolutions(kernel)
         if max(found.inputs.length, found.outputs.length) <= _MOST_CHANNELS
         for usual, stay in [(as_typical(found), _filters_stay(kernel, found, unchanging))]
         for points in itertools.product(*(choices(slide.taps.length) for slide in found.slides))
     )
     option = min(options, key=lambda option: option[0].elapsed, default=None)
-    if option is None or option[0].elapsed * setting.threads > 0.85 * direct_cycles - least_saving:
+    if option is None or option[0].elapsed * target.threads > 0.85 * direct_cycles - least_saving:
         return None
-    best = _Scheme(kernel, *option[1:], setting, option[0].spreads_ahead)
+    best = _Scheme(kernel, *option[1:], target, option[0].spreads_ahead, repeats)
     launches = [replace(launch, method="by Winograd's method") for launch in best.launches()]
     return (launches[:1], launches[1:]) if best.spreads_ahead else ([], launches)
 
@@ -72,10 +73,11 @@ class _Scheme:
         kernel: Kernel,
         convolution: Convolution,
         points: Sequence[int],
-        setting: Setting,
+        target: Target,
         spreads_ahead: bool,
+        repeats: int,
     ) -> None:
-        machine, threads, self.spreads_ahead = setting.machine, setting.threads, spreads_ahead
+        machine, threads, self.spreads_ahead = target.machine, target.threads, spreads_ahead
         self._kernel, self._convolution, self._points = kernel, convolution, points
         self._machine, self._threads, self._unknown = machine, threads, convolution.unknown
         source = convolution.accesses[0].buffer
@@ -94,7 +96,7 @@ class _Scheme:
         self._filter_cycles, self._main_cycles = self._estimate()
         tasks = typical(self._tasks)
         rounds = ceil_div(tasks, threads)
-        sharing = setting.repeats if spreads_ahead else 1
+        sharing = repeats if spreads_ahead else 1
         self.elapsed = self._filter_cycles / threads / sharing + self._main_cycles * rounds / tasks
 
     def _row_of(self, channels: Dim) -> int:

@@ -13,12 +13,15 @@ from axgraph.ir.indexing import IndexMap, Shape
 from axgraph.ir.nodes import Node
 from axgraph.ir.program import Program, ordered
 from axgraph.ir.symbolic import Symbolic, value_of
-from axgraph.verify.errors import VerificationError
 
 _REDUCTIONS = ("add", "multiply", "maximum", "minimum")
 
 Rules = Iterator[tuple[Any, str]]
 """Things that must be true, each with what is wrong otherwise."""
+
+
+class VerificationError(RuntimeError):
+    """The compiler, or a pass of the user's, made something that breaks the rules of its IR."""
 
 
 class ProgramVerifier:

@@ -49,6 +49,7 @@ class Accelerator(NamedTuple):
     elements_a_launch: int = 4096  # that it computes and stores in the time of a launch
     terms_an_element: int = 4  # of a product, for the cost of one such element
     tiled_terms_an_element: int = 256  # the same, with the operands in shared memory
+    cache_bytes: int = 32 << 20  # of the whole device
 
 
 FAMILIES = {

@@ -1,0 +1,14 @@
+"""The compiler as one function over plain data: `compile(program, target) -> artifact`. Internal.
+
+| Module     | Job                                                              |
+|------------|------------------------------------------------------------------|
+| `pipeline` | every step from a program to an artifact, in order               |
+| `artifact` | what comes out, which the runtime loads and `export` writes      |
+| `cache`    | keeps artifacts, in the process and on disk, by their program    |
+| `records`  | writes an artifact as bytes, and reads it back                   |
+"""
+
+from axgraph.compiler.artifact import Artifact
+from axgraph.compiler.cache import compile, with_layouts
+
+__all__ = ["Artifact", "compile", "with_layouts"]
