@@ -60,6 +60,8 @@ def _unmerged(roots: Sequence[Node]) -> Sequence[Node]:
             for x, was in zip(node.args, old.args, strict=True):
                 splits |= _merged_dims(x) if build.unview(was)[0] in chain else {}
             node = _in_finer_shape(node, splits) if splits else node
+            if splits and not isinstance(old, nodes.Contract):
+                chain.add(old)  # a row's maximum, for one, and what is computed from that
         new[old] = node
     return [new[root] for root in roots]
 
