@@ -21,6 +21,7 @@ from axgraph.plan.layout import lay_out
 from axgraph.plan.legalize import legalize
 from axgraph.plan.overlaps import accumulate_overlaps
 from axgraph.plan.planner import make_plan
+from axgraph.plan.row_writes import write_rows
 from axgraph.plan.sparse import update_sparsely
 from axgraph.plan.steps import Plan, buffers_of, leaves
 from axgraph.schedule.costs import least_cycles
@@ -36,6 +37,7 @@ compute, each row-major in its own order of dimensions."""
 
 AFTER_LAYOUT: tuple[Rewrite, ...] = (
     accumulate_overlaps,
+    write_rows,
     update_sparsely,
     sum_duplicates_first,
     tile_attention,

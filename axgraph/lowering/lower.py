@@ -316,10 +316,10 @@ class _Loop:
         return parameter
 
     def share(self, outer: Node) -> Node:
-        """Views and known scalars are made anew, so that passes over the step can see them."""
+        """Views, ranges and known scalars are made anew, so that passes over the step see them."""
+        if isinstance(outer, nodes.Iota):
+            return replace(outer)
         if isinstance(outer, nodes.View):
-            if isinstance(outer.args[0], nodes.Iota) and not outer.shape:
-                return outer.with_args([replace(outer.args[0])])
             return outer.with_args([self.share(outer.args[0])])
         if isinstance(outer, nodes.Constant) and not outer.shape:
             return build.constant(outer.value, None, outer.origin)

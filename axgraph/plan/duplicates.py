@@ -42,7 +42,7 @@ def sum_duplicates_first(program: Program, target: Target) -> Program:
 
 
 def _accurate(node: Node, target: Target) -> Node | None:
-    if not isinstance(node, nodes.Scatter) or node.dtype.kind != "f" or not _meeting_dims(node):
+    if not isinstance(node, nodes.Scatter) or node.dtype.kind != "f" or not meeting_dims(node):
         return None
     is_update = len(node.args) > 2
     if not is_update and not _has_long_sums(node):
@@ -53,7 +53,7 @@ def _accurate(node: Node, target: Target) -> Node | None:
 
 
 def _most_terms(scatter: nodes.Scatter) -> int:
-    return math.prod(scatter.args[0].shape[k] for k in _meeting_dims(scatter))
+    return math.prod(scatter.args[0].shape[k] for k in meeting_dims(scatter))
 
 
 def _has_long_sums(scatter: nodes.Scatter) -> bool:
@@ -63,14 +63,14 @@ def _has_long_sums(scatter: nodes.Scatter) -> bool:
 def _scatters_rows(scatter: nodes.Scatter) -> bool:
     space, outer = (
         scatter.args[0].shape,
-        {*_meeting_dims(scatter), *build.varying_dims(scatter.args[1])},
+        {*meeting_dims(scatter), *build.varying_dims(scatter.args[1])},
     )
     row = typical_product(n for k, n in enumerate(space) if k not in outer)
     fits = surely(_most_terms(scatter) < _MOST_ROWS) and surely(scatter.shape[scatter.dim] < 2**31)
     return fits and row >= _SHORTEST_ROW
 
 
-def _meeting_dims(scatter: nodes.Scatter) -> list[int]:
+def meeting_dims(scatter: nodes.Scatter) -> list[int]:
     """The dimensions of the values along which two of them may land on one position."""
     return [k for k, dim in enumerate(scatter.index.dims) if dim is None]
 
@@ -82,8 +82,15 @@ def _in_a_wide_sum(scatter: nodes.Scatter) -> Node:
 
 
 def _through_a_small_table(scatter: nodes.Scatter) -> Node:
-    (values, indices, old), origin = scatter.args, scatter.origin
-    space, meeting = values.shape, _meeting_dims(scatter)
+    (values, indices, old), (sums, place) = scatter.args, summed_rows(scatter)
+    sums = _in_a_wide_sum(sums) if _has_long_sums(sums) else sums
+    return replace(scatter, args=(build.view(sums, values.shape, place), indices, old))
+
+
+def summed_rows(scatter: nodes.Scatter) -> tuple[nodes.Scatter, IndexMap]:
+    """The small table, and the map to it from the values. Of equal indices, one has their sum."""
+    (values, indices, *_), origin = scatter.args, scatter.origin
+    space, meeting = values.shape, meeting_dims(scatter)
     count = _most_terms(scatter)
 
     # Along the `batch` dimensions each position has indices of its own.
@@ -102,23 +109,21 @@ def _through_a_small_table(scatter: nodes.Scatter) -> Node:
         "replace",
     )
     rows = build.view(
-        build.gather(chosen, flat, by_index, last), space, _merging(space, batch, meeting, last)
+        build.gather(chosen, flat, by_index, last), space, merging(space, batch, meeting, last)
     )
 
     # The small table is laid out as the values are, with their meeting dimensions made one.
     others = [k for k in range(len(space)) if k not in meeting]
     dim = meeting[0]
     shape = tuple(space[k] for k in others)
-    shape, whole = (*shape[:dim], count, *shape[dim:]), _merging(space, others, meeting, dim)
+    shape, whole = (*shape[:dim], count, *shape[dim:]), merging(space, others, meeting, dim)
     carried = IndexMap.of(
         [None if k in meeting else x for k, x in enumerate(whole.dims)], len(shape)
     )
-    small = nodes.Scatter((values, rows), shape, values.dtype, origin, carried, dim)
-    sums = _in_a_wide_sum(small) if _has_long_sums(small) else small
-    return replace(scatter, args=(build.view(sums, space, whole), indices, old))
+    return nodes.Scatter((values, rows), shape, values.dtype, origin, carried, dim), whole
 
 
-def _merging(space: tuple[int, ...], kept: list[int], merged: list[int], dim: int) -> IndexMap:
+def merging(space: tuple[int, ...], kept: list[int], merged: list[int], dim: int) -> IndexMap:
     """From `space` to a tensor with the `kept` dimensions and, at `dim`, the `merged` as one."""
     dims: list[int | None] = [None] * len(space)
     steps = [0] * len(space)

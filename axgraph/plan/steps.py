@@ -402,6 +402,7 @@ class Halt(Opaque):
         return "stop here if a check failed"
 
 
+@dataclass(eq=False, repr=False)
 class Fence(Opaque):
     """Work is not to be put off past here, since its operands are meant to be freed."""
 

@@ -34,9 +34,14 @@ class Fill(Routine):
             f.over_vectors(0, length, Stepping(width, 1, is_masked=False), store)
 
 
+@dataclass(eq=False, repr=False)
+class _Filling(Opaque):
+    """Stands for the step of such a launch, which no plan has."""
+
+
 def launch_fills(buffers: Iterable[Buffer]) -> Iterator[Launch]:
     for buffer in buffers:
         for start, length, runs, stride in buffer.source.borders if buffer.kind == "padded" else ():
             value: Any = np.array(buffer.source.fill).astype(buffer.dtype)[()]
             arguments = Access(buffer, start, ()), length, stride, value
-            yield Launch(Fill(buffer.dtype.itemsize), arguments, runs, 0, Opaque())
+            yield Launch(Fill(buffer.dtype.itemsize), arguments, runs, 0, _Filling())
