@@ -11,9 +11,11 @@ from axgraph.passes.contractions import find_contractions
 from axgraph.passes.convolutions import unfold_convolutions
 from axgraph.passes.dead import remove_dead
 from axgraph.passes.fold import fold
+from axgraph.passes.groups import group_products
 from axgraph.passes.joins import simplify_joins
 from axgraph.passes.reassociation import reassociate
 from axgraph.passes.reshapes import unmerge_scores
+from axgraph.passes.scans.collect import collect_slices
 from axgraph.passes.scans.hoist import hoist
 from axgraph.passes.scans.merge import merge
 from axgraph.passes.scans.sink import sink
@@ -48,15 +50,18 @@ PASSES: dict[str, Rewrite] = {
     "windows": _for_any_target(unroll_windows),
     "joins": _for_any_target(simplify_joins),
     "merge_gates": _for_any_target(merge),
-    "sink": _for_any_target(sink),
-    "hoist": _for_any_target(hoist),
+    "sink": sink,
+    "hoist": hoist,
     "slices": _for_any_target(merge_slices),
     "sums": factor_sums,
     "reassociate": _for_any_target(reassociate),
+    "collect": _for_any_target(collect_slices),
+    "groups": _for_any_target(group_products),
     "reshapes": _for_any_target(unmerge_scores),
 }
 
 DEFAULT: tuple[str, ...] = (
+    "collect",
     "dce",
     "fold",
     "simplify",
@@ -67,6 +72,7 @@ DEFAULT: tuple[str, ...] = (
     "merge_gates",
     "sink",
     "hoist",
+    "groups",
     "slices",
     "joins",
     "convolutions",

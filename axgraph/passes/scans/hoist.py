@@ -3,34 +3,39 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 from axgraph.ir import build, nodes
 from axgraph.ir.nodes import Node
 from axgraph.ir.program import Program, ordered, rebuilt
-from axgraph.ir.symbolic import typical
+from axgraph.ir.remarks import decline
 from axgraph.passes.scans.batching import batched, can_batch, repeated
+from axgraph.passes.scans.budget import Budget
 from axgraph.passes.scans.draft import Draft, rewrite_scans
-
-LARGEST_STACK = 1 << 28
-"""Bytes. A value that would take more for all steps together is computed step by step."""
+from axgraph.target import Target
 
 _FREE = (nodes.View, nodes.Parameter, nodes.Constant, nodes.Iota, nodes.Scan)
 
 
-def hoist(program: Program) -> Program:
-    return rewrite_scans(program, _hoisted)
+def hoist(program: Program, target: Target) -> Program:
+    return rewrite_scans(program, partial(_hoisted, target=target))
 
 
-def _hoisted(draft: Draft) -> Sequence[Node]:
+def _hoisted(draft: Draft, target: Target) -> Sequence[Node]:
     order, steps = ordered(draft.outputs), draft.scan.length
-    talking = [node for node in order if nodes.has_effects(node)]
-    varying = draft.depending_on([*draft.starts, *draft.sequences, *talking])
-    unfit = [x for x in order if x in varying and not _fits_a_stack(x, steps)]
-    recurrent = draft.depending_on([*draft.starts, *unfit])
-
+    effects = [node for node in order if nodes.has_effects(node)]
+    varying = draft.depending_on([*draft.starts, *draft.sequences, *effects])
+    recurrent = draft.depending_on([*draft.starts, *(x for x in varying if not can_batch(x))])
     # Elementwise work on the inputs is cheaper fused into the step than stored for every step.
     heavy = [x for x in order if not isinstance(x, (nodes.Map, nodes.Assemble, *_FREE))]
-    moved = set(ordered(x for x in (*heavy, *draft.stacked) if x not in recurrent))
+    moved, budget = set[Node](), Budget(draft, target)
+    for root in (x for x in (*heavy, *draft.stacked) if x not in recurrent):
+        new = [x for x in ordered([root], lambda x: () if x in moved else x.args) if x not in moved]
+        if budget.affords(*(x for x in new if x in varying and not isinstance(x, _FREE))):
+            moved.update(new)
+        elif isinstance(root, nodes.Contract):
+            reason = "a product stays in its loop, since its values for all steps are too large"
+            decline("hoisting", reason, [root])
     outside: dict[Node, Node] = {**draft.shared, **draft.sequences}
 
     def for_all_steps(node: Node) -> Node:
@@ -56,8 +61,3 @@ def _hoisted(draft: Draft) -> Sequence[Node]:
         *last.values(),
         *(for_all_steps(x) if x in outside else stacks[next(kept)] for x in wanted),
     ]
-
-
-def _fits_a_stack(node: Node, steps: int) -> bool:
-    is_free = isinstance(node, nodes.View | nodes.Parameter)
-    return can_batch(node) and (is_free or typical(node.nbytes * steps) <= LARGEST_STACK)

@@ -7,23 +7,28 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from axgraph.ir import build, nodes
 from axgraph.ir.indexing import IndexMap
 from axgraph.ir.nodes import Node
 from axgraph.ir.program import Program, ordered, use_counts
+from axgraph.ir.remarks import decline
 from axgraph.passes.matching import from_base, terms_of, total_of, under_permutation
 from axgraph.passes.scans.batching import batched, repeated
+from axgraph.passes.scans.budget import Budget
+from axgraph.passes.scans.collect import are_small_slices
 from axgraph.passes.scans.draft import Draft, rewrite_scans
+from axgraph.target import Target
 
 _PRODUCTS = (nodes.Contract, nodes.Scatter)
 
 
-def sink(program: Program) -> Program:
-    return rewrite_scans(program, _sunk)
+def sink(program: Program, target: Target) -> Program:
+    return rewrite_scans(program, partial(_sunk, target=target))
 
 
-def _sunk(draft: Draft) -> Sequence[Node]:
+def _sunk(draft: Draft, target: Target) -> Sequence[Node]:
     order, carries, wanted = ordered(draft.outputs), list(draft.updates), list(draft.stacked)
     uses = use_counts(draft.outputs)
     sums = {
@@ -31,10 +36,25 @@ def _sunk(draft: Draft) -> Sequence[Node]:
         for carry, update in draft.updates.items()
         if uses[carry] == uses[update] == 1 and carry in (terms := terms_of(update, uses))
     }
-    # A plain sum goes too if a product needs its operand's stack anyway.
-    products = [x for terms in sums.values() for x in terms if isinstance(_base(x), _PRODUCTS)]
-    stacked = {*wanted, *draft.sequences, *(_base(arg) for x in products for arg in _base(x).args)}
-    moved = {carry: [x for x in terms if _can_move(x, stacked)] for carry, terms in sums.items()}
+    stacked, budget, products = {*wanted, *draft.sequences}, Budget(draft, target), set[Node]()
+    for x in (_base(x) for terms in sums.values() for x in terms):
+        if isinstance(x, _PRODUCTS):
+            new = {base: None for base in map(_base, x.args) if base not in stacked and base.args}
+            carried = [
+                base for base in map(_base, x.args) if base in draft.updates.keys() - stacked
+            ]
+            if budget.affords(*new, *carried):
+                stacked.update(new, carried)
+                products.add(x)
+            else:
+                reason = (
+                    "a product stays in its loop, since its factors for all steps are too large"
+                )
+                decline("sinking", reason, [x])
+    moved = {
+        carry: [x for x in terms if _can_move(x, products, stacked)]
+        for carry, terms in sums.items()
+    }
     for carry, terms in moved.items():
         draft.updates[carry] = total_of([x for x in sums[carry] if x not in terms])
         if draft.updates[carry] is carry:
@@ -54,10 +74,11 @@ def _base(x: Node) -> Node:
     return build.unview(x)[0]
 
 
-def _can_move(term: Node, stacked: set[Node]) -> bool:
+def _can_move(term: Node, products: set[Node], stacked: set[Node]) -> bool:
+    """A plain sum goes too if a product needs its operand's stack anyway."""
     base = _base(term)
     is_sum = isinstance(base, nodes.Reduce) and base.function == "add"
-    worthwhile = isinstance(base, _PRODUCTS) or (is_sum and _base(base.args[0]) in stacked)
+    worthwhile = base in products or (is_sum and _base(base.args[0]) in stacked)
     return worthwhile and under_permutation(term) is not None
 
 
@@ -67,6 +88,7 @@ class _Stacks:
     def __init__(self, draft: Draft, order: Sequence[Node]) -> None:
         self._draft, self._steps = draft, draft.scan.length
         self._stacks: dict[Node, Node] = {}
+        self._apart: set[Node] = set()
         # The parts of a joined tensor are stacked with it, and so are stored only once.
         self._wholes: dict[Node, Node] = {
             _base(part): build.view(node, _base(part).shape, back.then(place))
@@ -81,7 +103,17 @@ class _Stacks:
         draft = self._draft
         self._stacks = dict(draft.sequences)
         self._stacks.update((x, repeated(value, self._steps)) for x, value in draft.shared.items())
-        bases = [_base(self._stored(x)) for x in needed]
+        views: dict[Node, list[Node]] = {}
+        for x in needed:
+            views.setdefault(_base(self._stored(x)), []).append(x)
+        # Small slices are stacked by themselves, and not with all that they are slices of.
+        self._apart = {
+            x
+            for base, own in views.items()
+            if base not in self._stacks and are_small_slices(own, base)
+            for x in own
+        }
+        bases = [x if x in self._apart else _base(self._stored(x)) for x in needed]
         fixed = (x for x in bases if isinstance(x, nodes.Constant | nodes.Iota))
         self._stacks.update((x, repeated(x, self._steps)) for x in fixed)
         draft.stacked = [x for x in bases if x not in self._stacks]
@@ -94,6 +126,8 @@ class _Stacks:
         return build.view(self._wholes.get(base, base), x.shape, index)
 
     def of(self, x: Node) -> Node:
+        if x in self._apart:
+            return self._stacks[x]
         x = self._stored(x)
         stack = self._stacks[_base(x)]
         return batched(x, [stack]) if isinstance(x, nodes.View) else stack

@@ -1,0 +1,214 @@
+"""Make a grouped product of one whose factor is gathered from a stack of matrices.
+
+    w = gather(stack, chosen)  [N, M, C]        sort the rows into blocks, each of one matrix
+    y = contract(x, w)         [N, M]      →    y[block] = contract(x[block], its matrix), for each
+                                                put the rows back in their order
+
+That is a mixture of experts, as it is plainly written, which would store a matrix for each row and
+use it once. The stack's gradient, a scatter of outer products, is grouped in the same way.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from axgraph.ir import build, nodes
+from axgraph.ir.build import apply
+from axgraph.ir.dimensions import followed
+from axgraph.ir.indexing import IndexMap
+from axgraph.ir.nodes import Node
+from axgraph.ir.program import Program, ordered, substituted
+from axgraph.ir.remarks import decline
+from axgraph.ir.symbolic import typical, typical_product
+from axgraph.passes.matching import joint_dims, operands_of, spread, under_permutation
+
+_SMALLEST_MATRIX = 1024  # elements; a smaller one is gathered as quickly as rows are sorted
+_FEWEST_ROWS, _MOST_ROWS = 4, 128  # in a block: to use a matrix a few times; to fill microkernels
+_BLOCKS_A_MATRIX = 4  # on average. Each matrix wastes up to one on padding
+_SHARED_ENOUGH = 16  # rows that use one gathered matrix, so that it is a batched product already
+
+
+def group_products(program: Program) -> Program:
+    return program.per_scope(_grouped)
+
+
+def _grouped(roots: Sequence[Node]) -> list[Node]:
+    replacements: dict[Node, Node] = {}
+    routes: dict[Any, _Routes] = {}
+    for node in ordered(roots):
+        if isinstance(node, nodes.Contract) and node.args[0].size:
+            new = _product(node, 0, routes) or _product(node, 1, routes)
+        else:
+            new = _gradient(node, routes) if isinstance(node, nodes.Scatter) else None
+        if new is not None:
+            replacements[node] = new
+    return substituted(roots, replacements)
+
+
+class _Routes:
+    """Rows that are sorted by their matrix, and padded so that each block has just one.
+
+    Attributes:
+        places: For each row, where it goes.
+        rows: For each place, by block: its row, or the number of rows if it is padding.
+        matrices: For each block, its matrix.
+    """
+
+    def __init__(self, chosen: Node, count: int, height: int) -> None:
+        (n,), origin = chosen.shape, chosen.origin
+        self.n, self.height, self.blocks = n, height, n // height + count
+        chosen = apply("minimum", apply("maximum", build.cast(chosen, np.int64), 0), count - 1)
+        space = count, n
+        is_own = apply("equal", build.iota(space, 0, np.int64), spread(chosen, [1], space))
+        ranks = build.prefix("add", build.cast(is_own, np.int32), 1)
+        totals = build.transpose(build.narrow(ranks, 1, n - 1, 1), [0])
+        sizes = apply("floordivide", apply("add", totals, height - 1), height)
+        ends = build.prefix("add", sizes, 0)
+        starts = apply("multiply", apply("subtract", ends, sizes), height)
+        places = apply("add", spread(starts, [0], space), apply("subtract", ranks, 1))
+        self.places = build.reduce("add", apply("where", is_own, places, 0), [0])
+        padding = build.full(n, (self.blocks * height,), np.int32, origin)
+        args = build.iota((n,), 0), self.places, padding
+        rows = nodes.Update(
+            args, padding.shape, padding.dtype, origin, IndexMap.of([None], 1), 0, "replace"
+        )
+        self.rows = build.reshape(rows, (self.blocks, height))
+        space = self.blocks, count
+        is_past = apply("less_equal", spread(ends, [1], space), build.iota(space, 0))
+        self.matrices = build.reduce("add", build.cast(is_past, np.int32), [1])
+
+    def sorted(self, x: Node) -> Node:
+        """`x`, whose dimension 0 is the rows, by block. Padding repeats the last row."""
+        shape = self.blocks, self.height, *x.shape[1:]
+        index = IndexMap.of([None, None, *range(1, len(x.shape))], len(x.shape))
+        return build.gather(x, spread(self.rows, [0, 1], shape), index, 0)
+
+    def unsorted(self, x: Node) -> Node:
+        flat = build.reshape(x, (self.blocks * self.height, *x.shape[2:]))
+        index = IndexMap.of([None, *range(1, len(flat.shape))], len(flat.shape))
+        return build.gather(flat, spread(self.places, [0], (self.n, *x.shape[2:])), index, 0)
+
+
+def _routes_for(
+    user: Node, indices: Node, rows: Sequence[int], count: int, known: dict[Any, _Routes]
+) -> _Routes | None:
+    """`indices` has the shape that `user` walks, of which `rows` choose a matrix."""
+    n, varying = math.prod(indices.shape[k] for k in rows), build.varying_dims(indices)
+    matrix = typical(indices.size) // max(typical(n), 1)
+    shared = typical_product(indices.shape[k] for k in rows if k not in varying)
+    if matrix < _SMALLEST_MATRIX or shared >= _SHARED_ENOUGH or not varying:
+        return None
+    if not set(varying) <= set(rows) or typical(n) < 2 * typical(count) or typical(count) > matrix:
+        if typical(n) >= _SHARED_ENOUGH:
+            decline(
+                "grouping", "a matrix is gathered for each row, since few rows share one", [user]
+            )
+        return None
+    chosen = build.transpose(indices, rows)
+    key = *build.unview(chosen), chosen.shape, count
+    if key not in known:
+        usual = typical(n) // typical(count) // _BLOCKS_A_MATRIX
+        height = min(max(1 << usual.bit_length() >> 1, _FEWEST_ROWS), _MOST_ROWS)
+        known[key] = _Routes(build.reshape(chosen, (n,)), count, height)
+    return known[key]
+
+
+def _as_rows(x: Node, rows: Sequence[int], others: Sequence[int]) -> Node:
+    """`x` with its dimensions `rows` made one, in front of the `others`."""
+    shape = math.prod(x.shape[k] for k in rows), *(x.shape[k] for k in others)
+    return build.reshape(build.transpose(x, [*rows, *others]), shape)
+
+
+def _in_role_order(indices: Node, dims: Sequence[int]) -> list[int]:
+    """The order in which the indices lie, so that a product and its gradients share routes."""
+    moved = build.unview(indices)[1].dims
+    return sorted(dims, key=lambda k: (moved[k] is None, moved[k] or 0))
+
+
+def _loop(
+    step: Callable[..., Node], start: Node | None, sequences: Sequence[Node], shared: Sequence[Node]
+) -> Node:
+    """What `step` gives for each block, stacked; or with a `start`, its last carry."""
+    starts, origin = [start] if start else [], sequences[0].origin
+    shapes = [
+        *(x.shape for x in starts),
+        *(x.shape[1:] for x in sequences),
+        *(x.shape for x in shared),
+    ]
+    given = zip(shapes, (*starts, *sequences, *shared), strict=True)
+    parameters = tuple(build.parameter(shape, x.dtype, x.origin) for shape, x in given)
+    body = nodes.Body(parameters, (step(*parameters),))
+    return build.scan(body, starts, sequences, shared, sequences[0].shape[0], origin=origin)[0]
+
+
+def _product(node: nodes.Contract, side: int, known: dict[Any, _Routes]) -> Node | None:
+    (lookup, view), x = build.unview(node.args[side]), node.args[1 - side]
+    if not isinstance(lookup, nodes.Gather):
+        return None
+    space, stack = x.shape, lookup.args[0]
+    index, indices = view.then(lookup.index), build.view(lookup.args[1], space, view)
+    within = [k for k, n in enumerate(space) if index.dims[k] is not None and n != 1]
+    rows = _in_role_order(indices, [k for k, n in enumerate(space) if k not in within and n != 1])
+    depth, columns = ([k for k in within if (k in node.dims) == side] for side in (True, False))
+    in_x = build.varying_dims(x)
+    if not depth or not columns or any(k in in_x for k in columns):
+        return None
+    if not (routes := _routes_for(node, indices, rows, stack.shape[lookup.dim], known)):
+        return None
+    matrix_index = IndexMap.of([*columns, *depth], len(space)).then(index)
+    shape = routes.height, *(space[k] for k in (*columns, *depth))
+    summed = range(1 + len(columns), len(shape))
+
+    def step(block: Node, chosen: Node, stack: Node) -> Node:
+        matrix = build.gather(stack, spread(chosen, [], shape[1:]), matrix_index, lookup.dim)
+        factors = spread(matrix, range(1, len(shape)), shape), spread(block, [0, *summed], shape)
+        return build.contract_like(node, factors[side], factors[1 - side], summed)
+
+    blocks = routes.sorted(_as_rows(x, rows, depth))
+    found = routes.unsorted(_loop(step, None, [blocks, routes.matrices], [stack]))
+    dims = [*rows, *columns]
+    found = build.reshape(found, [space[k] for k in dims], node.origin)
+    total = build.reduce(
+        "add", found, [j for j, k in enumerate(dims) if k in node.dims], node.origin
+    )
+    kept = [k for k in range(len(space)) if k not in node.dims]
+    return spread(total, [kept.index(k) for k in dims if k in kept], node.shape)
+
+
+def _gradient(node: nodes.Scatter, known: dict[Any, _Routes]) -> Node | None:
+    (values, indices), space = node.args, node.args[0].shape
+    product, _ = under_permutation(values) or (None, None)
+    if not values.size or not (factors := operands_of(values, "multiply", "masked_multiply")):
+        return None
+    within = [k for k, n in enumerate(space) if node.index.dims[k] is not None and n != 1]
+    rows = _in_role_order(indices, [k for k, n in enumerate(space) if k not in within and n != 1])
+    own = [[k for k in joint_dims([x]) if k in within] for x in factors]
+    is_outer = all(own) and sorted(own[0] + own[1]) == within
+    is_plain = all(followed(node.index, space, node.shape, k) is not None for k in within)
+    if not isinstance(product, nodes.Map) or not is_outer or not is_plain or node.dtype.kind != "f":
+        return None
+    if not (routes := _routes_for(node, indices, rows, node.shape[node.dim], known)):
+        return None
+    shape, last = (*(space[k] for k in within), routes.height), len(within)
+    index = IndexMap.of(within, len(space)).then(node.index)
+
+    def step(total: Node, left: Node, right: Node, chosen: Node) -> Node:
+        x, y = (
+            spread(block, [last, *map(within.index, dims)], shape)
+            for block, dims in zip((left, right), own, strict=True)
+        )
+        outer = build.contract(x, y, [last], product.origin, product.function != "multiply")
+        chosen = spread(chosen, [], outer.shape)
+        return apply("add", total, build.scatter(outer, chosen, node.shape, index, node.dim))
+
+    def by_block(x: Node, dims: Sequence[int]) -> Node:
+        blocks = routes.sorted(_as_rows(x, rows, dims))
+        is_real = spread(apply("less", routes.rows, routes.n), [0, 1], blocks.shape)
+        return apply("where", is_real, blocks, 0, origin=node.origin)
+
+    zeros = build.full(0, node.shape, node.dtype, node.origin)
+    return _loop(step, zeros, [*map(by_block, factors, own), routes.matrices], [])
