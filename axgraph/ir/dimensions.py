@@ -44,9 +44,8 @@ def links(node: Node) -> Iterator[Link]:
         case nodes.Fold(index=index):
             yield Link(args[0], node, index)
         case nodes.Scatter(index=index):
-            yield from (Link(args[0], node, index), alike(*args))
-        case nodes.Update(index=index):
-            yield from (Link(args[0], node, index), alike(*args[:2]), alike(node, args[2]))
+            yield from (Link(args[0], node, index), alike(*args[:2]))
+            yield from (alike(node, start) for start in args[2:])
         case nodes.Reduce(dims=dims) | nodes.Contract(dims=dims):
             kept = iter(range(len(node.shape)))
             own = [None if k in dims else next(kept) for k in range(len(args[0].shape))]

@@ -81,7 +81,7 @@ def _fold(node: nodes.Fold, x: np.ndarray) -> np.ndarray:
 
 
 def _flat_positions(
-    node: nodes.Gather | nodes.Scatter | nodes.Update, indices: np.ndarray, base_shape: Shape
+    node: nodes.Gather | nodes.Scatter, indices: np.ndarray, base_shape: Shape
 ) -> np.ndarray:
     strides = row_major(base_shape)
     clamped = np.clip(indices.astype(np.int64), 0, base_shape[node.dim] - 1)
@@ -96,17 +96,14 @@ def _gather(node: nodes.Gather, x: np.ndarray, indices: np.ndarray) -> np.ndarra
     return np.asarray(np.ravel(x)[_flat_positions(node, indices, x.shape)])
 
 
-def _scatter(node: nodes.Scatter, values: np.ndarray, indices: np.ndarray) -> np.ndarray:
-    out = np.zeros(node.size, np.float64 if node.dtype.kind == "f" else node.dtype)
-    positions = _flat_positions(node, indices, node.shape).ravel()
-    np.add.at(out, positions, values.astype(out.dtype, copy=False).ravel())
+def _scatter(
+    node: nodes.Scatter, values: np.ndarray, indices: np.ndarray, x: Any = 0
+) -> np.ndarray:
+    is_float_sum = node.function == "add" and node.dtype.kind == "f"
+    out = np.full(node.shape, x, np.float64 if is_float_sum else node.dtype).reshape(-1)
+    positions = _flat_positions(node, indices, node.shape)
+    functions.combine_at(node.function, out, positions, values.astype(out.dtype, copy=False))
     return out.astype(node.dtype, copy=False).reshape(node.shape)
-
-
-def _update(node: nodes.Update, values: np.ndarray, indices: np.ndarray, x: Any) -> np.ndarray:
-    out = x.flatten()
-    functions.combine_at(node.function, out, _flat_positions(node, indices, node.shape), values)
-    return out.reshape(node.shape)
 
 
 def _contract(node: nodes.Contract, x: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -180,7 +177,6 @@ RULES: dict[type[Node], Callable[..., Any]] = {
     nodes.Fold: _fold,
     nodes.Gather: _gather,
     nodes.Scatter: _scatter,
-    nodes.Update: _update,
     nodes.Reduce: lambda node, x: functions.reduce(node.function, x, node.dims),
     nodes.Prefix: lambda node, x: functions.prefix(node.function, x, node.dim, node.reverse),
     nodes.Contract: _contract,

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import cache
-from typing import Any, Self
+from typing import Any, Self, TypeGuard
 
 import numpy as np
 
@@ -124,7 +124,7 @@ class Assemble(Node):
 
 @dataclass(eq=False, slots=True, repr=False)
 class Fold(Node):
-    """`out[index(i)] += x[i]`, from zeros: the transpose of a view whose windows overlap.
+    """`out[index(i)] += x[i]`, from zeros: col2im, the transpose of a view of windows that overlap.
 
     In the planner, a second operand may give what is added to. Nothing else uses that operand.
     """
@@ -146,27 +146,20 @@ class Gather(Node):
 
 @dataclass(eq=False, slots=True, repr=False)
 class Scatter(Node):
-    """The transpose of `Gather`: adds `(values, indices)`, of one shape, into zeros.
+    """The transpose of `Gather`: combines `(values, indices)`, of one shape, into a tensor.
 
-    In the planner, a third operand may give what is added to, and `direct` is `Accumulation`'s.
+    With the `function` "add" it is a scatter-add, into zeros. With another of `Reduce`'s, or with
+    "replace", it combines into a third operand. Values then meet along one dimension at most, and
+    the last of those that replace wins.
+
+    In the planner a sum may have a third operand too, and "replace" may lack it, which leaves the
+    other positions undefined. `direct` is `Accumulation`'s.
     """
 
     index: IndexMap
     dim: int
+    function: str = "add"
     direct: int = 0
-
-
-@dataclass(eq=False, slots=True, repr=False)
-class Update(Node):
-    """As `Scatter`, into a third operand, with one of `Reduce`'s functions or with "replace".
-
-    Then values land on one position along one dimension at most, and the last of them wins.
-    In the planner, "replace" may do without the third operand: other positions are then undefined.
-    """
-
-    index: IndexMap
-    dim: int
-    function: str
 
 
 @dataclass(eq=False, slots=True, repr=False)
@@ -298,3 +291,7 @@ def has_effects(node: Node) -> bool:
     Such nodes run in the order of their `serial` numbers, if they have been given any, from 1 up.
     """
     return isinstance(node, Collective) or (isinstance(node, Call) and not node.function.is_pure)
+
+
+def is_scatter_add(node: Node) -> TypeGuard[Scatter]:
+    return isinstance(node, Scatter) and node.function == "add"

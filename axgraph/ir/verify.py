@@ -125,7 +125,7 @@ def _rules_of_node(node: Node) -> Rules:
         case nodes.Gather(index=index):
             yield args[0].dtype == node.dtype, "changes the dtype"
             yield from _rules_of_lookup(node, node.shape, args[0].shape)
-        case nodes.Scatter() | nodes.Update():
+        case nodes.Scatter():
             yield args[0].dtype == node.dtype, "changes the dtype"
             yield all(_type(x) == _type(node) for x in args[2:]), "updates another type"
             yield from _rules_of_lookup(node, args[0].shape, node.shape)
@@ -194,9 +194,7 @@ def _rules_of_index(index: IndexMap, domain: Shape, base: Shape) -> Rules:
     yield 0 in lengths or all(a >= 0 and b < n for a, b, n in ranges), "reaches out of bounds"
 
 
-def _rules_of_lookup(
-    node: nodes.Gather | nodes.Scatter | nodes.Update, domain: Shape, table: Shape
-) -> Rules:
+def _rules_of_lookup(node: nodes.Gather | nodes.Scatter, domain: Shape, table: Shape) -> Rules:
     indices = node.args[1]
     yield indices.dtype.kind in "iu", "has indices that are no integers"
     yield _numbers(indices.shape) == _numbers(domain), "has indices of another shape"

@@ -229,5 +229,5 @@ def _update(op: graph.Update, lengths: Binding, x: Node, values: Node, indices: 
     index = places.of_gather(len(values.shape), len(x.shape), op.dim)
     if op.function != "replace":
         x, values = widened(x, op), widened(values, op)
-    updated = nodes.Update((values, indices, x), x.shape, x.dtype, op, index, op.dim, op.function)
+    updated = nodes.Scatter((values, indices, x), x.shape, x.dtype, op, index, op.dim, op.function)
     return build.cast(updated, op.dtype)

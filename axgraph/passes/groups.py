@@ -43,7 +43,7 @@ def _grouped(roots: Sequence[Node]) -> list[Node]:
         if isinstance(node, nodes.Contract) and node.args[0].size:
             new = _product(node, 0, routes) or _product(node, 1, routes)
         else:
-            new = _gradient(node, routes) if isinstance(node, nodes.Scatter) else None
+            new = _gradient(node, routes) if nodes.is_scatter_add(node) else None
         if new is not None:
             replacements[node] = new
     return substituted(roots, replacements)
@@ -73,7 +73,7 @@ class _Routes:
         self.places = build.reduce("add", apply("where", is_own, places, 0), [0])
         padding = build.full(n, (self.blocks * height,), np.int32, origin)
         args = build.iota((n,), 0), self.places, padding
-        rows = nodes.Update(
+        rows = nodes.Scatter(
             args, padding.shape, padding.dtype, origin, IndexMap.of([None], 1), 0, "replace"
         )
         self.rows = build.reshape(rows, (self.blocks, height))

@@ -46,7 +46,6 @@ _AT_ANY_STRIDES = (
     nodes.Contract,
     nodes.Fold,
     nodes.Scatter,
-    nodes.Update,
     nodes.Assemble,
 )
 # These are stored only if fusion leaves a user outside their kernel, or lie where an operand does.
@@ -91,7 +90,7 @@ class Assignment:
         """Nothing may have to wait for such a scatter, since it cannot be put aside if need be."""
         value, _, old = destination
         return (
-            isinstance(value, nodes.Scatter | nodes.Update)
+            isinstance(value, nodes.Scatter)
             and value.args[2:] == (old,)
             and self._uses[value] == 1
             and self.replaced.isdisjoint(build.unview(x)[0] for x in value.args[:2])
@@ -152,7 +151,6 @@ class Assignment:
                 nodes.Prefix(args=(start,))
                 | nodes.Fold(args=(_, start))
                 | nodes.Scatter(args=(_, _, start))
-                | nodes.Update(args=(_, _, start))
             ):
                 self._place(start, self.accesses[node], is_overwritten=True)
             case nodes.Collective(args=(sent,)):

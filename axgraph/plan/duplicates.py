@@ -42,7 +42,7 @@ def sum_duplicates_first(program: Program, target: Target) -> Program:
 
 
 def _accurate(node: Node, target: Target) -> Node | None:
-    if not isinstance(node, nodes.Scatter) or node.dtype.kind != "f" or not meeting_dims(node):
+    if not nodes.is_scatter_add(node) or node.dtype.kind != "f" or not meeting_dims(node):
         return None
     is_update = len(node.args) > 2
     if not is_update and not _has_long_sums(node):
@@ -99,7 +99,7 @@ def summed_rows(scatter: nodes.Scatter) -> tuple[nodes.Scatter, IndexMap]:
     flat = build.reshape(build.transpose(indices, batch + meeting), (*outer, count), origin)
     positions = build.iota(flat.shape, last, np.int32 if surely(count < 2**31) else np.int64)
     by_index = IndexMap.of([*range(last), None], last + 1)
-    chosen = nodes.Update(
+    chosen = nodes.Scatter(
         (positions, flat),
         (*outer, scatter.shape[scatter.dim]),
         positions.dtype,

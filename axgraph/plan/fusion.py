@@ -83,13 +83,11 @@ def _fit_one_kernel(first: Group, second: Group, target: Target) -> bool:
     computed = [item.node for item in members if item.kind == "compute"]
     products = sum(isinstance(node, nodes.Contract) for node in computed)
     reduced = {node.dims for node in computed if isinstance(node, nodes.Reduce)}
-    landing = [
-        node for node in computed if isinstance(node, nodes.Fold | nodes.Scatter | nodes.Update)
-    ]
-    if products > 1 or len(landing) > 1 or (reduced and (products or landing)):
+    scatters = [node for node in computed if isinstance(node, nodes.Fold | nodes.Scatter)]
+    if products > 1 or len(scatters) > 1 or (reduced and (products or scatters)):
         return False
-    if products and landing:
-        return target.folding_products and isinstance(landing[0], nodes.Fold)
+    if products and scatters:
+        return target.folding_products and isinstance(scatters[0], nodes.Fold)
     if products:
         return target.epilogues
     return len(reduced) <= 1 or target.mixed_reductions

@@ -88,16 +88,13 @@ class _Writer:
             target = stored.through(build.IndexMap.of(dims, len(node.shape)))
             self.output(steps.Reduction, target, value, node.function)
             return
-        assert isinstance(node, nodes.Fold | nodes.Scatter | nodes.Update)
+        assert isinstance(node, nodes.Fold | nodes.Scatter)
         index = node.index
         exclusive = tuple(dim is not None and not index.overlaps(dim, space) for dim in index.dims)
         moved: tuple[Any, ...] = ()
         if not isinstance(node, nodes.Fold):
             moved = (self.value(node.args[1]), stored.strides[node.dim], node.shape[node.dim])
-        if isinstance(node, nodes.Update):
-            moved += (node.function,)
-        elif isinstance(node, nodes.Scatter):
-            moved += ("add", node.direct)
+            moved += (node.function, node.direct)
         self.output(steps.Accumulation, stored.through(index), value, exclusive, *moved)
 
     def _instruction(self, node: nodes.Map | nodes.Gather | nodes.Contract) -> steps.Instruction:

@@ -153,7 +153,7 @@ class _Scope:
                 index = IndexMap.of(order, len(node.shape)).then(index)
                 table, indices = self.value(args[0]), self.arranged(args[1], order)
                 return build.gather(table, indices, index, dim, origin)
-            case nodes.Fold(index=index) | nodes.Scatter(index=index):
+            case nodes.Fold(index=index) | nodes.Scatter(index=index, function="add"):
                 walked = self._space(args[0])
                 values = self.arranged(args[0], walked)
                 index = _reordered(index, walked, node.shape, order)
@@ -161,7 +161,7 @@ class _Scope:
                     return nodes.Fold((values,), shape, node.dtype, origin, index)
                 indices = self.arranged(args[1], walked)
                 return build.scatter(values, indices, shape, index, order.index(node.dim), origin)
-            case nodes.Update(index=index):
+            case nodes.Scatter(index=index):
                 walked = self._space(args[0])
                 values, indices = (self.arranged(x, walked) for x in args[:2])
                 args = values, indices, self.arranged(args[2], order)

@@ -40,7 +40,7 @@ def without_empty_work(node: Node) -> Node | None:
         return node.with_args([arg for arg in node.args if arg.size])
     if all(arg.size for arg in node.args):
         return None
-    if isinstance(node, nodes.Update):
+    if isinstance(node, nodes.Scatter) and node.function != "add":
         return node.args[2]
     value: int | float = 0
     if isinstance(node, nodes.Reduce):
@@ -70,7 +70,7 @@ def _thin_product_as_sum(node: Node) -> Node | None:
 
 def _lone_update(node: Node) -> Node | None:
     """Along a dimension of length 1, which plans drop, all values land on one position."""
-    if not isinstance(node, nodes.Update) or node.shape[node.dim] != 1:
+    if not isinstance(node, nodes.Scatter) or node.function == "add" or node.shape[node.dim] != 1:
         return None
     values, _, old = node.args
     dims = [k for k, dim in enumerate(node.index.dims) if dim is None]

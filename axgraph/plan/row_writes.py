@@ -67,7 +67,7 @@ def _as_put(x: Node, held: Node | None) -> Node | None:
     )
     kept = build.gather(old, position, place, dim, x.origin)
     row = build.apply("where", is_inside, build.transpose(new, others), kept, origin=x.origin)
-    return nodes.Update((row, position, old), x.shape, x.dtype, x.origin, place, dim, "replace")
+    return nodes.Scatter((row, position, old), x.shape, x.dtype, x.origin, place, dim, "replace")
 
 
 def _numbered_dim(x: Node) -> int | None:

@@ -34,7 +34,7 @@ _FEW_ROWS = 8  # times fewer than the table's, so that a pass over all of it is 
 
 def update_sparsely(program: Program, target: Target) -> Program:
     def updated(roots: Sequence[Node]) -> Sequence[Node]:
-        if not any(isinstance(node, nodes.Scatter) for node in ordered(roots)):
+        if not any(map(nodes.is_scatter_add, ordered(roots))):
             return roots
         roots = _onto_held(_reducing_rows(_joined(roots)))
         for node, using in users(ordered(roots)).items():
@@ -53,7 +53,7 @@ def update_sparsely(program: Program, target: Target) -> Program:
 
 def _is_sparse(x: Node, times: int = 2) -> bool:
     """Whether it is a scatter into zeros, of so many times fewer values, along one dimension."""
-    if not isinstance(x, nodes.Scatter) or len(x.args) > 2:
+    if not nodes.is_scatter_add(x) or len(x.args) > 2:
         return False
     space = x.args[0].shape
     carried = [
@@ -221,7 +221,7 @@ def _function_as_scatter(x: Node, uses: Counter[Node]) -> nodes.Scatter | None:
 
 
 def _one_hot(x: Node) -> Node | None:
-    if not isinstance(x, nodes.Scatter) or len(x.args[0].shape) != len(x.shape) - 1:
+    if not nodes.is_scatter_add(x) or len(x.args[0].shape) != len(x.shape) - 1:
         return None
     others = [k for k in range(len(x.shape)) if k != x.dim]
     if not x.index.is_permutation(x.args[0].shape, (*x.shape[: x.dim], 1, *x.shape[x.dim + 1 :])):

@@ -188,7 +188,7 @@ class Accumulation:
     """Add each element to the operand, which an earlier kernel filled; several may land together.
 
     The index works as in `Load`. Elements that differ along an `exclusive` dimension never meet.
-    With another `function`, which is one of `nodes.Update`'s, they land in the order of the loops.
+    With another `function`, which is one of `nodes.Scatter`'s, they land in the order of the loops.
     If `direct` is not 0, only so many are added to a position one by one; the others are summed
     apart first.
     """

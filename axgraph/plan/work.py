@@ -75,21 +75,17 @@ class Breakdown:
                 work = self._add(Work("compute", node, node.shape), in_memory=args)
             case nodes.Reduce():
                 work = self._add(Work("compute", node, args[0].shape), elementwise=args)
-            case nodes.Scatter() | nodes.Update() if node in self._assignment.in_place:
+            case nodes.Scatter() if node in self._assignment.in_place:
                 work = self._add(Work("compute", node, args[0].shape, is_alone=True), (), args[:2])
                 self.overwrites.append((work, args[2]))
-            case (
-                nodes.Fold(args=(_, start))
-                | nodes.Scatter(args=(_, _, start))
-                | nodes.Update(args=(_, _, start))
-            ):
+            case nodes.Fold(args=(_, start)) | nodes.Scatter(args=(_, _, start)):
                 started = self._deliver([start], [self.accesses[node]])
                 work = self._add(Work("compute", node, args[0].shape, finished=started), args[:-1])
-            case nodes.Fold() | nodes.Scatter():
+            case nodes.Fold() | nodes.Scatter(function="add"):
                 zeros = build.full(0, node.shape, node.dtype, node.origin)
                 zeroing = self._copy(zeros, self.accesses[node])
                 work = self._add(Work("compute", node, args[0].shape, finished=[zeroing]), args)
-            case nodes.Update():
+            case nodes.Scatter():
                 work = self._add(Work("compute", node, args[0].shape), args)
             case nodes.Assemble(places=places):
                 targets = [self.accesses[node].through(place) for place in places]

@@ -189,7 +189,7 @@ class _Run:
             index = IndexMap.of(dims, len(node.shape))
         elif isinstance(output, steps.Accumulation):
             is_fold, function = isinstance(node, nodes.Fold), getattr(node, "function", "add")
-            _require(is_fold or isinstance(node, nodes.Scatter | nodes.Update), f"{node} is no sum")
+            _require(is_fold or isinstance(node, nodes.Scatter), f"{node} is no sum")
             _require(output.function == function, f"{node} has another function")
             _require((output.index is None) == is_fold, f"{node} has other indices")
             value, index, starts = node.args[0], node.index, node.args[1 if is_fold else 2 :]

@@ -14,7 +14,7 @@ from axgraph.transformers import allocate_transformer
 def well_formed(program):
     """A pass that changes nothing, and checks what back ends take for granted."""
     for node in all_nodes(program.roots):
-        if isinstance(node, nodes.Map | nodes.Contract | nodes.Scatter):
+        if isinstance(node, nodes.Map | nodes.Contract) or nodes.is_scatter_add(node):
             assert len({arg.shape for arg in node.args}) == 1
         if isinstance(node, nodes.Map):
             assert node.shape == node.args[0].shape

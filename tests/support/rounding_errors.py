@@ -13,7 +13,7 @@ from axgraph.ir import interpreter, nodes
 _ROUNDS_ONCE = {"add", "subtract", "multiply", "masked_multiply"}
 _EXACT = {"maximum", "minimum", "where", "negative", "absolute", "sign", "floor", "ceil", "rint"}
 _EXACT |= {"cast", "bitcast", "replace"}
-_SUMS = (nodes.Reduce, nodes.Prefix, nodes.Contract, nodes.Scatter, nodes.Fold, nodes.Update)
+_SUMS = (nodes.Reduce, nodes.Prefix, nodes.Contract, nodes.Scatter, nodes.Fold)
 
 
 def bounds(runs, eps):

@@ -40,7 +40,7 @@ def batched(node: Node, args: Sequence[Node]) -> Node:
             return replace(changed, places=tuple(map(_with_time, places)))
         case nodes.Fold(index=index):
             return replace(changed, index=_with_time(index))
-        case nodes.Gather() | nodes.Scatter() | nodes.Update():
+        case nodes.Gather() | nodes.Scatter():
             return replace(changed, index=_with_time(changed.index), dim=changed.dim + 1)
     raise NotImplementedError(f"{node} cannot be computed for all steps at once")
 

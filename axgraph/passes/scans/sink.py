@@ -21,8 +21,6 @@ from axgraph.passes.scans.collect import are_small_slices
 from axgraph.passes.scans.draft import Draft, rewrite_scans
 from axgraph.target import Target
 
-_PRODUCTS = (nodes.Contract, nodes.Scatter)
-
 
 def sink(program: Program, target: Target) -> Program:
     return rewrite_scans(program, partial(_sunk, target=target))
@@ -38,7 +36,7 @@ def _sunk(draft: Draft, target: Target) -> Sequence[Node]:
     }
     stacked, budget, products = {*wanted, *draft.sequences}, Budget(draft, target), set[Node]()
     for x in (_base(x) for terms in sums.values() for x in terms):
-        if isinstance(x, _PRODUCTS):
+        if isinstance(x, nodes.Contract) or nodes.is_scatter_add(x):
             new = {base: None for base in map(_base, x.args) if base not in stacked and base.args}
             carried = [
                 base for base in map(_base, x.args) if base in draft.updates.keys() - stacked

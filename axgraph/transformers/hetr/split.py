@@ -128,7 +128,7 @@ class _Scope(Holdings):
                 return self._assemble(node)
             case nodes.Gather():
                 return self._gather(node)
-            case nodes.Fold() | nodes.Scatter():
+            case nodes.Fold() | nodes.Scatter(function="add"):
                 return self._spread(node)
             case nodes.Reduce() | nodes.Contract():
                 return self._reduce(node)
@@ -141,7 +141,7 @@ class _Scope(Holdings):
                 return Held(build.barrier(x, after, node.origin), self.split_of(node.args[0]))
             case nodes.Call():  # on all ranks whole, so that all meet any error
                 return Held(node.with_args([self.take(x, None) for x in node.args]))
-            case nodes.CallResult() | nodes.Update():
+            case nodes.CallResult() | nodes.Scatter():
                 return Held(node.with_args([self.take(x, None) for x in node.args]))
             case nodes.ScanResult(position=position):
                 held = self._scans[node.args[0]][position]
