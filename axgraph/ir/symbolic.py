@@ -32,6 +32,7 @@ from axgraph.ir.polynomials import Range, Terms
 _MOST_EXPANSIONS = 8
 _MOST_TERMS = 200
 _MOST_TRIALS = 400
+_USUAL_IN_A_MERGED_CLASS = 64  # long enough to fill vectors and threads, as most batches are
 
 OPERATIONS: dict[str, Callable[[int, int], int]] = {
     "floordivide": lambda a, b: a // max(b, 1),
@@ -223,12 +224,13 @@ class Symbols:
         key = frozenset(terms.items())
         return self._sizes.setdefault(key, Symbolic(self, terms, next(self._keys)))
 
-    def fed(self, position: int, dim: int, length: int) -> int:
+    def fed(self, position: int, dim: int, length: int, fed_axes: int = 1) -> int:
         """The length of a feed's dimension, which is `length` in this call."""
-        low, high = class_of(length)
+        low, high = class_of(length, fed_axes)
         if low == high:
             return length
-        return self._add(Atom(None, position, dim), (low, high), max(high // 2, 3), length)
+        usual = max(high // 2, 3) if high <= 4 * low else _USUAL_IN_A_MERGED_CLASS
+        return self._add(Atom(None, position, dim), (low, high), usual, length)
 
     @staticmethod
     def of_unknowns(count: int) -> Symbols:
@@ -450,12 +452,17 @@ class Symbols:
         return len(self._aliases)
 
 
-def class_of(length: int) -> Range:
-    """The lengths that share a plan: 0, 1, 2 to 4, 5 to 16, 17 to 64, and so on."""
+def class_of(length: int, fed_axes: int = 1) -> Range:
+    """The lengths that share a plan: 0, 1, 2 to 4, 5 to 16, 17 to 64, and so on.
+
+    Each combination of classes needs a plan, so with more `fed_axes` the short ones are merged.
+    From 1 to 1,024, three axes then have 3³ combinations, and four or five at most 2⁵.
+    """
     if length < 2:
         return length, length
-    high = 4 ** -(-(length - 1).bit_length() // 2)
-    return high // 4 + 1, high
+    shortest = 4 if fed_axes < 3 else 256 if fed_axes == 3 else 1024
+    high = max(4 ** -(-(length - 1).bit_length() // 2), shortest)
+    return 2 if high == shortest else high // 4 + 1, high
 
 
 def symbols_of(shapes: Iterable[Sequence[int]]) -> Symbols | None:

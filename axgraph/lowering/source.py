@@ -79,13 +79,16 @@ class Source:
 
     def class_of(self, shapes: Sequence[Shape]) -> tuple[tuple[int, int], ...]:
         """The range of each fed length that shares a plan with the one in `shapes`."""
-        return tuple([class_of(shapes[k][dim]) for k, dim in self._places(shapes).values()])
+        places = self._places(shapes).values()
+        return tuple([class_of(shapes[k][dim], len(places)) for k, dim in places])
 
     def bind_class(self, shapes: Sequence[Shape]) -> tuple[Binding, Symbols | None]:
         """As `bind`, for all of the class that the guards admit; or else for `shapes` alone."""
         exact = self.bind(list(zip(self.parameters, shapes, strict=True)))
         symbols, places = Symbols(), self._places(shapes).items()
-        fed = {extent: symbols.fed(k, dim, shapes[k][dim]) for extent, (k, dim) in places}
+        fed = {
+            extent: symbols.fed(k, dim, shapes[k][dim], len(places)) for extent, (k, dim) in places
+        }
         lengths = self.lengths.bind_freely(fed, symbols)
         self.ordering.check_writes(lengths)
         return (lengths, symbols) if symbols.choose_typical() else (exact, None)

@@ -13,7 +13,7 @@ from axgraph.ir.indexing import Shape
 from axgraph.ir.nodes import Node
 from axgraph.ir.program import numbered_effects
 from axgraph.ir.remarks import decline
-from axgraph.ir.symbolic import typical, typical_product
+from axgraph.ir.symbolic import are_numbers, highest_value, typical, typical_product
 from axgraph.passes.matching import EXPANSION, is_expanding
 
 _DEEPEST_CHEAP = 256  # terms of a product that is as quick to compute again as to store and load
@@ -94,6 +94,11 @@ def find_scores(order: Sequence[Node], roots: Sequence[Node], cache_bytes: int) 
     for node in order:
         if is_expanding(node) and typical(node.nbytes) >= cache_bytes:
             by_size.setdefault(node.size, set()).add(node)
+        elif is_expanding(node) and highest_value(node.nbytes) >= _CACHES_IN_HUGE * cache_bytes:
+            sides = [{x.shape[k] for k in build.varying_dims(x)} for x in node.args]
+            if all(not are_numbers(lengths) for lengths in sides):
+                reason = "with so many fed axes, one plan serves their short and their long lengths"
+                decline("tiling", f"a large product's values are stored whole: {reason}", [node])
     found: list[Scores] = []
     taken: set[Node] = set()
     for size in sorted(by_size, key=typical, reverse=True):

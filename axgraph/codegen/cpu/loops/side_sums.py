@@ -20,7 +20,7 @@ import numpy as np
 
 from axgraph.codegen.llvm.function import Function, Variable
 from axgraph.codegen.llvm.values import INT32, INT64, UINT8, Pointer, Value
-from axgraph.ir.symbolic import highest_value, surely
+from axgraph.ir.symbolic import typical
 from axgraph.plan.dims import round_up
 from axgraph.plan.duplicates import LONGEST_CHAIN
 from axgraph.target.machine import LINE_BYTES
@@ -32,29 +32,27 @@ _GOLDEN_RATIO = 0x9E3779B1  # of 2³², for multiplicative hashing
 class SideSums(NamedTuple):
     """The loops from `first` up to `inner` walk rows that may meet; the others walk within a row.
 
-    There are `cells` counts: one for each position of the target or, if that has too many, a hash
-    table of 2 ** `hash_bits`. A side row has `row` elements, at `strides` along the inner loops.
+    There are `cells` counts: one for each position of the target, unless that has too many and the
+    table `is_hashed`. A side row has `row` elements, at `strides` along the inner loops.
     """
 
     first: int
     inner: int
     direct: int
     cells: int
-    hash_bits: int
+    is_hashed: bool
     row: int
     strides: tuple[int, ...]
 
     @staticmethod
-    def table_for(rows: int, positions: int) -> tuple[int, int]:
-        """`cells` and `hash_bits`. Clearing them must cost no more than the rows do."""
-        bits = (_CELLS_A_ROW * highest_value(rows) - 1).bit_length()
-        if surely(positions <= 1 << bits):
-            return round_up(positions, LINE_BYTES), 0
-        return max(1 << bits, LINE_BYTES), bits
+    def table_for(rows: int, positions: int) -> tuple[int, bool]:
+        """`cells` and `is_hashed`. Clearing them must cost no more than the rows do."""
+        is_hashed = typical(positions) > 2 * _CELLS_A_ROW * typical(rows)
+        return round_up(_CELLS_A_ROW * rows if is_hashed else positions, LINE_BYTES), is_hashed
 
     @property
     def table_bytes(self) -> int:
-        return self.cells * INT32.itemsize * (2 if self.hash_bits else 1)
+        return self.cells * INT32.itemsize * (2 if self.is_hashed else 1)
 
     def record_bytes(self, dtype: np.dtype) -> int:
         """A side sum: a line for its index and its count, then the block and the total."""
@@ -82,15 +80,15 @@ class Tally:
         self._fill(scratch.to(INT32), sums.table_bytes // INT32.itemsize)
 
     def cell_of(self, index: Value) -> Pointer:
-        f, cells, bits = self._f, self._scratch.to(INT32), self._sums.hash_bits
-        if not bits:
+        f, cells, count = self._f, self._scratch.to(INT32), self._sums.cells
+        if not self._sums.is_hashed:
             return cells + index
-        key, place = index.resized(INT32) + 1, Variable(_hashed(index, bits))
+        key, place = index.resized(INT32) + 1, Variable(_hashed(index, count))
         with f.forever() as found:  # linear probing, in pairs of a key and a count
             held = (cells + place.get() * 2).load()
             with f.when(held.equals(0) | held.equals(key)):
                 f.jump(found)
-            place.set((place.get() + 1) & ((1 << bits) - 1))
+            place.set((place.get() + 1 < count).select(place.get() + 1, 0))
         (pair := cells + place.get() * 2).store(key)
         return pair + 1
 
@@ -139,5 +137,6 @@ class Tally:
             (start + k).store(self._f.constant(0, start.dtype, lanes))
 
 
-def _hashed(index: Value, bits: int) -> Value:
-    return ((index * _GOLDEN_RATIO) & 0xFFFFFFFF) >> (32 - bits)
+def _hashed(index: Value, count: int) -> Value:
+    """A fraction of 2³², scaled to a number below `count`."""
+    return (((index * _GOLDEN_RATIO) & 0xFFFFFFFF) * count) >> 32
