@@ -1,5 +1,6 @@
-"""How the dimensions of each node relate to its operands'. Layout and sharding both read this.
+"""How the dimensions of each node relate to its operands'.
 
+Layout, tiled attention, sparse updates and sharding all read this.
 Every relation is an affine map, which tells whether a dimension is kept, reduced or broadcast,
 sliced, split or merged, or slid over by a window.
 """
@@ -17,14 +18,14 @@ from axgraph.ir.nodes import Node
 class Link(NamedTuple):
     """Position `i` of `domain` meets position `mapping(i)` of `base`.
 
-    They are `twins` if each element of one meets just its counterpart in the other, or does so at
-    each step of a loop.
+    The link is `elementwise` if each element of one meets just its counterpart in the other, or
+    does so at each step of a loop.
     """
 
     domain: Node
     base: Node
     mapping: IndexMap
-    twins: bool = False
+    elementwise: bool = False
 
 
 def links(node: Node) -> Iterator[Link]:
@@ -50,7 +51,7 @@ def links(node: Node) -> Iterator[Link]:
             kept = iter(range(len(node.shape)))
             own = [None if k in dims else next(kept) for k in range(len(args[0].shape))]
             yield Link(args[0], node, IndexMap.of(own, len(node.shape)))
-            yield from (alike(args[0], other)._replace(twins=False) for other in args[1:])
+            yield from (alike(args[0], other)._replace(elementwise=False) for other in args[1:])
         case nodes.Scan(body=body, carries=carries):
             yield from map(alike, args, body.parameters)
             yield from map(alike, body.parameters[:carries], body.outputs)
@@ -76,7 +77,40 @@ def followed(index: IndexMap, shape: Shape, base_shape: Shape, dim: int | None) 
     return moved if is_whole and index.movers(moved, shape) == [dim] else None
 
 
+def carried(index: IndexMap, shape: Shape, base_shape: Shape) -> dict[int, int]:
+    """`followed`, for each dimension of the domain that has an answer."""
+    found = ((k, followed(index, shape, base_shape, k)) for k in range(len(shape)))
+    return {k: dim for k, dim in found if dim is not None}
+
+
+class Classes:
+    """Sets of equivalent dimensions: union-find, in which the first added is the leader."""
+
+    def __init__(self) -> None:
+        self._leaders: list[int] = []
+
+    def __len__(self) -> int:
+        return len(self._leaders)
+
+    def added(self, count: int) -> list[int]:
+        """The numbers of so many new dimensions, each in a class of its own."""
+        new = list(range(len(self._leaders), len(self._leaders) + count))
+        self._leaders += new
+        return new
+
+    def find(self, dim: int) -> int:
+        leaders = self._leaders
+        while leaders[dim] != dim:
+            leaders[dim] = leaders[leaders[dim]]
+            dim = leaders[dim]
+        return dim
+
+    def unite(self, first: int, second: int) -> None:
+        first, second = self.find(first), self.find(second)
+        self._leaders[max(first, second)] = min(first, second)
+
+
 def alike(domain: Node, base: Node) -> Link:
     """`domain` may have one more dimension, in front, which a loop walks."""
     walked, rank = len(domain.shape) - len(base.shape), len(base.shape)
-    return Link(domain, base, IndexMap.of([*[None] * walked, *range(rank)], rank), twins=True)
+    return Link(domain, base, IndexMap.of([*[None] * walked, *range(rank)], rank), elementwise=True)

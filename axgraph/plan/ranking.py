@@ -5,6 +5,9 @@ that flow into one another form a *class*, and classes are ranked once for the w
 that tensors which meet in a kernel agree. From the outside in: what a scan walks, what batches a
 product, plain data, what a window slides over, and the features that weights mix. Within a tier
 the feeds' own order holds, and then the order in which classes arise.
+
+    x = feed       [N, C, H, W]                    x [N, H, W, C]    N is data, H and W slide,
+    y = conv(x, w) [N, K, H, W]    →               y [N, H, W, K]    and w mixes C and K
 """
 
 from __future__ import annotations
@@ -13,7 +16,7 @@ from collections.abc import Iterable
 from enum import IntEnum
 
 from axgraph.ir import build, nodes
-from axgraph.ir.dimensions import Link, alike, links
+from axgraph.ir.dimensions import Classes, Link, alike, links
 from axgraph.ir.nodes import Node
 from axgraph.ir.program import Layouts, Program, ordered
 from axgraph.ir.symbolic import typical
@@ -27,26 +30,11 @@ class _Tier(IntEnum):
     FEATURE = 4
 
 
-_MANY_CHANNELS = 16
-_FIRSTBORN, _UNBORN = (0, -1, 0), (2, 0, 0)
+_MANY_CHANNELS = 16  # enough to fill a vector
 
-
-class _Partition:
-    """Union-find over 0, 1, …, in which a set's smallest member stands for it."""
-
-    def __init__(self) -> None:
-        self.parents: list[int] = []
-
-    def find(self, member: int) -> int:
-        parents = self.parents
-        while parents[member] != member:
-            parents[member] = parents[parents[member]]
-            member = parents[member]
-        return member
-
-    def unite(self, first: int, second: int) -> None:
-        first, second = sorted((self.find(first), self.find(second)))
-        self.parents[second] = first
+# Within a tier, classes are ordered by a tie-breaking key: a feed's dimension has (0, feed, dim),
+# a computed tensor's (1, node, length), and a class takes the least of its dimensions'.
+_FIRST_KEY, _LAST_KEY = (0, -1, 0), (2, 0, 0)
 
 
 class Ranking:
@@ -54,10 +42,10 @@ class Ranking:
 
     def __init__(self, program: Program, layouts: Layouts) -> None:
         self._dims: dict[Node, list[int]] = {}
-        self._classes = _Partition()
-        self._twins = _Partition()  # finer: the same dimension of tensors of one size
+        self._classes = Classes()
+        self._elementwise = Classes()  # finer classes, among tensors of one size
         self._uses: list[tuple[int, _Tier]] = []
-        self._births: list[tuple[int, tuple[int, ...]]] = []
+        self._keys: list[tuple[int, tuple[int, ...]]] = []
         self._splits: list[tuple[int, int, tuple[int, int]]] = []  # child, parent, place in it
         self._beside: list[tuple[list[int], int, list[int]]] = []  # children, parent, longer dims
         self._spread: list[Link] = []  # from what a map broadcasts, to its base
@@ -74,15 +62,15 @@ class Ranking:
                 self._follow(alike(node, program.writes[node.slot]))
         self._ranks = self._rank_classes()
         self._ties = self._break_ties()
-        self._pinned = {self._twins.find(dim): place for dim, place in self._pins}
+        self._pinned = {self._elementwise.find(dim): place for dim, place in self._pins}
 
     def order(self, node: Node) -> tuple[int, ...]:
         ids = self._dims[node]
         dims = [k for k, n in enumerate(node.shape) if n != 1]
-        twins = {k: self._twins.find(ids[k]) for k in dims}
-        if all(twin in self._pinned for twin in twins.values()):
-            return tuple(sorted(dims, key=lambda k: self._pinned[twins[k]]))
-        ties = {k: self._ties.get(twin, twin) for k, twin in twins.items()}
+        fine = {k: self._elementwise.find(ids[k]) for k in dims}
+        if all(own in self._pinned for own in fine.values()):
+            return tuple(sorted(dims, key=lambda k: self._pinned[fine[k]]))
+        ties = {k: self._ties.get(own, own) for k, own in fine.items()}
         return tuple(sorted(dims, key=lambda k: (self._ranks[self._classes.find(ids[k])], ties[k])))
 
     def _break_ties(self) -> dict[int, int]:
@@ -91,8 +79,10 @@ class Ranking:
         for domain, base, index, _ in reversed(self._spread):
             for k, dim in enumerate(index.dims):
                 if dim is not None:
-                    twin = self._twins.find(self._dims[domain][k])
-                    ties.setdefault(self._twins.find(self._dims[base][dim]), ties.get(twin, twin))
+                    own = self._elementwise.find(self._dims[domain][k])
+                    ties.setdefault(
+                        self._elementwise.find(self._dims[base][dim]), ties.get(own, own)
+                    )
         return ties
 
     def _visit(self, order: Iterable[Node]) -> None:
@@ -105,17 +95,15 @@ class Ranking:
                 self._weights.add(node)
             self._connect(node, ids)
             if isinstance(node, nodes.Input) and is_data:
-                self._births += [(dim, (0, node.position, k)) for k, dim in enumerate(ids)]
+                self._keys += [(dim, (0, node.position, k)) for k, dim in enumerate(ids)]
             elif node not in self._weights and not isinstance(node, nodes.View):
                 age = len(self._dims)
                 lengths = zip(ids, map(typical, node.shape), strict=True)
-                self._births += [(dim, (1, age, n)) for dim, n in lengths]
+                self._keys += [(dim, (1, age, n)) for dim, n in lengths]
 
     def _add(self, node: Node) -> list[int]:
-        first = len(self._classes.parents)
-        ids = self._dims[node] = list(range(first, first + len(node.shape)))
-        self._classes.parents += ids
-        self._twins.parents += ids
+        ids = self._dims[node] = self._classes.added(len(node.shape))
+        self._elementwise.added(len(node.shape))
         return ids
 
     def _connect(self, node: Node, ids: list[int]) -> None:
@@ -150,8 +138,8 @@ class Ranking:
             movers = index.movers(dim, shape)
             if len(movers) == 1:
                 self._classes.unite(ids[movers[0]], parent)
-                if link.twins:
-                    self._twins.unite(ids[movers[0]], parent)
+                if link.elementwise:
+                    self._elementwise.unite(ids[movers[0]], parent)
                 continue
             self._splits += [
                 (ids[k], parent, (-abs(typical(index.steps[k])), -typical(shape[k])))
@@ -191,20 +179,22 @@ class Ranking:
 
     def _rank_classes(self) -> dict[int, tuple[int, tuple[int, ...]]]:
         find = self._classes.find
-        roots = {find(dim) for dim in range(len(self._classes.parents))}
+        roots = {find(dim) for dim in range(len(self._classes))}
         uses: dict[int, set[_Tier]] = {root: set() for root in roots}
-        births: dict[int, tuple[int, ...]] = dict.fromkeys(roots, _UNBORN)
+        keys: dict[int, tuple[int, ...]] = dict.fromkeys(roots, _LAST_KEY)
         for dim, tier in self._uses:
             uses[find(dim)].add(tier)
         for dim in self._looked_up:  # a table's rows lie together
             uses[find(dim)] = uses[find(dim)] or {_Tier.BATCH}
             if uses[find(dim)] == {_Tier.FEATURE}:
-                births[find(dim)] = _FIRSTBORN
+                keys[find(dim)] = _FIRST_KEY
         for dim in self._channels:  # they fill a vector as well as the windows' rows do
             uses[find(dim)] = uses[find(dim)] or {_Tier.SLIDING}
-        for dim, birth in self._births:
-            births[find(dim)] = min(births[find(dim)], birth)
-        # Heads that are split into groups lie outside, where the features of a head can be inside.
+        for dim, key in self._keys:
+            keys[find(dim)] = min(keys[find(dim)], key)
+        # With grouped-query attention the axis of heads is split in two, of which one batches a
+        # product. The unsplit axis must rank as a batch too, or the projection that makes it would
+        # store heads innermost, where the product needs each head's features to be contiguous.
         for children, parent, longer in self._beside:
             is_batch = any(_Tier.BATCH in uses[find(child)] for child in children)
             if is_batch and any(uses[find(dim)] == {_Tier.FEATURE} for dim in longer):
@@ -214,10 +204,10 @@ class Ranking:
         for child, parent, place in self._splits:
             child, parent = find(child), find(parent)
             uses[child] |= uses[parent]
-            births[child] = min(births[child], (*births[parent][:3], *place))
-        return {root: (min(uses[root], default=_Tier.DATA), births[root]) for root in roots}
+            keys[child] = min(keys[child], (*keys[parent][:3], *place))
+        return {root: (min(uses[root], default=_Tier.DATA), keys[root]) for root in roots}
 
 
 def _spreads_a_matrix(link: Link) -> bool:
     is_matrix = sum(n != 1 for n in link.base.shape) > 1
-    return is_matrix and not link.twins and isinstance(link.base, nodes.Map | nodes.Constant)
+    return is_matrix and not link.elementwise and isinstance(link.base, nodes.Map | nodes.Constant)

@@ -90,12 +90,12 @@ class Gemm:
 
 def dims_of(kernel: Kernel) -> list[Dim]:
     """The kernel's dimensions, with a stride for each of its `accesses`."""
-    landing = [output for output in kernel.outputs if isinstance(output, Accumulation)]
+    scatters = [output for output in kernel.outputs if isinstance(output, Accumulation)]
     return [
         Dim(
             n,
             tuple(access.strides[k] for access in kernel.accesses),
-            all(output.exclusive[k] for output in landing),
+            all(output.exclusive[k] for output in scatters),
         )
         for k, n in enumerate(kernel.shape)
     ]

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from axgraph.ir import build, nodes
+from axgraph.ir.dimensions import carried
 from axgraph.ir.indexing import IndexMap, Shape
 from axgraph.ir.nodes import Node
 from axgraph.transformers.hetr import collectives
-from axgraph.transformers.hetr.dimensions import carried
 from axgraph.transformers.hetr.shards import Shards
 
 

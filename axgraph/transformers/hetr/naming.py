@@ -37,7 +37,7 @@ def _is_named(axis: Axis, name: Name) -> bool:
 
 
 class Preferences(NamedTuple):
-    """What the split pass goes by. `pinned` are the twins of the state's split dimensions."""
+    """What the split pass goes by. `pinned` must be split as the state's dimensions are."""
 
     naming: Naming
     named: Mapping[Name, set[Dim]]
@@ -99,4 +99,4 @@ class Naming:
             ]
         dimensions = Dimensions(program)
         named = {name: dimensions.linked_to(dims) for name, dims in seeds.items()}
-        return Preferences(self, named, dimensions.twins_of(state_dims.items()))
+        return Preferences(self, named, dimensions.elementwise_with(state_dims.items()))

@@ -17,12 +17,13 @@ import numpy as np
 
 from axgraph.ir import build, nodes
 from axgraph.ir.build import apply
+from axgraph.ir.dimensions import carried
 from axgraph.ir.nodes import Node, Slot
 from axgraph.ir.program import Program, ordered, use_counts
 from axgraph.passes.matching import terms_of, total_of
 from axgraph.plan.ranking import Ranking
 from axgraph.transformers.hetr import collectives
-from axgraph.transformers.hetr.dimensions import carried, dims_of
+from axgraph.transformers.hetr.dimensions import dims_of
 from axgraph.transformers.hetr.holdings import Given, Held, Holdings
 from axgraph.transformers.hetr.naming import Preferences
 from axgraph.transformers.hetr.shards import Shards
@@ -151,7 +152,7 @@ class _Scope(Holdings):
     # Choosing a dimension
 
     def _preferred(self, node: Node) -> list[int]:
-        """The node's own dimensions that are twins of split state, or else those that are named."""
+        """The node's own dimensions that split state pins, or else those that are named."""
         own = [
             (k, dim) for k, dim in enumerate(dims_of(node)) if self._shards.can_split(node.shape[k])
         ]
