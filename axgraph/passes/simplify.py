@@ -31,6 +31,8 @@ def simplified(node: Node) -> Node:
         replacement = (rule and rule(node, *node.args)) or _before_broadcast(node)
     elif isinstance(node, nodes.Reduce):
         replacement = _without_repeats(node)
+    elif isinstance(node, nodes.Contract) and node.args[0].size:
+        replacement = _contracted_before_broadcast(node)
     return replacement or node
 
 
@@ -46,6 +48,18 @@ def _before_broadcast(node: nodes.Map) -> Node | None:
     args = tuple(build.transpose(arg, dims) for arg in node.args)
     small = replace(node, args=args, shape=args[0].shape)
     return spread((not dims and folded(small)) or small, dims, node.shape)
+
+
+def _contracted_before_broadcast(node: nodes.Contract) -> Node | None:
+    """The same for a matmul. The cotangent of a plain sum, for one, is alike in every row."""
+    shape = node.args[0].shape
+    dims = sorted({*joint_dims(node.args), *node.dims})
+    if all(n == 1 for k, n in enumerate(shape) if k not in dims):
+        return None
+    x, y = (build.transpose(arg, dims) for arg in node.args)
+    small = build.contract_like(node, x, y, map(dims.index, node.dims))
+    kept = [k for k in range(len(shape)) if k not in node.dims]
+    return spread(small, [k for k, dim in enumerate(kept) if dim in dims], node.shape)
 
 
 def _without_repeats(node: nodes.Reduce) -> Node | None:
