@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import inspect
+import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -29,6 +30,7 @@ from axgraph.ir.remarks import Missed
 from axgraph.ir.symbolic import Symbolic, typical, value_of
 from axgraph.plan import explain
 from axgraph.plan.ranks import Ranks
+from axgraph.plan.steps import Kernel
 from axgraph.plan.text import plan_text
 from axgraph.runtime.cpu import blas_threads
 from axgraph.runtime.cpu.driver import EachTile, Polling
@@ -119,7 +121,12 @@ class CPUExecutable(Executable):
 
     def estimates(self) -> Iterator[summary.Estimate]:
         scheduled = at_values(self._scheduled.steps, self._values(self.shapes))
-        for launch, cycles in elapsed(scheduled, self._target):
+        usual = elapsed(self._scheduled.steps, self._target)
+        for (launch, cycles), (general, _) in zip(
+            elapsed(scheduled, self._target), usual, strict=True
+        ):
+            if isinstance(launch.source, Kernel):  # its cycles are those of typical lengths
+                cycles *= math.prod(launch.source.space) / math.prod(general.source.typical.space)
             yield summary.of_step(launch.planned, cycles, launch.missed or self._alone(launch))
 
     def scratch_bytes(self) -> int:
