@@ -9,6 +9,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 from axgraph.codegen import cache as disk
@@ -34,10 +35,20 @@ _kept: dict[str, bytes] = {}  # the latest comes last
 
 def compile(program: Program, target: Target) -> Artifact:
     """The same in every process, and whether or not it was found in the cache."""
+    return _compiled(program, target, None)[0]
+
+
+def compile_entries(program: Program, target: Target, early_results: int) -> list[Artifact]:
+    """As `compile`, for the two entries that `entries.cut` describes."""
+    return _compiled(program, target, early_results)
+
+
+def _compiled(program: Program, target: Target, early_results: int | None) -> list[Artifact]:
     with remarks.recording() as declined:
         program, target = _after_users_passes(program, target)
-    artifact = _cached("artifact", pipeline.build, program, target)
-    return replace(artifact, declined=(*declined, *artifact.declined))
+    kind = "artifact" if early_results is None else f"entries{early_results}"
+    made = _cached(kind, partial(pipeline.build, early_results=early_results), program, target)
+    return [replace(artifact, declined=(*declined, *artifact.declined)) for artifact in made]
 
 
 def with_layouts(program: Program, target: Target, slots: Iterable[nodes.Slot]) -> dict[Any, Any]:

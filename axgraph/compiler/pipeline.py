@@ -10,6 +10,7 @@ from axgraph.codegen.cpu.launch import POLL_INTERVAL, Tiles, cycles_of, launches
 from axgraph.codegen.cpu.padding import launch_fills
 from axgraph.codegen.cpu.schedule import choose_launches
 from axgraph.compiler.artifact import Artifact, Schedule
+from axgraph.compiler.entries import cut
 from axgraph.ir import remarks
 from axgraph.ir.program import Layouts, Program
 from axgraph.passes.pipeline import Rewrite, optional, run
@@ -53,18 +54,31 @@ def layouts_of(program: Program, target: Target) -> Layouts:
     return dict(run(program, [*optional(target), *LAYOUT], target).layouts)
 
 
-def build(program: Program, target: Target) -> Artifact:
-    """Compile afresh."""
+def build(program: Program, target: Target, early_results: int | None = None) -> list[Artifact]:
+    """Compile afresh: one artifact or, given `early_results`, one for each of two entries."""
     with remarks.recording() as declined:
         program = run(program, optional(target), target)
-        is_surely_long = not target.device and least_cycles(program, target) >= POLL_INTERVAL
+        is_long = not target.device and least_cycles(program, target) >= POLL_INTERVAL
         program = run(program, [*LAYOUT, *AFTER_LAYOUT], target)
-        plan = _planned(program, target, is_surely_long)
-        schedule = None if target.device else _scheduled(plan, target)
-        if schedule and schedule.cycles >= POLL_INTERVAL and not plan.is_stoppable:
-            plan = _planned(program, target, is_long=True)  # only a schedule could tell
-            schedule = _scheduled(plan, target)
-    return Artifact(plan, schedule, dict(program.layouts), tuple(declined), program.is_guarded)
+    entries = [program] if early_results is None else cut(program, early_results)
+    return [
+        Artifact(
+            *_plan_and_schedule(x, target, is_long), dict(x.layouts), tuple(declined), x.is_guarded
+        )
+        for x in entries
+    ]
+
+
+def _plan_and_schedule(
+    program: Program, target: Target, is_long: bool
+) -> tuple[Plan, Schedule | None]:
+    plan = _planned(program, target, is_long)
+    if target.device:
+        return plan, None
+    schedule = _scheduled(plan, target)
+    if schedule.cycles >= POLL_INTERVAL and not plan.is_stoppable:  # only a schedule could tell
+        return _plan_and_schedule(program, target, is_long=True)
+    return plan, schedule
 
 
 def _planned(program: Program, target: Target, is_long: bool) -> Plan:

@@ -67,10 +67,15 @@ def _attribute_names(kind: type) -> tuple[str, ...]:
 
 @dataclass(eq=False, slots=True, repr=False)
 class Input(Node):
-    """The array fed at `position`. One that `is_weight` is laid out around as state is."""
+    """The array fed at `position`.
+
+    If it `is_weight`, what it is multiplied with is laid out as if it were state, and not data. If
+    it `is_late`, only the program's second entry is given it: see `compiler/entries.py`.
+    """
 
     position: int
     is_weight: bool = False
+    is_late: bool = False
 
 
 @dataclass(eq=False, slots=True, repr=False)

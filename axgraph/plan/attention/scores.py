@@ -249,7 +249,9 @@ def find_loops(
     earlier = {second: [first] for first, second in pairwise(numbered_effects(order))}
     for node in order:
         levels[node] = max((levels[x] for x in (*node.args, *earlier.get(node, ()))), default=0)
-        if scores := scores_of.get(node):
+        if isinstance(node, nodes.Input) and node.is_late:
+            levels[node] = len(order)  # no loop of the first entry may wait for it
+        elif scores := scores_of.get(node):
             row = scores.piece(node).row
             level = first_loop(node, scores, row)
             if (own := kept_dim(node, row)) is not None:
