@@ -60,3 +60,28 @@ def test_winograds_method_is_missed_only_if_it_is_not_used():
     x = ng.placeholder(IMAGES)
     assert "Winograd" not in summary(convolved(x), x)
     assert "switched off" in summary(convolved(x), x, winograd=False)
+
+
+def test_remarks_have_a_kind_a_line_a_reason_and_a_cost():
+    q = ng.placeholder({"T": None, "K": 8})
+    scores = ng.dot(q, ng.rename(q, {"T": "S"}))
+    call = allocate_transformer("cpu").computation(ng.softmax(scores, "S"), q)
+    assert "tiling" not in [remark.kind for remark in call.remarks(np.zeros((9, 8)))]
+    found = call.remarks(np.zeros((100_000, 8)))
+    assert [x.cost for x in found] == sorted((x.cost for x in found), reverse=True)
+    kind, location, reason, cost = found[0]
+    assert (kind, location) == ("tiling", scores.location) and "a result" in reason
+    assert 0.9 < cost <= 1 and reason in call.explain().splitlines()[3]
+
+
+def test_each_stage_has_a_text(transformer_factory):
+    def texts(factor):
+        x, w = ng.placeholder({"N": 3, "a\nb": 4}), ng.variable({"a\nb": 4})
+        call = transformer_factory().computation(ng.sum(x * w * factor + 0, "a\nb"), x)
+        with pytest.raises(ValueError, match='"program", "optimized" or "plan"'):
+            call.text("code")
+        return [call.text(stage) for stage in ("program", "optimized", "plan")]
+
+    first = texts(2)
+    assert first == texts(2) and first[0] != first[1] and r"a\nb=4" in first[0]
+    assert all(ours != theirs for ours, theirs in zip(first, texts(3), strict=True))
