@@ -14,7 +14,8 @@ from dataclasses import replace
 
 from axgraph.ir import nodes
 from axgraph.ir.nodes import Node
-from axgraph.ir.program import Program, ordered, rebuilt
+from axgraph.ir.ordering import ordered
+from axgraph.ir.program import Program, rebuilt
 
 _MADE_AGAIN = (nodes.Input, nodes.State, nodes.Constant, nodes.Iota, nodes.View)
 

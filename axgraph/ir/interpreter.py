@@ -14,7 +14,7 @@ from axgraph.ir import calls, functions, memory, nodes
 from axgraph.ir.build import varying_dims
 from axgraph.ir.indexing import IndexMap, Shape, row_major
 from axgraph.ir.nodes import Node
-from axgraph.ir.program import ordered
+from axgraph.ir.ordering import ordered
 
 
 class Evaluator:

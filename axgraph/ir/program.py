@@ -6,10 +6,10 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from operator import attrgetter
 
 from axgraph.ir import build
 from axgraph.ir.nodes import Body, Input, Node, Scan, Slot, View
+from axgraph.ir.ordering import ordered
 
 Rule = Callable[[Node], Node | None]
 """Gives a replacement of the same shape and dtype for a node, or None to keep it."""
@@ -83,30 +83,6 @@ class Program:
         has_bodies = any(isinstance(node, Scan) for node in self.order)
         inside = self.rewritten(transform_body) if has_bodies else self
         return inside.with_roots(transform(inside.roots))
-
-
-def ordered(
-    roots: Iterable[Node], operands: Callable[[Node], Iterable[Node]] = attrgetter("args")
-) -> list[Node]:
-    """Every node that `roots` need, operands first. Scans' bodies are not entered."""
-    order: list[Node] = []
-    seen: set[Node] = set()
-    for root in roots:
-        if root in seen:
-            continue
-        seen.add(root)
-        stack = [(root, iter(operands(root)))]
-        while stack:
-            node, pending = stack[-1]
-            for arg in pending:
-                if arg not in seen:
-                    seen.add(arg)
-                    stack.append((arg, iter(operands(arg))))
-                    break
-            else:
-                order.append(node)
-                stack.pop()
-    return order
 
 
 def all_nodes(roots: Iterable[Node]) -> list[Node]:

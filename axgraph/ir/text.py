@@ -17,7 +17,8 @@ from axgraph.ir import nodes
 from axgraph.ir.calls import CustomFunction
 from axgraph.ir.indexing import IndexMap, Shape
 from axgraph.ir.nodes import Node
-from axgraph.ir.program import Program, ordered
+from axgraph.ir.ordering import ordered
+from axgraph.ir.program import Program
 from axgraph.ir.symbolic import Symbols, symbols_of
 
 _MOST_LISTED = 8  # elements of a constant; a larger one is shown by a digest

@@ -11,7 +11,8 @@ from axgraph.ir import nodes
 from axgraph.ir.functions import CONVERSIONS, FUNCTIONS
 from axgraph.ir.indexing import IndexMap, Shape
 from axgraph.ir.nodes import Node
-from axgraph.ir.program import Program, ordered
+from axgraph.ir.ordering import ordered
+from axgraph.ir.program import Program
 from axgraph.ir.symbolic import Symbolic, value_of
 
 _REDUCTIONS = ("add", "multiply", "maximum", "minimum")

@@ -11,7 +11,8 @@ from dataclasses import replace
 
 from axgraph.ir import nodes
 from axgraph.ir.nodes import Node
-from axgraph.ir.program import Program, ordered, substituted
+from axgraph.ir.ordering import ordered
+from axgraph.ir.program import Program, substituted
 from axgraph.passes.scans.draft import Draft
 
 

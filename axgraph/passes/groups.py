@@ -21,7 +21,8 @@ from axgraph.ir.build import apply
 from axgraph.ir.dimensions import followed
 from axgraph.ir.indexing import IndexMap
 from axgraph.ir.nodes import Node
-from axgraph.ir.program import Program, ordered, substituted
+from axgraph.ir.ordering import ordered
+from axgraph.ir.program import Program, substituted
 from axgraph.ir.remarks import decline
 from axgraph.ir.symbolic import typical, typical_product
 from axgraph.passes.matching import joint_dims, operands_of, spread, under_permutation

@@ -9,7 +9,8 @@ from itertools import pairwise
 from axgraph.ir import build, nodes
 from axgraph.ir.indexing import IndexMap, Shape
 from axgraph.ir.nodes import Node
-from axgraph.ir.program import Program, ordered, rebuilt, substituted, use_counts
+from axgraph.ir.ordering import ordered
+from axgraph.ir.program import Program, rebuilt, substituted, use_counts
 from axgraph.ir.symbolic import surely, typical
 from axgraph.passes.matching import as_assembled, sums_in, total_of
 

@@ -10,7 +10,8 @@ from collections.abc import Hashable, Sequence
 
 from axgraph.ir import build, nodes
 from axgraph.ir.nodes import Node
-from axgraph.ir.program import Program, ordered, substituted
+from axgraph.ir.ordering import ordered
+from axgraph.ir.program import Program, substituted
 from axgraph.ir.symbolic import typical_product
 from axgraph.passes.matching import operands_of, under_permutation
 

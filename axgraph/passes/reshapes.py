@@ -18,7 +18,8 @@ from dataclasses import replace
 from axgraph.ir import build, nodes
 from axgraph.ir.indexing import IndexMap, Shape, row_major
 from axgraph.ir.nodes import Node
-from axgraph.ir.program import Program, ordered, rebuilt
+from axgraph.ir.ordering import ordered
+from axgraph.ir.program import Program, rebuilt
 from axgraph.ir.symbolic import typical
 from axgraph.passes.matching import is_expanding
 

@@ -11,7 +11,8 @@ from functools import partial
 
 from axgraph.ir import build, nodes
 from axgraph.ir.nodes import Node
-from axgraph.ir.program import Program, ordered, substituted
+from axgraph.ir.ordering import ordered
+from axgraph.ir.program import Program, substituted
 from axgraph.ir.symbolic import typical, typical_product
 from axgraph.passes.matching import operands_of
 from axgraph.passes.simplify import simplified

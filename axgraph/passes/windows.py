@@ -15,7 +15,8 @@ from functools import partial, reduce
 from axgraph.ir import build, nodes
 from axgraph.ir.indexing import IndexMap
 from axgraph.ir.nodes import Node
-from axgraph.ir.program import Program, ordered, substituted, use_counts
+from axgraph.ir.ordering import ordered
+from axgraph.ir.program import Program, substituted, use_counts
 from axgraph.ir.symbolic import are_numbers
 from axgraph.passes.matching import under_permutation
 from axgraph.passes.simplify import simplified

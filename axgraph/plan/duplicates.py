@@ -83,8 +83,8 @@ def _in_a_wide_sum(scatter: nodes.Scatter) -> Node:
 
 def _through_a_small_table(scatter: nodes.Scatter) -> Node:
     (values, indices, old), (sums, place) = scatter.args, summed_rows(scatter)
-    sums = _in_a_wide_sum(sums) if _has_long_sums(sums) else sums
-    return replace(scatter, args=(build.view(sums, values.shape, place), indices, old))
+    table = _in_a_wide_sum(sums) if _has_long_sums(sums) else sums
+    return replace(scatter, args=(build.view(table, values.shape, place), indices, old))
 
 
 def summed_rows(scatter: nodes.Scatter) -> tuple[nodes.Scatter, IndexMap]:

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 
 from axgraph.ir import build, nodes
 from axgraph.ir.nodes import Node
-from axgraph.ir.program import Program, ordered, substituted, use_counts
+from axgraph.ir.ordering import ordered
+from axgraph.ir.program import Program, substituted, use_counts
 from axgraph.passes.matching import as_assembled, sums_in, total_of
 from axgraph.target import Target
 

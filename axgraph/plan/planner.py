@@ -11,7 +11,8 @@ import numpy as np
 
 from axgraph.ir import build, nodes
 from axgraph.ir.nodes import Node
-from axgraph.ir.program import Program, all_nodes, ordered
+from axgraph.ir.ordering import ordered
+from axgraph.ir.program import Program, all_nodes
 from axgraph.ir.symbolic import typical
 from axgraph.plan.assignment import Destination, scratch_for
 from axgraph.plan.claims import Claims, LoopClaim

@@ -18,7 +18,8 @@ from enum import IntEnum
 from axgraph.ir import build, nodes
 from axgraph.ir.dimensions import Classes, Link, alike, links
 from axgraph.ir.nodes import Node
-from axgraph.ir.program import Layouts, Program, ordered
+from axgraph.ir.ordering import ordered
+from axgraph.ir.program import Layouts, Program
 from axgraph.ir.symbolic import typical
 
 

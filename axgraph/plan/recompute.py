@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from axgraph.ir import functions, nodes
 from axgraph.ir.nodes import Node
-from axgraph.ir.program import ordered
+from axgraph.ir.ordering import ordered
 from axgraph.ir.symbolic import typical
 from axgraph.plan.groups import Group, Groups
 from axgraph.plan.work import Breakdown, Work

@@ -19,7 +19,8 @@ from axgraph.ir import build, nodes
 from axgraph.ir.dimensions import followed
 from axgraph.ir.indexing import IndexMap
 from axgraph.ir.nodes import Node
-from axgraph.ir.program import Program, ordered, substituted, use_counts, users
+from axgraph.ir.ordering import ordered
+from axgraph.ir.program import Program, substituted, use_counts, users
 from axgraph.ir.remarks import decline
 from axgraph.ir.symbolic import surely, typical
 from axgraph.passes.matching import spread, sums_in, total_of
@@ -97,9 +98,9 @@ def _joined(roots: Sequence[Node]) -> list[Node]:
         found = {term: scatter for term in terms if (scatter := _as_scatter(term, uses))}
         kinds = {(x.dim, x.args[1].dtype) for x in found.values()}
         if len(found) > 1 and len({dim for dim, _ in kinds}) == 1:
-            scatter = _one_scatter(list(found.values()), len(kinds) > 1)
-            if _is_sparse(scatter):
-                replacements[node] = total_of([scatter, *(x for x in terms if x not in found)])
+            joined = _one_scatter(list(found.values()), len(kinds) > 1)
+            if _is_sparse(joined):
+                replacements[node] = total_of([joined, *(x for x in terms if x not in found)])
     return substituted(roots, replacements)
 
 

@@ -11,7 +11,8 @@ import numpy as np
 from axgraph.ir import memory, nodes
 from axgraph.ir.interpreter import Evaluator, evaluate
 from axgraph.ir.nodes import Node, Slot
-from axgraph.ir.program import Fault, Program, all_nodes, ordered
+from axgraph.ir.ordering import ordered
+from axgraph.ir.program import Fault, Program, all_nodes
 from axgraph.ir.remarks import Missed
 from axgraph.ir.text import Listing
 from axgraph.passes.pipeline import optimized

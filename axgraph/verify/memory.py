@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from axgraph.ir import build, nodes
 from axgraph.ir.indexing import IndexMap, Shape, row_major
 from axgraph.ir.nodes import Node
-from axgraph.ir.program import ordered
+from axgraph.ir.ordering import ordered
 from axgraph.ir.symbolic import value_of
 from axgraph.plan.steps import Access, Buffer
 from axgraph.verify.footprints import Footprint

@@ -5,7 +5,8 @@ import pytest
 
 import axgraph as ng
 from axgraph.ir import nodes
-from axgraph.ir.program import all_nodes, ordered
+from axgraph.ir.ordering import ordered
+from axgraph.ir.program import all_nodes
 from axgraph.passes import DEFAULT
 from axgraph.transformers import allocate_transformer
 

@@ -3,10 +3,11 @@
 import contextlib
 from unittest import mock
 
+from axgraph.plan.strips import loops, regions
+
 from axgraph.codegen.cpu.winograd import schedule as winograd
 from axgraph.passes import sums
 from axgraph.plan import planner, recompute
-from axgraph.plan.strips import loops, regions
 from axgraph.schedule import costs
 
 _LOWERED = [

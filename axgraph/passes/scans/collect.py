@@ -15,7 +15,8 @@ from dataclasses import replace
 from axgraph.ir import build, nodes
 from axgraph.ir.indexing import IndexMap
 from axgraph.ir.nodes import Node
-from axgraph.ir.program import Program, ordered, substituted
+from axgraph.ir.ordering import ordered
+from axgraph.ir.program import Program, substituted
 from axgraph.ir.symbolic import typical
 from axgraph.passes.matching import spread
 from axgraph.passes.scans.batching import batched
@@ -36,7 +37,8 @@ def are_small_slices(views: Collection[Node], base: Node) -> bool:
 
 def _sliced(roots: Sequence[Node]) -> dict[Node, list[Node]]:
     """The nodes of which only small slices are used, with those."""
-    views, whole = defaultdict(list), set(roots)
+    views: dict[Node, list[Node]] = defaultdict(list)
+    whole = set(roots)
     for node in ordered(roots):
         if isinstance(node, nodes.View):
             views[node.args[0]].append(node)
@@ -50,7 +52,7 @@ def _replaced(
 ) -> tuple[dict[Node, Node], dict[Node, dict[Node, Node]]]:
     """The new results of the scans that have a draft; and, by scan, all that it stacks."""
     finished = {scan: draft.finish() for scan, draft in drafts.items()}
-    results = {}
+    results: dict[Node, Node] = {}
     for node in order:
         if isinstance(node, nodes.ScanResult) and node.scan in drafts:
             (last, stacks), k = finished[node.scan], node.position - node.scan.carries

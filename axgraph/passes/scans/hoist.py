@@ -7,7 +7,8 @@ from functools import partial
 
 from axgraph.ir import build, nodes
 from axgraph.ir.nodes import Node
-from axgraph.ir.program import Program, ordered, rebuilt
+from axgraph.ir.ordering import ordered
+from axgraph.ir.program import Program, rebuilt
 from axgraph.ir.remarks import decline
 from axgraph.passes.scans.batching import batched, can_batch, repeated
 from axgraph.passes.scans.budget import Budget

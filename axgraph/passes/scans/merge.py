@@ -13,7 +13,8 @@ import numpy as np
 
 from axgraph.ir import build, nodes
 from axgraph.ir.nodes import Node
-from axgraph.ir.program import Program, ordered, use_counts
+from axgraph.ir.ordering import ordered
+from axgraph.ir.program import Program, use_counts
 from axgraph.passes.matching import spread, sums_in, total_of, under_permutation
 from axgraph.passes.scans.draft import Draft, rewrite_scans
 

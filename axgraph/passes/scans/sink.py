@@ -12,7 +12,8 @@ from functools import partial
 from axgraph.ir import build, nodes
 from axgraph.ir.indexing import IndexMap
 from axgraph.ir.nodes import Node
-from axgraph.ir.program import Program, ordered, use_counts
+from axgraph.ir.ordering import ordered
+from axgraph.ir.program import Program, use_counts
 from axgraph.ir.remarks import decline
 from axgraph.passes.matching import from_base, terms_of, total_of, under_permutation
 from axgraph.passes.scans.batching import batched, repeated

@@ -11,7 +11,7 @@ from axgraph.ir import build, nodes
 from axgraph.ir.dimensions import followed
 from axgraph.ir.indexing import Shape
 from axgraph.ir.nodes import Node
-from axgraph.ir.program import ordered
+from axgraph.ir.ordering import ordered
 from axgraph.ir.symbolic import typical
 from axgraph.passes.matching import operands_of, spread
 from axgraph.plan.attention.scores import BlockLoop, Piece, operands

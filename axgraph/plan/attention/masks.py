@@ -24,7 +24,7 @@ from axgraph.ir import build, functions, nodes
 from axgraph.ir.instances import holds_symbols
 from axgraph.ir.interpreter import Evaluator
 from axgraph.ir.nodes import Node
-from axgraph.ir.program import ordered
+from axgraph.ir.ordering import ordered
 from axgraph.ir.symbolic import larger, smaller
 from axgraph.plan.attention.blocks import Recipe, Span, fetch_at
 from axgraph.plan.attention.diagonals import Diagonals

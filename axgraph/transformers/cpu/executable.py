@@ -125,7 +125,8 @@ class CPUExecutable(Executable):
         for (launch, cycles), (general, _) in zip(
             elapsed(scheduled, self._target), usual, strict=True
         ):
-            if isinstance(launch.source, Kernel):  # its cycles are those of typical lengths
+            if isinstance(launch.source, Kernel) and isinstance(general.source, Kernel):
+                # A launch's cycles are those of typical lengths.
                 cycles *= math.prod(launch.source.space) / math.prod(general.source.typical.space)
             yield summary.of_step(launch.planned, cycles, launch.missed or self._alone(launch))
 

@@ -16,7 +16,8 @@ import numpy as np
 
 from axgraph.ir import build, nodes
 from axgraph.ir.nodes import Node
-from axgraph.ir.program import Program, all_nodes, ordered, rebuilt
+from axgraph.ir.ordering import ordered
+from axgraph.ir.program import Program, all_nodes, rebuilt
 from axgraph.lowering.printing import Printing
 from axgraph.transformers.flex import autoflex
 from axgraph.transformers.flex.autoflex import row, stacked

@@ -11,7 +11,8 @@ from axgraph.ir import nodes
 from axgraph.ir.calls import raised_in_a_call
 from axgraph.ir.indexing import Shape
 from axgraph.ir.nodes import Slot
-from axgraph.ir.program import Fault, Program, ordered
+from axgraph.ir.ordering import ordered
+from axgraph.ir.program import Fault, Program
 from axgraph.ir.remarks import Declined
 from axgraph.target import Target
 from axgraph.transformers.backend import Backend, Executable, Timing

@@ -14,7 +14,8 @@ from axgraph.ir import build, nodes
 from axgraph.ir.build import apply
 from axgraph.ir.indexing import IndexMap, row_major
 from axgraph.ir.nodes import Node
-from axgraph.ir.program import Program, ordered, substituted
+from axgraph.ir.ordering import ordered
+from axgraph.ir.program import Program, substituted
 from axgraph.transformers.hetr.shards import Shards
 
 BUCKET_BYTES = 32 << 20

@@ -19,7 +19,8 @@ from axgraph.ir import build, nodes
 from axgraph.ir.build import apply
 from axgraph.ir.dimensions import carried
 from axgraph.ir.nodes import Node, Slot
-from axgraph.ir.program import Program, ordered, use_counts
+from axgraph.ir.ordering import ordered
+from axgraph.ir.program import Program, use_counts
 from axgraph.passes.matching import terms_of, total_of
 from axgraph.plan.ranking import Ranking
 from axgraph.transformers.hetr import collectives
