@@ -45,17 +45,19 @@ class Groups:
             first, second = second, first
         if first.after.get(second):
             return False
-        descendants = _between(first, second, lambda group: group.after, _LONGEST_SEARCH)
-        if descendants is None:
-            return False
         keep, drop = sorted((first, second), key=lambda g: -len(g.members) - len(g.after))
-        if descendants:
+        if all(group.place >= second.place for group in first.after):
+            keep.place = second.place
+        elif all(group.place <= first.place for group in second.before):
+            keep.place = first.place
+        else:
+            descendants = _between(first, second, lambda group: group.after, _LONGEST_SEARCH)
+            if descendants is None:
+                return False
             ancestors = _between(second, first, lambda group: group.before, _LONGEST_SEARCH)
             if ancestors is None:
                 return False
             _reorder([*ancestors, drop, keep, *descendants])
-        else:
-            keep.place = second.place
         keep.members += drop.members
         self.of.update(dict.fromkeys(drop.members, keep))
         for group in drop.before:
