@@ -133,7 +133,9 @@ class Memory:
         if 0 in place.shape or place in self._places_of(node):
             return True
         # A copy need not repeat what is broadcast, nor have the dimensions of length 1.
-        varying = build.varying_dims(node)
+        varying = set(build.varying_dims(node))
+        for known in self._places_of(node):  # a loop's parameter may be broadcast outside the loop
+            varying &= {k for k, stride in enumerate(known.strides) if stride}
         long = [k for k, n in enumerate(place.shape) if n != 1]
         for dims in (long, [k for k in long if k in varying or place.strides[k]]):
             part, own = _with_dims(node, place, dims)
