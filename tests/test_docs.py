@@ -41,6 +41,13 @@ def test_page_runs(page, tmp_path, monkeypatch, fresh_process_settings):
         exec(compile(lines_above + block[1], str(page), "exec"), namespace)
 
 
+def test_the_architecture_shows_what_the_compiler_prints():
+    text, namespace = (ROOT / "docs/architecture.md").read_text(encoding="utf-8"), {}
+    exec(BLOCK.search(text)[1], namespace)
+    for stage in ("program", "optimized", "plan"):
+        assert f"```text\n{namespace['step'].text(stage)}\n```" in text
+
+
 @pytest.mark.parametrize("page", ALL_PAGES, ids=lambda page: page.name)
 def test_links_lead_to_files(page):
     prose = re.sub(r"(?s)```.*?```|`[^`]*`", "", page.read_text(encoding="utf-8"))
