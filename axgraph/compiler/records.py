@@ -18,9 +18,9 @@ from enum import Enum
 from functools import cache
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
+from axgraph.ir.calls import CustomFunction
 from axgraph.ir.indexing import Dimension
 from axgraph.ir.symbolic import Symbolic, Symbols
 from axgraph.ir.text import Listing
@@ -79,6 +79,9 @@ class _Writer:
         self._met: dict[int, int] = {}  # by id; `_alive` keeps those ids from being used again
         self._alive: list[Any] = []
         self._objects = {id(x): k for k, x in enumerate(outside.objects)}
+        self._functions = {  # by value, since the listing has just one of those that are equal
+            x: k for k, x in enumerate(outside.objects) if isinstance(x, CustomFunction)
+        }
         dense = ((k, x) for k, x in enumerate(outside.arrays) if x.ndim and x.flags.c_contiguous)
         self._arrays: dict[Any, int] = {(x.ctypes.data, x.nbytes, x.dtype): k for k, x in dense}
 
@@ -114,6 +117,8 @@ class _Writer:
             return self._leaf("float", x.hex())
         if isinstance(x, np.dtype):
             return self._leaf("dtype", x.name)
+        if isinstance(x, CustomFunction):
+            return self._leaf("outside", self._functions[x])
         if isinstance(x, Enum):
             return self._node(_name_of(kind), [x.value], is_shared=True)
         if isinstance(x, np.ndarray | np.generic):
@@ -217,4 +222,8 @@ def _leaf(record: dict[str, Any], outside: Outside) -> Any:
 
 
 def _dtype(name: str) -> np.dtype:
-    return np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name)
+    if name == "bfloat16":
+        import ml_dtypes  # slow to import, and few models need it
+
+        return np.dtype(ml_dtypes.bfloat16)
+    return np.dtype(name)
