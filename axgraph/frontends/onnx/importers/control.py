@@ -56,7 +56,8 @@ def if_(condition: Op, *, then_branch: Graph, else_branch: Graph) -> tuple[Any, 
         for dim, (m, n) in enumerate(shape):
             if m != n:
                 length = known.measure(ng.where(truth, scalar(m), scalar(n)))
-                results[k] = cut(results[k], dim, 0, length)
+                # A plan serves a whole class of measured lengths, and all must lie within the room.
+                results[k] = cut(results[k], dim, 0, dims.smaller(length, dims.larger(m, n)))
     return tuple(results)
 
 
