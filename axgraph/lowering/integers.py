@@ -32,7 +32,9 @@ def comes_from_integers(factor: Op) -> bool:
                 bool(op.axes) and is_whole and bool(np.any(abs(op.value) > _LARGEST_EXACT))
             )
             continue
-        sources = [op.source] if isinstance(op, graph.Parameter) and op.source else op.args
+        sources = (
+            [op.source] if isinstance(op, graph.Parameter) and op.source is not None else op.args
+        )
         if not sources or isinstance(op, graph.Random) or not all(x.has_value for x in sources):
             return False
         found += [x for x in sources if x not in seen]
