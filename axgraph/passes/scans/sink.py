@@ -127,7 +127,7 @@ class _Stacks:
     def of(self, x: Node) -> Node:
         if x in self._apart:
             return self._stacks[x]
-        x = self._stored(x)
+        x = x if _base(x) in self._apart else self._stored(x)
         stack = self._stacks[_base(x)]
         return batched(x, [stack]) if isinstance(x, nodes.View) else stack
 
