@@ -119,6 +119,8 @@ class Rebuilder(Portable):
         CONTEXT.set(outside._replace(scope=op.scope, metadata=op.metadata, location=op.location))
         try:
             new = self._counterpart(op, args)
+            if all(new is not arg for arg in args):  # flex orders the scales of old files by it
+                vars(new)["first_serial"] = getattr(op, "first_serial", op.serial)
             if new.serial > op.serial and new.given_name is None and op.given_name is not None:
                 new.given_name = op.given_name
             new = self._in_order(op, new)
