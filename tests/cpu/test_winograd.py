@@ -133,10 +133,10 @@ def test_a_causal_convolution_does_not_see_later_steps():
     y = ng.conv(x, filters, {"T": "R"}, padding="causal")
     call, data = allocate_transformer("cpu").computation(y, x), rng.normal(size=(8, 256, 128))
     before = call(data)
-    assert BY_WINOGRAD in call.explain()
+    assert [remark.kind for remark in call.remarks() if remark.cost > 0.5] == ["winograd"]
     for later in (-1e9, 1e4, np.nan):
         data[:, 101:] = later
-        np.testing.assert_allclose(call(data)[:, :101], before[:, :101], atol=3e-4)
+        np.testing.assert_array_equal(call(data)[:, :101], before[:, :101])
 
 
 def zeros_before(x):

@@ -64,6 +64,8 @@ def launch_product(
     why_direct = ""
     if any(touch.slides for touch in touches(kernel)):
         why_direct = "Winograd's method takes no stride, dilation or groups, nor windows above 7"
+    if kernel.product is not None and kernel.product.is_causal:
+        why_direct = "with Winograd's method, a causal convolution would see later inputs"
     if blocking.problem.unit:
         why_direct = ""
     elif any(convolutions(kernel)):
