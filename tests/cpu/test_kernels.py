@@ -16,8 +16,9 @@ from axgraph.codegen.cpu.loops.nest import Nest
 from axgraph.codegen.cpu.products import schedule as products
 from axgraph.codegen.cpu.products.microkernel import Microkernel
 from axgraph.codegen.llvm import machine
-from axgraph.plan.steps import Opaque
-from axgraph.runtime.cpu import pool, scheduled
+from axgraph.compiler import pipeline
+from axgraph.plan.steps import Fence
+from axgraph.runtime.cpu import pool
 from axgraph.transformers import allocate_transformer
 from axgraph.transformers.cpu import executable
 
@@ -160,8 +161,8 @@ def test_workers_are_kept_awake_while_the_padding_is_filled(monkeypatch):
     transformer, seen = allocate_transformer("cpu", threads=2), []
     words = transformer._backend._workspace.pool.words
     look = ctypes.CFUNCTYPE(ctypes.c_int64)(lambda: seen.append(words[pool.IN_CALL]) or 0)
-    launch = Launch(ForeignCall(0), (ctypes.cast(look, ctypes.c_void_p).value,), 1, 0, Opaque())
-    monkeypatch.setattr(scheduled, "launch_fills", lambda buffers: [launch])
+    launch = Launch(ForeignCall(0), (ctypes.cast(look, ctypes.c_void_p).value,), 1, 0, Fence())
+    monkeypatch.setattr(pipeline, "launch_fills", lambda buffers: [launch])
     x = ng.placeholder({"N": 1 << 20})
     transformer.computation(ng.tanh(x), x)(np.ones(1 << 20, np.float32))
     assert seen == [1]

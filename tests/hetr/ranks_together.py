@@ -102,7 +102,7 @@ def test_a_bad_index_on_one_rank_raises_on_all_and_changes_nothing(parallel):
     transformer = allocate_transformer("hetr", parallel=parallel, threads=1)
     step = transformer.computation([cost, ng.assign(table, table - ng.deriv(cost, table))], rows)
     with pytest.raises(IndexError, match="index 9 is outside axis 'V'"):
-        step([0, 1, 2, 9 if RANK else 2])
+        step([0, 1, 2, 9])  # only the last rank's share of N has it
     with pytest.raises(ValueError, match=r"cannot hold 0\.5"):
         step([0, 1, 2, 0.5 if RANK else 2])
     assert step([0, 1, 2, 2])[0] == 8

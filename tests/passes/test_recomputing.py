@@ -8,7 +8,7 @@ from networks import conv_net, train
 from random_programs import RandomProgram
 
 import axgraph as ng
-from axgraph.plan import recompute
+from axgraph.target import Target
 from axgraph.transformers import allocate_transformer
 
 
@@ -31,12 +31,12 @@ def test_a_cheap_value_is_not_stored_but_a_costly_one_is():
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("AXGRAPH_FUZZ_EXAMPLES", 0)) // 10 or 4))
 def test_random_programs_keep_their_values(monkeypatch, seed):
-    monkeypatch.setattr(recompute, "_SMALLEST_BYTES", 0)
+    monkeypatch.setattr(Target, "within_cache", 0)
     RandomProgram(700 + seed, 30).check(allocate_transformer("cpu"))
 
 
 def test_a_network_trains_alike(monkeypatch):
-    monkeypatch.setattr(recompute, "_SMALLEST_BYTES", 0)
+    monkeypatch.setattr(Target, "within_cache", 0)
     model = conv_net()
     found, expected = (train(model, allocate_transformer(x, rng_seed=0)) for x in ("cpu", "numpy"))
     np.testing.assert_allclose(found[0], expected[0], rtol=1e-4)

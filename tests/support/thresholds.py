@@ -3,30 +3,27 @@
 import contextlib
 from unittest import mock
 
-from axgraph.plan.strips import loops, regions
-
+from axgraph import compiler
 from axgraph.codegen.cpu.winograd import schedule as winograd
-from axgraph.passes import sums
-from axgraph.plan import planner, recompute
+from axgraph.passes import matching, sums
+from axgraph.plan.attention import scores
 from axgraph.schedule import costs
+from axgraph.target import Target
 
 _LOWERED = [
-    (costs.Costs, {"worth_tiling": 1e-9, "smallest_launch": 0}),
+    (Target, {"worth_tiling": 1e-9, "smallest_launch": 0, "within_cache": 0, "beyond_cache": 64}),
     (costs, {"_LEAST_BALANCE": 0, "_TERMS_A_PARTIAL": 0, "_ROWS_IN_A_LOOP": 0, "_ROWS_A_FETCH": 0}),
-    (recompute, {"_SMALLEST_BYTES": 0}),
-    (sums, {"_SMALLEST_BYTES": 0, "_FEWEST_TERMS": 2}),
+    (sums, {"_FEWEST_TERMS": 2}),
     (winograd, {"_LEAST_SAVING": -1e15}),
-    (
-        regions,
-        {"_FEWEST_ROWS": 2, "_ROWS": 4, "_DEEP_ROWS": 4, "_FEWEST_STRIPS": 2, "_EXPANSION": 1},
-    ),
-    (planner, {"strip_mine": lambda program, cache_bytes: loops.strip_mine(program, 64)}),
+    (matching, {"EXPANSION": 1}),
+    (scores, {"_FEWEST_ROWS": 2, "_ROWS": 4, "_DEEP_ROWS": 4, "_FEWEST_BLOCKS": 2, "EXPANSION": 1}),
+    (compiler.cache, {"_read": lambda key: None, "LARGEST_ENTRY": 0}),
 ]
 
 
 @contextlib.contextmanager
 def as_if_large():
-    """Inside, the smallest plans get tiles, strips, recomputed values and Winograd's method."""
+    """Inside, the smallest plans get tiles, query blocks, recomputing and Winograd's method."""
     with contextlib.ExitStack() as stack:
         for owner, values in _LOWERED:
             stack.enter_context(mock.patch.multiple(owner, **values))

@@ -218,9 +218,9 @@ def test_explain_and_profile_describe_the_latest_call(make):
     assert "one plan for N from 17 to 64\n" in call.explain()
 
 
-def test_a_pass_of_the_users_sees_numbers():
+def test_a_pass_of_the_users_that_asks_for_numbers_gets_them():
     x, seen = ng.placeholder({"N": None}), []
-    spy = lambda program: seen.append(program.inputs[0].shape) or program  # noqa: E731
+    spy = lambda program: seen.append(tuple(map(int, program.inputs[0].shape))) or program  # noqa: E731
     call = ngt.allocate_transformer("cpu", passes=[spy]).computation(-x, x)
     assert [call(np.ones(n)).sum() for n in (5, 6, 5)] == [-5, -6, -5]
     assert seen == [(5,), (6,)]
