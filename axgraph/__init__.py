@@ -3,7 +3,9 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from axgraph import sources as _sources  # noqa: F401  (it must come before the code that it notes)
+from axgraph.support import sources as _sources  # noqa: F401  (before the code that it notes)
+
+# isort: split
 from axgraph.autodiff import deriv, hessian, jacobian, jvp
 from axgraph.axes import Axes, Axis, make_axes, make_axis
 from axgraph.drawing import draw

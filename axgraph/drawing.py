@@ -13,10 +13,10 @@ from axgraph import graph
 from axgraph.axes import Axis
 from axgraph.errors import report
 from axgraph.extras import require
-from axgraph.files import write_whole
 from axgraph.graph import Op
 from axgraph.graph.names import NameScope, printable
 from axgraph.graph.regions import original
+from axgraph.support.files import write_whole
 
 Box: TypeAlias = "Op | NameScope"
 """What one node stands for: an op, or a whole scope."""

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, ClassVar
 
 from axgraph.ir.ordering import ordered
-from axgraph.pickling import portable
+from axgraph.support.pickling import portable
 
 
 class Length:

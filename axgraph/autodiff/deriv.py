@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from axgraph import trees
 from axgraph.autodiff.backward import backpropagate, conformed, inputs_of, zeros_like
 from axgraph.autodiff.elementwise import STEPWISE
 from axgraph.autodiff.mapping import at_each_position
@@ -38,6 +37,7 @@ from axgraph.graph.renaming import check_names
 from axgraph.graph.roles import check_flags
 from axgraph.ops.conversion import Operand, as_op, constant_beside, filled, promoted
 from axgraph.ops.shape import broadcast_for
+from axgraph.support import trees
 
 
 def deriv(

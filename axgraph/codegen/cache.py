@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from axgraph import sources
+from axgraph.support import sources
 
 LARGEST_BYTES = 256 << 20
 _DIGEST_BYTES = 16

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from axgraph.extras import require
-from axgraph.files import PathLike, expanded
+from axgraph.support.files import PathLike, expanded
 
 Part = dict[str, dict[str, Any]]
 

@@ -9,7 +9,7 @@ from typing import ClassVar
 import numpy as np
 
 from axgraph.datasets.source import DataSet
-from axgraph.files import PathLike
+from axgraph.support.files import PathLike
 
 _UNKNOWN = "<unk>"
 

@@ -23,7 +23,6 @@ from axgraph.export import programs, runtime, weights
 from axgraph.export.header import Signature, header
 from axgraph.export.image import ALIGNMENT, Address, Image
 from axgraph.export.programs import Planned, target_for
-from axgraph.files import PathLike, naming, replacing_together
 from axgraph.ir.nodes import Slot
 from axgraph.ir.symbolic import value_of
 from axgraph.plan.dims import round_up
@@ -31,6 +30,7 @@ from axgraph.runtime.cpu import pool
 from axgraph.runtime.cpu.driver import Driver, EachTile
 from axgraph.runtime.cpu.run import Call, Run
 from axgraph.runtime.cpu.tables import Tables
+from axgraph.support.files import PathLike, naming, replacing_together
 from axgraph.target.machine import FAMILIES, Machine
 from axgraph.transformers.computation import Computation
 

@@ -15,10 +15,10 @@ import numpy as np
 
 from axgraph.errors import report
 from axgraph.export.image import ALIGNMENT
-from axgraph.files import PathLike, expanded
 from axgraph.graph import Op, Storage
 from axgraph.lowering import Source
 from axgraph.plan.dims import round_up
+from axgraph.support.files import PathLike, expanded
 
 MAGIC = b"axgraph"
 HEADER_WORDS = 4

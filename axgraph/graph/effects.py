@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Any
 
-from axgraph import trees
 from axgraph.errors import AxisError, report
 from axgraph.graph.broadcasting import Broadcast
 from axgraph.graph.op import Op, Read, Storage, ordered
 from axgraph.graph.rebuilding import Rebuilder
 from axgraph.graph.views import Rename, Slice
 from axgraph.lengths import Length
+from axgraph.support import trees
 
 
 class Assign(Op):

@@ -11,7 +11,7 @@ from axgraph.graph.op import Op, operand
 from axgraph.graph.rebuilding import Rebuilder
 from axgraph.graph.regions import Parameter, original
 from axgraph.ir.ordering import ordered
-from axgraph.pickling import Portable
+from axgraph.support.pickling import Portable
 
 Rule = Callable[[Any, Op], Sequence[Op | None]]
 """From a `CustomGradient` and its error to gradients."""

@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 from weakref import WeakValueDictionary
 
 from axgraph.graph.origins import Origin
-from axgraph.locks import NAMES_LOCK, guard_forks
+from axgraph.support.locks import NAMES_LOCK, guard_forks
 
 T = TypeVar("T")
 

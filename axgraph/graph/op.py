@@ -19,7 +19,7 @@ from axgraph.graph.operators import Operators
 from axgraph.graph.origins import Origin
 from axgraph.ir.ordering import ordered
 from axgraph.lengths import Length
-from axgraph.pickling import Ahead, Portable, portable
+from axgraph.support.pickling import Ahead, Portable, portable
 
 _NAMES: Registry[Op] = Registry()
 

@@ -13,7 +13,7 @@ from axgraph.graph.context import CONTEXT, Trace
 from axgraph.graph.op import Op, Tie
 from axgraph.ir.ordering import ordered
 from axgraph.lengths import Length, operands_first
-from axgraph.pickling import Portable
+from axgraph.support.pickling import Portable
 
 Step = tuple[Trace, Op]
 """A loop's trace, and its position."""

@@ -17,7 +17,7 @@ from axgraph.graph.op import Leaf, Op, Read
 from axgraph.graph.rebuilding import Rebuilder, Shortcut, Step, possible_args
 from axgraph.graph.sources import Constant
 from axgraph.ir.ordering import ordered
-from axgraph.locks import REGIONS_LOCK, guard_forks
+from axgraph.support.locks import REGIONS_LOCK, guard_forks
 
 
 class Parameter(Op):

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import numpy as np
 
-from axgraph import host
 from axgraph.ir.nodes import Node
+from axgraph.support import host
 
 _ALWAYS_FITS = 1 << 24
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")

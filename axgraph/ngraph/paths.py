@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from axgraph.files import PathLike
+from axgraph.support.files import PathLike
 
 
 def get_data_cache_or_nothing(subdir: PathLike = "") -> str:

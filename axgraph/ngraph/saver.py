@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from axgraph.errors import report, warn
-from axgraph.files import PathLike, replacing
 from axgraph.graph import Storage
 from axgraph.graph.names import printable, storable, unused
+from axgraph.support.files import PathLike, replacing
 from axgraph.training import npz, upgrades
 from axgraph.training.checkpoint_file import refusal
 from axgraph.training.checkpoints import write_all

@@ -8,7 +8,7 @@ from types import FunctionType, MethodType
 from typing import Any
 
 import axgraph as ng
-from axgraph.pickling import Portable
+from axgraph.support.pickling import Portable
 
 
 class Holder(Portable):

@@ -19,9 +19,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 import axgraph as ng
-from axgraph.arrays import dimension_names
 from axgraph.errors import report
 from axgraph.graph.roles import is_shadow_axis
+from axgraph.support.arrays import dimension_names
 
 Init: TypeAlias = "Callable[[ng.Axes], ArrayLike] | ArrayLike | None"
 """An initialiser, the starting values themselves, or None for the layer's own choice."""

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 import axgraph as ng
-from axgraph.arrays import dimension_names
 from axgraph.errors import report
 from axgraph.graph import Constant
 from axgraph.nn.initializers import Init, known_shape
 from axgraph.nn.shared_axes import unshadowed
 from axgraph.ops.conversion import numeric_array
+from axgraph.support.arrays import dimension_names
 
 
 def starting_value(what: str, init: Init, axes: ng.Axes) -> Any:

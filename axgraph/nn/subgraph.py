@@ -19,7 +19,7 @@ from axgraph.graph.origins import Origin
 from axgraph.nn.attributes import Holder, holders_in, parts_in
 from axgraph.nn.ensembles import for_each_member, give_each_member
 from axgraph.ops.storage import CHANGED
-from axgraph.pickling import Ahead
+from axgraph.support.pickling import Ahead
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from axgraph import graph, trees
+from axgraph import graph
 from axgraph.axes import NO_AXES, SERIALS, Axis
 from axgraph.errors import report
 from axgraph.graph import Assign, Binding, DoAll, Op, Parameter, Read, Sequential, Storage, ordered
@@ -30,6 +30,7 @@ from axgraph.ops.conversion import (
 from axgraph.ops.elementwise import is_true, where
 from axgraph.ops.shape import broadcast_for, permuted
 from axgraph.ops.storage import assign
+from axgraph.support import trees
 
 
 def cond(predicate: Operand, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:

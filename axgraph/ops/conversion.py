@@ -9,7 +9,6 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from axgraph.arrays import by_name, coordinates_of, dimension_names, to_numpy
 from axgraph.axes import NO_AXES, Axes, AxesLike, Axis
 from axgraph.errors import IncompatibleAxesError, report
 from axgraph.graph import Broadcast, Constant, Map, Op, Random
@@ -28,6 +27,7 @@ from axgraph.graph.floats import NEEDS_FLOATS
 from axgraph.graph.matching import axes_error
 from axgraph.ir import functions
 from axgraph.ops.precision import in_float64
+from axgraph.support.arrays import by_name, coordinates_of, dimension_names, to_numpy
 
 Operand: TypeAlias = Op | ArrayLike
 """An op, or a number or array that becomes a constant."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from axgraph.errors import report
 from axgraph.ir.calls import CustomFunction
-from axgraph.pickling import portable
+from axgraph.support.pickling import portable
 
 
 class PythonFunction(CustomFunction):

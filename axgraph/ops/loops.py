@@ -7,7 +7,6 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from axgraph import trees
 from axgraph.axes import NO_AXES, Axes, Axis, AxisLike
 from axgraph.errors import called_from, report
 from axgraph.graph import (
@@ -41,6 +40,7 @@ from axgraph.ops.elementwise import is_true, where
 from axgraph.ops.invariants import are_apart, only_if_started, with_order_kept
 from axgraph.ops.shape import broadcast_for, permuted
 from axgraph.ops.windows import whole
+from axgraph.support import trees
 
 
 def scan(

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from axgraph.arrays import dimension_names
 from axgraph.axes import Axes, AxesLike
 from axgraph.errors import AxisError, called_from, report
 from axgraph.graph import Op, Random
@@ -25,6 +24,7 @@ from axgraph.ops.conversion import (
 )
 from axgraph.ops.elementwise import absolute, apply, maximum, minimum, subtract, where
 from axgraph.ops.shape import permuted
+from axgraph.support.arrays import dimension_names
 
 
 def _draw(kind: str, axes: Axes, shift: Operand, scale: Operand, dtype: np.dtype) -> Op:

@@ -7,11 +7,11 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from axgraph import trees
 from axgraph.errors import report
 from axgraph.graph import Op, Print, Recomputable, Recomputed, Sequential
 from axgraph.graph.context import Trace
 from axgraph.graph.regions import close
+from axgraph.support import trees
 
 
 def recompute(function: Callable[..., Any]) -> Any:

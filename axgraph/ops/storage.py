@@ -10,7 +10,6 @@ from weakref import WeakSet, WeakValueDictionary
 import numpy as np
 from numpy.typing import DTypeLike
 
-from axgraph.arrays import coordinates_of
 from axgraph.axes import Axes, AxesLike
 from axgraph.errors import AxisError, IncompatibleAxesError, called_from, report
 from axgraph.graph import (
@@ -42,6 +41,7 @@ from axgraph.ops.conversion import (
 )
 from axgraph.ops.shape import broadcast_for
 from axgraph.ops.slicing import tensor_slice
+from axgraph.support.arrays import coordinates_of
 
 EXAMPLES: WeakValueDictionary[Length, Storage] = WeakValueDictionary()
 """For a length, the latest placeholder whose example gives it."""

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from axgraph import trees
 from axgraph.axes import Axes, Axis
 from axgraph.errors import AxisError, report
 from axgraph.graph import Broadcast, CustomGradient, Op, Storage, all_ops, ordered
@@ -16,6 +15,7 @@ from axgraph.graph.recomputing import bypass, inside_if_shared
 from axgraph.graph.regions import refuse_enclosed
 from axgraph.lengths import Length
 from axgraph.ops.conversion import Operand, constant_beside, promoted
+from axgraph.support import trees
 
 
 def substitute(results: Any, replacements: Mapping[Op, Operand]) -> Any:

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, TypeAlias
 
 import axgraph as ng
 from axgraph.errors import report
-from axgraph.pickling import Portable
+from axgraph.support.pickling import Portable
 
 Check: TypeAlias = Callable[[str, Any], Any]
 """From a setting's name and what was given for it to its value. It raises if there is none."""

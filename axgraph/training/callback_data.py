@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from axgraph.files import PathLike
+from axgraph.support.files import PathLike
 from axgraph.training.hdf5_log import HDF5Log
 from axgraph.training.logs import LogWriter
 

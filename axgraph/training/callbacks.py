@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from axgraph.errors import report
-from axgraph.files import PathLike
+from axgraph.support.files import PathLike
 from axgraph.training.callback_data import CallbackData
 from axgraph.training.checks import whole
 from axgraph.training.loops import loop_eval

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from axgraph.errors import report
-from axgraph.files import PathLike, expanded, replacing
 from axgraph.graph.dtypes import as_dtype
 from axgraph.graph.names import printable
+from axgraph.support.files import PathLike, expanded, replacing
 from axgraph.training.traits import Traits
 
 FORMAT = "axgraph-checkpoint"

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from axgraph.errors import warn
-from axgraph.files import PathLike
 from axgraph.graph import Storage
 from axgraph.graph.names import printable
 from axgraph.ir.nodes import Slot
+from axgraph.support.files import PathLike
 from axgraph.training import checkpoint_file, upgrades
 from axgraph.training.checkpoint_file import Contents, Tensor, refusal
 from axgraph.training.kept_state import KeptState

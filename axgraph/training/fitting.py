@@ -11,8 +11,8 @@ from typing import Any
 
 import axgraph as ng
 from axgraph.errors import report
-from axgraph.files import PathLike, check_writable, expanded
 from axgraph.nn.inference import for_inference
+from axgraph.support.files import PathLike, check_writable, expanded
 from axgraph.training import checkpoint_file
 from axgraph.training.checkpoints import restore, save_checkpoint
 from axgraph.training.checks import whole

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from axgraph.extras import require
-from axgraph.files import PathLike, write_whole
 from axgraph.graph.names import storable, unused
+from axgraph.support.files import PathLike, write_whole
 
 
 class HDF5Log:

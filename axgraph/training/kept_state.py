@@ -7,8 +7,8 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from axgraph.files import PathLike
 from axgraph.graph import Storage
+from axgraph.support.files import PathLike
 from axgraph.training import upgrades
 from axgraph.training.checkpoint_file import Tensor, refusal
 from axgraph.training.namesakes import Matcher

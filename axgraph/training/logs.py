@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 
 from axgraph.extras import require
-from axgraph.files import PathLike, expanded, growing, naming, write_whole
 from axgraph.graph.names import printable
+from axgraph.support.files import PathLike, expanded, growing, naming, write_whole
 
 _COUNTERS = ("step", "epoch")
 _MOST_MARKERS = 40

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 import axgraph as ng
-from axgraph.arrays import dimension_names, to_numpy
 from axgraph.errors import report
+from axgraph.support.arrays import dimension_names, to_numpy
 from axgraph.training.ranks import require_whole_feeds
 from axgraph.transformers import Transformer, feeds
 

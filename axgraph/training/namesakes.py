@@ -14,8 +14,8 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 
 from axgraph.errors import report
-from axgraph.files import PathLike
 from axgraph.graph import Storage
+from axgraph.support.files import PathLike
 from axgraph.training.checkpoint_file import refusal
 from axgraph.training.traits import Traits, grouped
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from axgraph.files import PathLike, expanded
+from axgraph.support.files import PathLike, expanded
 
 _ENTRY_MARK = b"PK\1\2"  # begins each entry in a ZIP file's directory
 _DATA_MARK = b"PK\3\4"  # begins each entry's data

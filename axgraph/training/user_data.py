@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from axgraph.arrays import dimension_names, to_numpy
 from axgraph.errors import IncompatibleAxesError, report
+from axgraph.support.arrays import dimension_names, to_numpy
 
 
 def plain_array(what: str, value: Any, names: Sequence[str | None] = ()) -> np.ndarray:

@@ -12,10 +12,10 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from axgraph.arrays import to_numpy
 from axgraph.errors import report
-from axgraph.files import expanded
 from axgraph.graph.dtypes import as_dtype
+from axgraph.support.arrays import to_numpy
+from axgraph.support.files import expanded
 from axgraph.training import npz
 from axgraph.training.weight_patterns import Misfit
 

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from axgraph.errors import report
-from axgraph.files import PathLike, replacing
 from axgraph.graph.names import encodable, printable
+from axgraph.support.files import PathLike, replacing
 from axgraph.training.ranks import on_first_rank
 from axgraph.training.undo import all_or_nothing
 from axgraph.training.weight_files import tensors_in, write_safetensors

@@ -19,12 +19,12 @@ from axgraph.errors import AxisError, IncompatibleAxesError, report
 from axgraph.graph import ComputationOp, Op, Storage
 from axgraph.ir import memory
 from axgraph.ir.nodes import Slot
-from axgraph.locks import fork_safe_lock
 from axgraph.lowering import Slots, Source
 from axgraph.lowering.lower import initial
 from axgraph.ops.storage import CHANGED
 from axgraph.passes import pipeline
-from axgraph.pickling import Ahead, portable
+from axgraph.support.locks import fork_safe_lock
+from axgraph.support.pickling import Ahead, portable
 from axgraph.target import Target
 from axgraph.transformers import feeds
 from axgraph.transformers.backend import Backend

@@ -13,7 +13,6 @@ from weakref import ref
 
 import numpy as np
 
-from axgraph import trees
 from axgraph.errors import report
 from axgraph.graph import ComputationOp, Op, Print
 from axgraph.ir.indexing import Shape
@@ -22,6 +21,7 @@ from axgraph.ir.text import Listing
 from axgraph.lowering import Source
 from axgraph.lowering.printing import show
 from axgraph.passes.pipeline import optimized
+from axgraph.support import trees
 from axgraph.transformers import feeds, summary
 from axgraph.transformers.backend import Timing
 from axgraph.transformers.plans import Compiled, Plans, lower_for

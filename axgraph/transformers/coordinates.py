@@ -9,7 +9,6 @@ from __future__ import annotations
 from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from axgraph.arrays import dimension_names
 from axgraph.axes import Axis
 from axgraph.graph import (
     Assign,
@@ -27,6 +26,7 @@ from axgraph.graph import (
 from axgraph.graph.loops import ScanResult
 from axgraph.graph.mixing import moved
 from axgraph.graph.op import Leaf
+from axgraph.support.arrays import dimension_names
 from axgraph.transformers.computation import Computation
 from axgraph.transformers.feeds import coordinates_differ, coordinates_error
 

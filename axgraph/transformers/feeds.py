@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from axgraph.arrays import by_name, dimension_names, to_numpy
 from axgraph.errors import IncompatibleAxesError, Location, report
 from axgraph.graph import Op, Storage
+from axgraph.support.arrays import by_name, dimension_names, to_numpy
 
 
 def as_array(value: Any, op: Op, shape: Sequence[int | None]) -> np.ndarray:

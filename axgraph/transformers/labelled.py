@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from axgraph.arrays import dimension_names
 from axgraph.extras import require
 from axgraph.graph import Op
+from axgraph.support.arrays import dimension_names
 from axgraph.transformers.coordinates import CheckedComputation, Dimension
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from axgraph.files import write_whole
+from axgraph.support.files import write_whole
 from axgraph.transformers.backend import Timing
 
 

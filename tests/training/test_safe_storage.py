@@ -17,9 +17,9 @@ import pytest
 import axgraph as ng
 import axgraph.transformers as ngt
 from axgraph import nn
-from axgraph.files import replacing
 from axgraph.frontends import onnx
 from axgraph.optimizers import Adam
+from axgraph.support.files import replacing
 from axgraph.training import (
     CallbackData,
     LogWriter,

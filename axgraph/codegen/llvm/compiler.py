@@ -11,7 +11,7 @@ import llvmlite.binding as llvm
 
 from axgraph.codegen import cache as disk
 from axgraph.codegen.llvm.function import Function
-from axgraph.locks import COMPILER_LOCK
+from axgraph.support.locks import COMPILER_LOCK
 from axgraph.target.machine import Machine
 
 

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from axgraph import host
+from axgraph.support import host
 
 BYTE = np.dtype(np.uint8)
 ALIGNMENT = 64

@@ -24,8 +24,8 @@ from axgraph.codegen.llvm import system
 from axgraph.codegen.llvm.compiler import Routine
 from axgraph.codegen.llvm.function import Function, Variable
 from axgraph.codegen.llvm.values import Pointer, Value
-from axgraph.host import at_fork
 from axgraph.runtime.cpu.memory import address_of, aligned_zeros
+from axgraph.support.host import at_fork
 
 # The pool's words. Those that different threads write are 128 bytes apart.
 _LINE = 16

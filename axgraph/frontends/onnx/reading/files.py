@@ -10,8 +10,8 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import TensorProto, numpy_helper
 
-from axgraph.files import expanded
 from axgraph.graph.dtypes import as_dtype
+from axgraph.support.files import expanded
 
 _DTYPES = {"FLOAT": "float32", "DOUBLE": "float64"} | {
     name: name.lower()

@@ -12,9 +12,9 @@ from typing import BinaryIO
 import numpy as np
 from onnx import ModelProto, TensorProto
 
-from axgraph.files import expanded, naming, replacing_together
 from axgraph.frontends.onnx.reading.files import parsed
 from axgraph.frontends.onnx.writing.builder import raw_bytes
+from axgraph.support.files import expanded, naming, replacing_together
 
 LARGEST_FILE = 2**31 - 2**26
 """A file cannot exceed 2 GiB. If it would have more bytes than this, its data goes beside it."""

@@ -10,7 +10,7 @@ import hashlib
 import os
 from functools import cache
 
-_PACKAGE = os.path.dirname(__file__)
+_PACKAGE = os.path.dirname(os.path.dirname(__file__))
 
 
 def version() -> str:

@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
-from axgraph import host
+from axgraph.support import host
 
 PathLike: TypeAlias = "str | os.PathLike[str]"
 

@@ -9,7 +9,7 @@ import threading
 from functools import cache
 from weakref import WeakSet
 
-from axgraph.host import at_fork
+from axgraph.support.host import at_fork
 
 COMPILER_LOCK = threading.RLock()
 """Held while compiling. A call takes it after its transformer's lock, so a fork must too."""

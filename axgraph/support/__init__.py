@@ -1,0 +1,1 @@
+"""Plumbing that knows nothing of graphs: arrays, trees, files, locks, pickles. Internal."""
