@@ -28,7 +28,7 @@ from axgraph.ir.symbolic import value_of
 from axgraph.plan.dims import round_up
 from axgraph.runtime.cpu import pool
 from axgraph.runtime.cpu.driver import Driver, EachTile
-from axgraph.runtime.cpu.run import Call, Run
+from axgraph.runtime.cpu.run import CallRecord, Run
 from axgraph.runtime.cpu.tables import Tables
 from axgraph.support.files import PathLike, naming, replacing_together
 from axgraph.target.machine import FAMILIES, Machine
@@ -220,7 +220,7 @@ def _entered(
     passed = *plan.inputs, *plan.results
     tables = Tables(own.steps, own.prologue, passed, addresses, closures, image, target, shared)
     counts = tables.uses_workers, len(plan.inputs), len(plan.results)
-    call = Call(
+    call = CallRecord(
         addresses[Driver()], tables.commands, tables.prologue, shared, 0, *counts, tables.passed
     )
     results = tuple((image.zeros(x.nbytes), image.number(x.nbytes)) for x in plan.results)

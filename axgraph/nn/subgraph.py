@@ -32,7 +32,7 @@ def outermost_call() -> int | None:
     return _OUTERMOST.get()
 
 
-class Call(NamedTuple):
+class Application(NamedTuple):
     """One recorded call, of this `version` of its layer.
 
     The ops that it made have serial numbers from `since`. Each of the `callees` comes with the
@@ -109,7 +109,7 @@ class SubGraph(Holder):
     _origin: Origin | None = None
     _member_axes = NO_AXES
     _is_frozen: bool | None = None
-    _calls: tuple[Call, ...] = ()
+    _calls: tuple[Application, ...] = ()
     _callees: list[tuple[SubGraph, int]]
     _constructed = range(0)  # the serial numbers of the ops that its `__init__` made
     _known_parts: tuple[Any, ...] | None = None
@@ -120,7 +120,7 @@ class SubGraph(Holder):
         self._outer_scope = CONTEXT.get().scope
         self._origin = Origin.here()
         if ops is not None:
-            self._calls = (Call(0, [], [ops] if isinstance(ops, ng.Op) else list(ops), []),)
+            self._calls = (Application(0, [], [ops] if isinstance(ops, ng.Op) else list(ops), []),)
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -167,7 +167,7 @@ class SubGraph(Holder):
                 _RUNNING.reset(token)
                 _OUTERMOST.reset(outermost)
             arguments, results = list(_ops_in([args, kwargs])), list(_ops_in(result))
-            self._calls += (Call(since, arguments, results, self._callees, self._version),)
+            self._calls += (Application(since, arguments, results, self._callees, self._version),)
             self.initialized, self._known_parts = True, self._parts()
             if self._is_frozen is not None:
                 for op in self._calls[-1].reached():
@@ -203,11 +203,11 @@ class SubGraph(Holder):
                 if isinstance(holder, SubGraph) and self._is_frozen and holder._is_frozen is None:
                     holder._is_frozen = False  # a new head in a frozen model is there to be trained
 
-    def _current_calls(self) -> list[Call]:
+    def _current_calls(self) -> list[Application]:
         """Those since which neither it nor any layer that they called has been changed."""
         noticed: set[int] = set()
 
-        def is_current(layer: SubGraph, call: Call) -> bool:
+        def is_current(layer: SubGraph, call: Application) -> bool:
             if id(layer) not in noticed:
                 noticed.add(id(layer))
                 layer._notice_changes()
@@ -217,7 +217,7 @@ class SubGraph(Holder):
 
         return [call for call in self._calls if is_current(self, call)]
 
-    def _calls_in_force(self) -> list[Call]:
+    def _calls_in_force(self) -> list[Application]:
         """The current calls or, until there is one again, the former ones."""
         return self._current_calls() or list(self._calls)
 
@@ -284,7 +284,7 @@ class SubGraph(Holder):
     @property
     def inputs(self) -> dict[str, ng.Op]:
         """The placeholders and the outside ops that it computes with."""
-        return self._select(Call.is_input)
+        return self._select(Application.is_input)
 
     @property
     def outputs(self) -> dict[str, ng.Op]:
@@ -296,7 +296,7 @@ class SubGraph(Holder):
         """The assignments that run when its outputs are computed."""
         return self._select(lambda call, op: isinstance(op, Assign) and op.serial >= call.since)
 
-    def _select(self, wanted: Callable[[Call, ng.Op], bool]) -> dict[str, ng.Op]:
+    def _select(self, wanted: Callable[[Application, ng.Op], bool]) -> dict[str, ng.Op]:
         found = {op for call in self._calls_in_force() for op in call.reached() if wanted(call, op)}
         return self._keyed(sorted(found, key=lambda op: op.serial))
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 import axgraph as ng
 from axgraph.errors import report
 from axgraph.nn.linear import Finishing
-from axgraph.nn.subgraph import Call, SubGraph
+from axgraph.nn.subgraph import Application, SubGraph
 
 Row = tuple[str, str, str]
 
@@ -43,7 +43,7 @@ def summary(model: SubGraph | ng.Op) -> str:
 
 
 def _layer_rows(layer: SubGraph, depth: int, shown: set[SubGraph]) -> Iterator[Row]:
-    first: Call = layer._calls_in_force()[0]
+    first: Application = layer._calls_in_force()[0]
     name = _indented(layer.name.rpartition("/")[2], depth)
     axes = ", ".join(_axes(result.axes) for result in first.results)
     if layer in shown:

@@ -26,7 +26,7 @@ ENDLESS = 2**31 - 1
 """Models write this, or more, for "up to the end"; no open length is taken to exceed it."""
 
 
-class Call(NamedTuple):
+class Unsimplified(NamedTuple):
     """One of this module's functions, of sizes for which it cannot be simplified."""
 
     function: Callable[[Size, Size], Size]
@@ -34,7 +34,7 @@ class Call(NamedTuple):
     right: Size
 
 
-Atom: TypeAlias = Length | Call
+Atom: TypeAlias = Length | Unsimplified
 
 
 class Unknown:
@@ -76,7 +76,7 @@ class Dim:
     def _substituted(self, values: dict[Atom, Size]) -> Size:
         def value(atom: Atom) -> Size:
             if atom not in values:
-                assert isinstance(atom, Call)
+                assert isinstance(atom, Unsimplified)
                 left, right = (
                     x._substituted(values) if isinstance(x, Dim) else x
                     for x in (atom.left, atom.right)
@@ -139,24 +139,24 @@ def quotient(a: Size, b: Size) -> Size:
         whole, rest = polynomials.divided(_terms(a), _terms(b))
         if not rest:
             return _polynomial(whole)
-    return of(Call(quotient, a, b))
+    return of(Unsimplified(quotient, a, b))
 
 
 def smaller(a: Size, b: Size) -> Size:
     if not isinstance(a, Dim) and not isinstance(b, Dim):
         return min(a, b)
-    return a if _at_most(a, b) else b if _at_most(b, a) else of(Call(smaller, a, b))
+    return a if _at_most(a, b) else b if _at_most(b, a) else of(Unsimplified(smaller, a, b))
 
 
 def larger(a: Size, b: Size) -> Size:
     if not isinstance(a, Dim) and not isinstance(b, Dim):
         return symbolic.larger(a, b)
-    return b if _at_most(a, b) else a if _at_most(b, a) else of(Call(larger, a, b))
+    return b if _at_most(a, b) else a if _at_most(b, a) else of(Unsimplified(larger, a, b))
 
 
 def less(a: Size, b: Size) -> Size:
     """1 if `a < b`, and otherwise 0."""
-    return 1 if _at_most(a + 1, b) else 0 if _at_most(b, a) else of(Call(less, a, b))
+    return 1 if _at_most(a + 1, b) else 0 if _at_most(b, a) else of(Unsimplified(less, a, b))
 
 
 def equal(a: Size, b: Size) -> Size:

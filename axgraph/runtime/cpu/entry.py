@@ -24,7 +24,7 @@ from axgraph.runtime.cpu import pool as threads
 from axgraph.runtime.cpu.driver import Driver, Status
 from axgraph.runtime.cpu.formulas import Bind
 from axgraph.runtime.cpu.memory import address_of
-from axgraph.runtime.cpu.run import Call, Run
+from axgraph.runtime.cpu.run import CallRecord, Run
 from axgraph.runtime.cpu.tables import Tables
 from axgraph.target.machine import Machine
 
@@ -188,7 +188,7 @@ class Runtime:
         """An `Executable.try_run`. `keeps` stays alive with the function."""
         wake, formulas, pool_words = pool.wake, tables.formulas, address_of(pool.words)
         dtypes = [np.dtype(buffer.dtype.type) for buffer in inputs]
-        call = Call(
+        call = CallRecord(
             self.addresses[Driver()],
             tables.commands,
             tables.prologue,

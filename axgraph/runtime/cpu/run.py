@@ -11,7 +11,7 @@ from axgraph.runtime.cpu import pool as threads
 from axgraph.runtime.cpu.driver import Status
 
 
-class Call(NamedTuple):
+class CallRecord(NamedTuple):
     """The words that `call` points to."""
 
     driver: Any
@@ -34,7 +34,7 @@ class Run(Routine):
 
     def emit(self, f: Function) -> None:
         words, feeds, results = (f.pointer_parameter() for _ in range(3))
-        call = Call(*((words + k).load() for k in range(len(Call._fields))))
+        call = CallRecord(*((words + k).load() for k in range(len(CallRecord._fields))))
         pool = call.pool.as_pointer()
         with f.loop_if_any(0, call.feeds) as k:
             (call.addresses.as_pointer() + k).store((feeds + k).load())

@@ -86,7 +86,7 @@ class Layout:
         self.in_pinned, self.pinned_bytes = packed(scheduled.twins.values())
 
 
-class Call:
+class BoundCall:
     """A layout with addresses, and its recording. `given` are those of constants and state."""
 
     def __init__(

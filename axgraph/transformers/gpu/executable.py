@@ -25,7 +25,7 @@ from axgraph.schedule.costs import DeviceCosts
 from axgraph.target import Target
 from axgraph.transformers import summary
 from axgraph.transformers.backend import Executable, Timing
-from axgraph.transformers.gpu.call import Call, Layout, Residence, Schedule, packed
+from axgraph.transformers.gpu.call import BoundCall, Layout, Residence, Schedule, packed
 from axgraph.verify.schedules import verify_arena
 
 MOST_RECORDINGS = 256
@@ -59,7 +59,9 @@ class GPUExecutable(Executable):
         self._from_host = (False,) * len(self._plan.inputs)
         self._dtypes = [buffer.dtype for buffer in self._plan.inputs]
         self._schedules: dict[Residence, Schedule] = {}
-        self._calls: dict[tuple[Residence, Sequence[Shape]], Call] = {}  # the latest comes last
+        self._calls: dict[
+            tuple[Residence, Sequence[Shape]], BoundCall
+        ] = {}  # the latest comes last
         self._constants: tuple[Memory, dict[Buffer, int]] | None = None
         self._schedule(self._from_host)  # now, while it may still add guards
 
@@ -146,7 +148,7 @@ class GPUExecutable(Executable):
             verify_arena(commands, kept, layout.in_arena, layout.arena_bytes, ())
         return layout
 
-    def _load(self, feeds: Sequence[Any], timed: bool) -> Call:
+    def _load(self, feeds: Sequence[Any], timed: bool) -> BoundCall:
         scheduled, resources = self._schedule(_residence(feeds)), self._resources
         values = self._values([feed.shape for feed in feeds])
         layout = self._layout(scheduled, values)
@@ -164,7 +166,7 @@ class GPUExecutable(Executable):
             stored = (buffer for buffer in layout.buffers if buffer.kind == "state")
             given = {buffer: resources.state.address(buffer.source) for buffer in stored}
             given |= self._placed_constants()
-            return Call(layout, given, workspace, resources.uploader, self._ranks, timed)
+            return BoundCall(layout, given, workspace, resources.uploader, self._ranks, timed)
 
     def _placed_constants(self) -> dict[Buffer, int]:
         if self._constants is None:
