@@ -23,9 +23,9 @@ F = TypeVar("F", bound=Callable[..., Gradients])
 class Rule(NamedTuple):
     """How to differentiate one primitive.
 
-    `inputs(op)` lists the args that a gradient reaches. `gradients(op, error, wanted)` gives one
-    gradient for each of those, and may give None where `wanted` is false. A gradient need not have
-    its input's axes and dtype: `conformed` sees to that.
+    `inputs(op)` lists the args that a gradient reaches. `gradients(op, cotangent, wanted)` gives
+    one gradient for each of those, and may give None where `wanted` is false. A gradient need not
+    have its input's axes and dtype: `conformed` sees to that.
     """
 
     inputs: Callable[[Any], Sequence[Op]]
@@ -71,7 +71,7 @@ def zeros_like(x: Op) -> Op:
 def backpropagate(
     seeds: Iterable[tuple[Op, Op]], targets: Collection[Op], boundary: Collection[Op] = ()
 ) -> dict[Op, Op]:
-    """The gradients of those `targets` that the `(op, error)` seeds reach.
+    """The gradients of those `targets` that the `(op, cotangent)` seeds reach.
 
     The pass does not go behind the ops of `boundary`. A gradient's ops take their line, scope and
     metadata from the op that they differentiate.
@@ -93,18 +93,18 @@ def backpropagate(
             if isinstance(op, Stacked) and op.scan.is_open:  # only loops may touch a tape
                 pending.setdefault(op.scan, []).extend((op, part) for part in parts)
                 continue
-            error: Any = reduce(add, parts) if op.has_value else parts
+            cotangent: Any = reduce(add, parts) if op.has_value else parts
             if op in targets:
-                found.setdefault(op, []).append(error)
-            for target, part in _skipped_gradients(op, error, targets, boundary).items():
+                found.setdefault(op, []).append(cotangent)
+            for target, part in _skipped_gradients(op, cotangent, targets, boundary).items():
                 found.setdefault(target, []).append(part)
             wanted = [x in inputs for x in inputs[op]]
             if not any(wanted):
                 continue
             if isinstance(op, Result) and op.producer in inputs[op]:  # once for all its results
-                pending.setdefault(op.producer, []).append((op, error))
+                pending.setdefault(op.producer, []).append((op, cotangent))
                 continue
-            gradients = RULES[type(op)].gradients(op, error, wanted)
+            gradients = RULES[type(op)].gradients(op, cotangent, wanted)
             for x, gradient, is_wanted in zip(inputs[op], gradients, wanted, strict=True):
                 if is_wanted and gradient is not None:
                     pending.setdefault(x, []).append(conformed(gradient, x))
@@ -144,9 +144,9 @@ def _skipped_targets(op: Op, targets: Collection[Op], boundary: Collection[Op]) 
 
 
 def _skipped_gradients(
-    op: Any, error: Op, targets: Collection[Op], boundary: Collection[Op]
+    op: Any, cotangent: Op, targets: Collection[Op], boundary: Collection[Op]
 ) -> dict[Op, Op]:
     if not (skipped := _skipped_targets(op, targets, boundary)):
         return {}
     _, sources, last, rule = op.skipped
-    return backpropagate([(last, conformed(rule(op, error)[0], last))], set(skipped), sources)
+    return backpropagate([(last, conformed(rule(op, cotangent)[0], last))], set(skipped), sources)

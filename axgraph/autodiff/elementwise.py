@@ -29,7 +29,7 @@ from axgraph.ops.elementwise import (
 )
 
 Partial = Callable[..., Op | None]
-"""From the error, the result and the operands, to one operand's gradient."""
+"""From the cotangent, the result and the operands, to one operand's gradient."""
 
 
 def _number(x: Op) -> float | None:
@@ -38,21 +38,21 @@ def _number(x: Op) -> float | None:
     return float(x.value) if isinstance(x, Constant) and not x.value.ndim else None
 
 
-def scaled(error: Op, factor: Op) -> Op:
-    """`error * factor`, which is 0 wherever `error` is, whatever the factor."""
+def scaled(cotangent: Op, factor: Op) -> Op:
+    """`cotangent * factor`, which is 0 wherever `cotangent` is, whatever the factor."""
     known = original(factor)
     is_finite = isinstance(known, Size) or (
         isinstance(known, Constant) and bool(np.isfinite(known.value).all())
     )
-    return error * factor if is_finite else masked_multiply(error, factor)
+    return cotangent * factor if is_finite else masked_multiply(cotangent, factor)
 
 
-def _over(error: Op, divisor: Op) -> Op:
-    """`error / divisor`, which is 0 wherever `error` is."""
+def _over(cotangent: Op, divisor: Op) -> Op:
+    """`cotangent / divisor`, which is 0 wherever `cotangent` is."""
     number = _number(divisor)
     if isinstance(original(divisor), Size) or (number is not None and abs(number) > 0):
-        return error / divisor
-    return masked_multiply(error, 1 / divisor)
+        return cotangent / divisor
+    return masked_multiply(cotangent, 1 / divisor)
 
 
 def _power_base(g: Op, out: Op, x: Op, y: Op) -> Op | None:
@@ -133,8 +133,8 @@ def _inputs(op: Map) -> Sequence[Op]:
 
 
 @derivative(Map, inputs=_inputs)
-def map_derivative(op: Map, error: Op, wanted: Sequence[bool]) -> Gradients:
+def map_derivative(op: Map, cotangent: Op, wanted: Sequence[bool]) -> Gradients:
     return [
-        partial(error, op, *op.args) if is_wanted else None
+        partial(cotangent, op, *op.args) if is_wanted else None
         for partial, is_wanted in zip(PARTIALS[op.function], wanted, strict=True)
     ]

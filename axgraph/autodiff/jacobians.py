@@ -32,10 +32,12 @@ def jvp(y: Operand, tangents: Mapping[Op, Operand]) -> Op:
     if not isinstance(tangents, Mapping) or not all(isinstance(x, Op) for x in tangents):
         raise ValueError(report(f"jvp: expected {{op: tangent}}, not {tangents!r}"))
     y = operand(as_op(y))
-    error = filled(0, floating(y.dtype), y.axes)  # the gradients are linear in it, so any will do
+    cotangent = filled(
+        0, floating(y.dtype), y.axes
+    )  # the gradients are linear in it, so any will do
     total = None
     for gradient, (x, tangent) in zip(
-        deriv(y, list(tangents), error), tangents.items(), strict=True
+        deriv(y, list(tangents), cotangent), tangents.items(), strict=True
     ):
         if not isinstance(tangent, Op):
             tangent = constant_beside("jvp", tangent, gradient.dtype, [x])
@@ -43,17 +45,17 @@ def jvp(y: Operand, tangents: Mapping[Op, Operand]) -> Op:
         term = reduced("add", CustomGradient(gradient, [gradient], _giving(tangent), "jvp"), Axes())
         total = term if total is None else total + term
     if total is None:
-        return error
-    _refuse_loops_on(error, total)
-    return deriv(total, error)
+        return cotangent
+    _refuse_loops_on(cotangent, total)
+    return deriv(total, cotangent)
 
 
-def _refuse_loops_on(error: Op, total: Op) -> None:
-    """A rule that iterates until its result settles takes no step for an `error` of zeros.
+def _refuse_loops_on(cotangent: Op, total: Op) -> None:
+    """A rule that iterates until its result settles takes no step for an `cotangent` of zeros.
 
     So the derivative through its steps would lack all that they add.
     """
-    steered = {error}
+    steered = {cotangent}
     for op in ordered([total]):
         if not steered.isdisjoint(op.args[:1] if isinstance(op, Barrier) else op.args):
             steered.add(op)
@@ -65,7 +67,7 @@ def _refuse_loops_on(error: Op, total: Op) -> None:
 
 
 def _giving(tangent: Op) -> Rule:
-    return lambda op, error: [tangent]
+    return lambda op, cotangent: [tangent]
 
 
 def jacobian(y: Operand, x: Op, batch: AxesLike = ()) -> Op:

@@ -29,30 +29,30 @@ _VIEWS = (
 
 @derivative(Scan)
 def scan_derivative(
-    scan: Scan, errors: Sequence[tuple[ScanResult, Op]], wanted: Sequence[bool]
+    scan: Scan, cotangents: Sequence[tuple[ScanResult, Op]], wanted: Sequence[bool]
 ) -> Gradients:
-    """`errors` pairs each of the scan's results that has an error with that error."""
+    """`cotangents` pairs each of the scan's results that has a cotangent with that cotangent."""
     if scan.is_open and scan.over.length == UNBOUNDED:
         problem = "deriv: a while_loop without max_steps has no derivative"
         remedy = "Give it max_steps, which bounds what is kept; or use ng.custom_gradient."
         raise ValueError(report(problem, remedy=remedy, at=scan.location))
     updates = dict(zip(scan.carries, scan.updates, strict=True))
-    last_errors = {scan.carries[r.position]: e for r, e in errors if isinstance(r, Final)}
-    stacked_errors = [(r.inner, e) for r, e in errors if isinstance(r, Stacked)]
-    inners = [inner for inner, _ in stacked_errors]
+    last_cotangents = {scan.carries[r.position]: e for r, e in cotangents if isinstance(r, Final)}
+    stacked_cotangents = [(r.inner, e) for r, e in cotangents if isinstance(r, Stacked)]
+    inners = [inner for inner, _ in stacked_cotangents]
     sources = [op for op, is_wanted in zip(scan.handed, wanted, strict=True) if is_wanted]
-    live = _between(scan, sources, [*last_errors, *inners])
+    live = _between(scan, sources, [*last_cotangents, *inners])
 
-    # The backward step is handed the errors of the updates and of the stacked ops.
+    # The backward step is handed the cotangents of the updates and of the stacked ops.
     carried = {carry: _parameter_like(carry) for carry in scan.carries if carry in live}
-    handed = [(inner, _parameter_like(inner), error) for inner, error in stacked_errors]
+    handed = [(inner, _parameter_like(inner), cotangent) for inner, cotangent in stacked_cotangents]
     starts: dict[Op, Op] = {
-        own: last_errors[carry] if carry in last_errors else zeros_like(carry)
+        own: last_cotangents[carry] if carry in last_cotangents else zeros_like(carry)
         for carry, own in carried.items()
     }
     position, trace = Parameter(NO_AXES, INT64), Trace(scan.kind, may_assign=False)
     with trace.entered():
-        seeds = [(updates[carry], error) for carry, error in carried.items()]
+        seeds = [(updates[carry], cotangent) for carry, cotangent in carried.items()]
         seeds += [(inner, parameter) for inner, parameter, _ in handed]
         found = backpropagate(seeds, live.intersection(scan.handed), set(scan.handed))
         results = [found[carry] if carry in found else zeros_like(carry) for carry in carried]
@@ -74,7 +74,7 @@ def scan_derivative(
         results = Rebuilder(known, is_for_gradient=True, is_shallow=True).each(results)
 
     given = dict(zip(scan.elements, scan.sequences, strict=True))
-    sequences = {parameter: error for _, parameter, error in handed}
+    sequences = {parameter: cotangent for _, parameter, cotangent in handed}
     sequences |= {own: given[op] if op in given else Stacked(scan, op) for op, own in kept.items()}
     parameters = [position, *starts, *sequences]
     is_branch = scan.kind == "cond"  # none of whose work may happen if it is not taken

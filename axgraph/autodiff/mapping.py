@@ -1,4 +1,4 @@
-"""Gradients for many errors at once. The backward pass is linear, and is rebuilt on more axes."""
+"""Gradients for many cotangents at once: the backward pass, which is linear, on more axes."""
 
 from __future__ import annotations
 

@@ -11,12 +11,12 @@ from axgraph.graph.regions import original
 
 @derivative(Recomputable)
 def recompute_derivative(
-    op: Recomputable, errors: Sequence[tuple[Recomputed, Op]], wanted: Sequence[bool]
+    op: Recomputable, cotangents: Sequence[tuple[Recomputed, Op]], wanted: Sequence[bool]
 ) -> Gradients:
-    after = [error for _, error in errors]
+    after = [cotangent for _, cotangent in cotangents]
     inputs = [x if _is_fixed(x) else Barrier(x, after) for x in op.args]
     results = op.body.applied(inputs, after=after, is_for_gradient=True)
-    seeds = [(results[result.position], error) for result, error in errors]
+    seeds = [(results[result.position], cotangent) for result, cotangent in cotangents]
     targets = {x for x, is_wanted in zip(inputs, wanted, strict=True) if is_wanted}
     found = backpropagate(seeds, targets, boundary=set(inputs))
     return [found.pop(x, None) for x in inputs]

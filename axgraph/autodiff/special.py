@@ -62,8 +62,8 @@ _SLOPES: dict[str, list[Callable[..., Op]]] = {
 }
 
 
-def _gradient(slope: Callable[..., Op], error: Op, *ops: Op) -> Op:
-    return scaled(widened(error), slope(*map(widened, ops)))
+def _gradient(slope: Callable[..., Op], cotangent: Op, *ops: Op) -> Op:
+    return scaled(widened(cotangent), slope(*map(widened, ops)))
 
 
 PARTIALS.update({name: [partial(_gradient, x) for x in slopes] for name, slopes in _SLOPES.items()})

@@ -40,32 +40,32 @@ def _first(op: Op) -> Sequence[Op]:
     graph.StopGradient,
     inputs=lambda op: (),
 )
-def no_derivative(op: Op, error: Op, wanted: Wanted) -> Gradients:
+def no_derivative(op: Op, cotangent: Op, wanted: Wanted) -> Gradients:
     return ()
 
 
 @derivative(graph.Read, graph.Print, graph.Broadcast, graph.Final, graph.Stacked)
 @derivative(graph.Barrier, graph.Require, inputs=_first)
 @derivative(graph.Sequential, graph.Recomputed, inputs=lambda op: op.args[-1:])
-def same_derivative(op: Op, error: Op, wanted: Wanted) -> Gradients:
-    return (error,)
+def same_derivative(op: Op, cotangent: Op, wanted: Wanted) -> Gradients:
+    return (cotangent,)
 
 
 @derivative(graph.CustomGradient, inputs=lambda op: op.inputs)
-def custom_derivative(op: graph.CustomGradient, error: Op, wanted: Wanted) -> Gradients:
-    return op.rule(op, error)
+def custom_derivative(op: graph.CustomGradient, cotangent: Op, wanted: Wanted) -> Gradients:
+    return op.rule(op, cotangent)
 
 
 @derivative(graph.Reduce)
-def reduce_derivative(op: graph.Reduce, error: Op, wanted: Wanted) -> Gradients:
+def reduce_derivative(op: graph.Reduce, cotangent: Op, wanted: Wanted) -> Gradients:
     (x,) = op.args
     if op.function == "add":
-        return (error,)
+        return (cotangent,)
     if op.function == "multiply":
-        return (scaled(error, _product_of_others(widened(x), op)),)
+        return (scaled(cotangent, _product_of_others(widened(x), op)),)
     tied = hits(x, op)
-    count = reduced("add", converted(tied, widened(error).dtype), op.axes)
-    return (where(tied, error / count, 0),)
+    count = reduced("add", converted(tied, widened(cotangent).dtype), op.axes)
+    return (where(tied, cotangent / count, 0),)
 
 
 def _product_of_others(x: Op, op: graph.Reduce) -> Op:
@@ -77,7 +77,7 @@ def _product_of_others(x: Op, op: graph.Reduce) -> Op:
     return graph.CustomGradient(others, [x], _through_running_products, "prod", op.over)
 
 
-def _through_running_products(op: graph.CustomGradient, error: Op) -> Gradients:
+def _through_running_products(op: graph.CustomGradient, cotangent: Op) -> Gradients:
     """The others are those before times those after, which is right at zeros at every order."""
     (x,) = op.inputs
     kept, line = x.axes - op.over, op.over.flatten(force=True)
@@ -87,80 +87,84 @@ def _through_running_products(op: graph.CustomGradient, error: Op) -> Gradients:
         return shifted(graph.Cumsum(y, line, function="multiply"), line, 1)
 
     others = before(flat) * flip(before(flip(flat, line)), line)
-    others = permuted(graph.Reshape(others, kept + op.over), error.axes)
-    return [backpropagate([(others, error)], {x}, {x})[x]]
+    others = permuted(graph.Reshape(others, kept + op.over), cotangent.axes)
+    return [backpropagate([(others, cotangent)], {x}, {x})[x]]
 
 
 @derivative(graph.Contract)
-def contract_derivative(op: graph.Contract, error: Op, wanted: Wanted) -> Gradients:
-    x, y = (converted(arg, error.dtype) for arg in op.args)
+def contract_derivative(op: graph.Contract, cotangent: Op, wanted: Wanted) -> Gradients:
+    x, y = (converted(arg, cotangent.dtype) for arg in op.args)
     return (
-        graph.Contract(error, y, x.axes, op.kind) if wanted[0] else None,
-        graph.Contract(x, error, y.axes, op.kind) if wanted[1] else None,
+        graph.Contract(cotangent, y, x.axes, op.kind) if wanted[0] else None,
+        graph.Contract(x, cotangent, y.axes, op.kind) if wanted[1] else None,
     )
 
 
 @derivative(graph.Cumsum)
-def cumsum_derivative(op: graph.Cumsum, error: Op, wanted: Wanted) -> Gradients:
+def cumsum_derivative(op: graph.Cumsum, cotangent: Op, wanted: Wanted) -> Gradients:
     (x,), axis = op.args, op.axis
     if op.function == "add":
-        return (graph.Cumsum(error, axis, not op.reverse),)
+        return (graph.Cumsum(cotangent, axis, not op.reverse),)
     if op.function == "multiply":  # without dividing, since an element may be 0
-        later = recurrence(shifted(widened(x), axis, 0, reverse=True), widened(error), axis, True)
+        later = recurrence(
+            shifted(widened(x), axis, 0, reverse=True), widened(cotangent), axis, True
+        )
         return (scaled(later, shifted(widened(op), axis, 1)),)
     reached = permuted(where(hits(x, op), graph.Arange(axis), 0), x.axes)
     sources = graph.Cumsum(reached, axis, function="maximum")
-    return (graph.Scatter(error, sources, x.axes.index(axis), x.axes),)
+    return (graph.Scatter(cotangent, sources, x.axes.index(axis), x.axes),)
 
 
 @derivative(graph.Rename, graph.Reshape)
-def relabel_derivative(op: graph.Rename | graph.Reshape, error: Op, wanted: Wanted) -> Gradients:
-    return (type(op)(error, op.args[0].axes),)
+def relabel_derivative(
+    op: graph.Rename | graph.Reshape, cotangent: Op, wanted: Wanted
+) -> Gradients:
+    return (type(op)(cotangent, op.args[0].axes),)
 
 
 @derivative(graph.Slice)
-def slice_derivative(op: graph.Slice, error: Op, wanted: Wanted) -> Gradients:
-    return (graph.Pad(error, op.spans, op.args[0].axes),)
+def slice_derivative(op: graph.Slice, cotangent: Op, wanted: Wanted) -> Gradients:
+    return (graph.Pad(cotangent, op.spans, op.args[0].axes),)
 
 
 @derivative(graph.Pad)
-def pad_derivative(op: graph.Pad, error: Op, wanted: Wanted) -> Gradients:
-    return (graph.Slice(error, op.spans),)
+def pad_derivative(op: graph.Pad, cotangent: Op, wanted: Wanted) -> Gradients:
+    return (graph.Slice(cotangent, op.spans),)
 
 
 @derivative(graph.Concatenate)
-def concatenate_derivative(op: graph.Concatenate, error: Op, wanted: Wanted) -> Gradients:
+def concatenate_derivative(op: graph.Concatenate, cotangent: Op, wanted: Wanted) -> Gradients:
     gradients, start = [], ZERO
     for part, is_wanted in zip(op.args, wanted, strict=True):
         spans = [Span(axis, start if k == op.dim else ZERO) for k, axis in enumerate(part.axes)]
-        gradients.append(graph.Slice(error, spans) if is_wanted else None)
+        gradients.append(graph.Slice(cotangent, spans) if is_wanted else None)
         start = Length.derive(operator.add, start, part.axes[op.dim].extent)
     return gradients
 
 
 @derivative(graph.Window)
-def window_derivative(op: graph.Window, error: Op, wanted: Wanted) -> Gradients:
-    return (graph.Fold(error, op.slides, op.args[0].axes),)
+def window_derivative(op: graph.Window, cotangent: Op, wanted: Wanted) -> Gradients:
+    return (graph.Fold(cotangent, op.slides, op.args[0].axes),)
 
 
 @derivative(graph.Fold)
-def fold_derivative(op: graph.Fold, error: Op, wanted: Wanted) -> Gradients:
-    return (graph.Window(error, op.slides),)
+def fold_derivative(op: graph.Fold, cotangent: Op, wanted: Wanted) -> Gradients:
+    return (graph.Window(cotangent, op.slides),)
 
 
 @derivative(graph.Gather, inputs=_first)
-def gather_derivative(op: graph.Gather, error: Op, wanted: Wanted) -> Gradients:
+def gather_derivative(op: graph.Gather, cotangent: Op, wanted: Wanted) -> Gradients:
     x, indices = op.args
-    return (graph.Scatter(error, indices, op.dim, x.axes),)
+    return (graph.Scatter(cotangent, indices, op.dim, x.axes),)
 
 
 @derivative(graph.Scatter, inputs=_first)
-def scatter_derivative(op: graph.Scatter, error: Op, wanted: Wanted) -> Gradients:
-    return (graph.Gather(error, op.args[1], op.dim),)
+def scatter_derivative(op: graph.Scatter, cotangent: Op, wanted: Wanted) -> Gradients:
+    return (graph.Gather(cotangent, op.args[1], op.dim),)
 
 
 @derivative(graph.Update, inputs=lambda op: op.args[:2])
-def update_derivative(op: graph.Update, error: Op, wanted: Wanted) -> Gradients:
+def update_derivative(op: graph.Update, cotangent: Op, wanted: Wanted) -> Gradients:
     (x, values, indices), dim = op.args, op.dim
 
     def back(y: Op) -> Op:
@@ -170,28 +174,32 @@ def update_derivative(op: graph.Update, error: Op, wanted: Wanted) -> Gradients:
         own = indices.axes - (op.axes - op.axes[dim])
         turns = permuted(graph.Arange(own[0]) if own else filled(0, INT32), values.axes)
         winners = graph.Update("replace", filled(-1, INT32, op.axes), turns, indices, dim)
-        kept = graph.Update("replace", error, filled(0, error.dtype, values.axes), indices, dim)
-        return kept, where(apply("equal", back(winners), turns), back(error), 0)
+        kept = graph.Update(
+            "replace", cotangent, filled(0, cotangent.dtype, values.axes), indices, dim
+        )
+        return kept, where(apply("equal", back(winners), turns), back(cotangent), 0)
     if op.function == "multiply":
         raise ValueError(
             report("deriv: a scatter that multiplies has no derivative", at=op.location)
         )
     stays, arrives = hits(x, op), permuted(hits(values, back(op)), values.axes)
-    dtype = widened(error).dtype
+    dtype = widened(cotangent).dtype
     count = graph.Scatter(converted(arrives, dtype), indices, dim, op.axes) + converted(
         stays, dtype
     )
-    return where(stays, error / count, 0), where(arrives, back(error / count), 0)
+    return where(stays, cotangent / count, 0), where(arrives, back(cotangent / count), 0)
 
 
 @derivative(graph.CallResult, inputs=lambda op: op.args if is_float(op.dtype) else ())
 @derivative(graph.Call)
-def call_derivative(op: graph.Call, errors: Sequence[tuple[Any, Op]], wanted: Wanted) -> Gradients:
+def call_derivative(
+    op: graph.Call, cotangents: Sequence[tuple[Any, Op]], wanted: Wanted
+) -> Gradients:
     if isinstance(op.function, Library):
         totals: dict[int, Op] = {}
-        for result, error in errors:
+        for result, cotangent in cotangents:
             k = result.position
-            totals[k] = totals[k] + error if k in totals else error
+            totals[k] = totals[k] + cotangent if k in totals else cotangent
         return op.function.gradients(op, totals)
     problem = f"deriv: the custom op {op.kind!r} has no derivative"
     remedy = "Give it one with ng.custom_gradient, or put it behind ng.stop_gradient."

@@ -14,7 +14,7 @@ from axgraph.ir.ordering import ordered
 from axgraph.support.pickling import Portable
 
 Rule = Callable[[Any, Op], Sequence[Op | None]]
-"""From a `CustomGradient` and its error to gradients."""
+"""From a `CustomGradient` and its cotangent to gradients."""
 
 
 class StopGradient(Op):
@@ -60,7 +60,7 @@ class Skipped(NamedTuple):
 class CustomGradient(Op):
     """`value`, with a derivative of its own. The args are `(value, *inputs)`; only `value` runs.
 
-    `rule(op, error)` gives a gradient, or None, for each input. Composed functions that must stay
+    `rule(op, cotangent)` gives a gradient, or None, for each input. Compositions that must stay
     recognisable use this too, under their own `kind`: "softmax", "log_softmax" and "logsumexp"
     (along the axes `over`), "safelog", "sigmoidAtomic" and others. The ops between their inputs and
     `value` are that function's inner workings.
@@ -129,19 +129,19 @@ class _CarriedOver(Portable):
     def __init__(self, rule: Rule, op: Op, r: Rebuilder) -> None:
         self.rule, self.op, self.r = rule, op, r
 
-    def __call__(self, _: Op, error: Op) -> Sequence[Op | None]:
+    def __call__(self, _: Op, cotangent: Op) -> Sequence[Op | None]:
         stages: list[tuple[_CarriedOver, Op]] = []  # a graph may be rebuilt thousands of times
         rule: Rule = self
         while isinstance(rule, _CarriedOver):
-            stages.append((rule, error))
-            stand_in = Parameter(rule.op.axes, error.dtype)
-            rule.r.bind(stand_in, error)
-            rule, error = rule.rule, stand_in
-        gradients = rule(stages[-1][0].op, error)
-        for stage, error in reversed(stages):
+            stages.append((rule, cotangent))
+            stand_in = Parameter(rule.op.axes, cotangent.dtype)
+            rule.r.bind(stand_in, cotangent)
+            rule, cotangent = rule.rule, stand_in
+        gradients = rule(stages[-1][0].op, cotangent)
+        for stage, cotangent in reversed(stages):
             op, r = stage.op, stage.r
             gradients = [None if x is None else r(operand(x)) for x in gradients]
-            if lost := r.extra_of(x for x in gradients if x is not None) - error.axes:
+            if lost := r.extra_of(x for x in gradients if x is not None) - cotangent.axes:
                 problem = f"the extra axes {lost} reach a gradient's rule, but not its value"
                 remedy = "List what the rule uses among the inputs of custom_gradient."
                 raise AxisError(report(f"substitute: {problem}", remedy=remedy, at=op.location))

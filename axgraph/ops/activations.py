@@ -34,7 +34,7 @@ def unit(
     """`value`, computed from `x` alone, as one function whose gradient is `rule(result, error)`."""
     rounded = converted(value, floating(x.dtype))
     return CustomGradient(
-        rounded, [x], lambda op, error: [rule(widened(op), widened(error))], kind, over
+        rounded, [x], lambda op, cotangent: [rule(widened(op), widened(cotangent))], kind, over
     )
 
 
@@ -48,7 +48,9 @@ def softplus(x: Operand) -> Op:
     x = operand(as_op(x))
     wide = widened(x)
     value = relu(wide) + log1p(exp(-absolute(wide)))
-    return unit("softplus", x, value, lambda _, error: masked_multiply(error, sigmoid(wide)))
+    return unit(
+        "softplus", x, value, lambda _, cotangent: masked_multiply(cotangent, sigmoid(wide))
+    )
 
 
 def softsign(x: Operand) -> Op:
@@ -79,8 +81,8 @@ def safelog(x: Operand, limit: float = -50.0) -> Op:
     x = operand(as_op(x))
     shifted = widened(x) + math.exp(limit)
 
-    def rule(y: Op, error: Op) -> Op:
-        return where(apply("greater", y, limit), masked_multiply(error, 1 / shifted), 0)
+    def rule(y: Op, cotangent: Op) -> Op:
+        return where(apply("greater", y, limit), masked_multiply(cotangent, 1 / shifted), 0)
 
     return unit("safelog", x, maximum(log(shifted), limit), rule)
 

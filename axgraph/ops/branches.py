@@ -193,7 +193,7 @@ def _reading(contents: Op, before: Op) -> Op:
     """As outside a branch, a read's gradient goes to the storage, not to what was assigned."""
     if contents is before:
         return before
-    return graph.CustomGradient(contents, [before], lambda _, error: [error], "read")
+    return graph.CustomGradient(contents, [before], lambda _, cotangent: [cotangent], "read")
 
 
 def _overwritten(before: Op, write: Assign) -> Op:

@@ -99,8 +99,8 @@ def _log_add(*terms: Op) -> Op:
     peak = maximum(reduce(maximum, terms), floor)
     total = log(reduce(add, [exp(term - peak) for term in terms])) + peak
 
-    def rule(result: Op, error: Op) -> list[Op]:
+    def rule(result: Op, cotangent: Op) -> list[Op]:
         finite = maximum(result, floor)
-        return [masked_multiply(error, exp(term - finite)) for term in terms]
+        return [masked_multiply(cotangent, exp(term - finite)) for term in terms]
 
     return CustomGradient(total, terms, rule, "ctc_loss")

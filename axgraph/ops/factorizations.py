@@ -22,7 +22,7 @@ from axgraph.ops.library import Library
 from axgraph.ops.matrices import Matrix
 
 Arrays = Sequence[np.ndarray]
-Errors = Mapping[int, Op]
+Cotangents = Mapping[int, Op]
 
 _LARGEST_COMPOSED = 64  # rows, up to which LAPACK keeps to one thread
 
@@ -57,7 +57,7 @@ def matrix_of(call: Call) -> Matrix:
 
 
 def factor_of(call: Call, position: int, op: Op | None = None) -> Matrix:
-    """An output of the call, or `op`, which is its error."""
+    """An output of the call, or `op`, which is its cotangent."""
     return Matrix(CallResult(call, position) if op is None else op, *call.output_cores[position])
 
 
@@ -72,12 +72,12 @@ class _Cholesky(Library):
         is_bad = np.isnan(np.tril(inputs[0])).any((-2, -1))
         each_matrix(lambda a: [np.linalg.cholesky(a)], inputs, outputs, is_bad)
 
-    def gradients(self, call: Call, errors: Errors) -> list[Op]:
-        lower, error = factor_of(call, 0), factor_of(call, 0, errors[0])
+    def gradients(self, call: Call, cotangents: Cotangents) -> list[Op]:
+        lower, cotangent = factor_of(call, 0), factor_of(call, 0, cotangents[0])
         if (lower.rows.length or 0) > _LARGEST_COMPOSED:
             core = lower.rows, lower.columns
-            return _CholeskyGradient.applied([(lower.op, core), (error.op, core)], [core])
-        inner = (lower.T @ error.where("greater_equal")).where("greater_equal")
+            return _CholeskyGradient.applied([(lower.op, core), (cotangent.op, core)], [core])
+        inner = (lower.T @ cotangent.where("greater_equal")).where("greater_equal")
         inner = (inner + inner.where("greater").T) * 0.5
         once = _divided(lower.T, inner, lower=False)
         return [total_of([_divided(lower.T, once.T, lower=False)], lower)]
@@ -89,18 +89,18 @@ class _CholeskyGradient(Library):
     name = "cholesky_gradient"
 
     def evaluate(self, inputs: Arrays, outputs: Arrays) -> None:
-        upper, error = inputs[0].mT, np.tril(inputs[1])
-        inner = np.tril(upper @ error)
+        upper, cotangent = inputs[0].mT, np.tril(inputs[1])
+        inner = np.tril(upper @ cotangent)
         inner = (inner + np.tril(inner, -1).mT) / 2
         outputs[0][...] = np.linalg.solve(upper, np.linalg.solve(upper, inner).mT)
 
-    def gradients(self, call: Call, errors: Errors) -> list[Op]:
+    def gradients(self, call: Call, cotangents: Cotangents) -> list[Op]:
         lower = matrix_of(call)
-        error, result = Matrix(call.args[1], *call.cores[1]), factor_of(call, 0)
-        once = _divided(lower, factor_of(call, 0, errors[0]).symmetric(), lower=True)
+        cotangent, result = Matrix(call.args[1], *call.cores[1]), factor_of(call, 0)
+        once = _divided(lower, factor_of(call, 0, cotangents[0]).symmetric(), lower=True)
         twice = _divided(lower, once.T, lower=True)
         inner = (twice.where("greater_equal") + twice.where("greater")) * 0.5
-        of_lower = error.where("greater_equal") @ inner.T - (result @ once.T) * 2
+        of_lower = cotangent.where("greater_equal") @ inner.T - (result @ once.T) * 2
         return [total_of([x.where("greater_equal")], lower) for x in (of_lower, lower @ inner)]
 
 
@@ -127,15 +127,15 @@ class _Solve(Library):
     def _solved(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         return np.linalg.solve(a, b)
 
-    def _transposed(self, a: Matrix, error: Op) -> Op:
-        return solve(a.T, error, False)
+    def _transposed(self, a: Matrix, cotangent: Op) -> Op:
+        return solve(a.T, cotangent, False)
 
     def _reached(self, gradient: Matrix) -> Matrix:
         return gradient
 
-    def gradients(self, call: Call, errors: Errors) -> list[Op]:
+    def gradients(self, call: Call, cotangents: Cotangents) -> list[Op]:
         a, x = matrix_of(call), CallResult(call, 0)
-        back = self._transposed(a, errors[0])
+        back = self._transposed(a, cotangents[0])
         outer = Contract(-back, x, a.op.axes, Contract.OF_MATRICES)
         return [self._reached(a.like(outer)).op, back]
 
@@ -153,8 +153,8 @@ class _SolveTriangular(_Solve):
         order = slice(None, None, -1 if self.flag else 1)
         return np.linalg.solve(a[..., order, order], b[..., order, :])[..., order, :]
 
-    def _transposed(self, a: Matrix, error: Op) -> Op:
-        return solve_triangular(a.T, error, not self.flag, False)
+    def _transposed(self, a: Matrix, cotangent: Op) -> Op:
+        return solve_triangular(a.T, cotangent, not self.flag, False)
 
     def _reached(self, gradient: Matrix) -> Matrix:
         return gradient.where("greater_equal" if self.flag else "less_equal")
@@ -194,9 +194,11 @@ class _Determinant(Library):
         sign, size = np.linalg.slogdet(inputs[0])
         outputs[0][...], outputs[1][...] = np.where(np.isnan(size), np.nan, sign), size
 
-    def gradients(self, call: Call, errors: Errors) -> list[Op | None]:
+    def gradients(self, call: Call, cotangents: Cotangents) -> list[Op | None]:
         return [
-            masked_multiply(errors[1], inverse(matrix_of(call), False).op) if 1 in errors else None
+            masked_multiply(cotangents[1], inverse(matrix_of(call), False).op)
+            if 1 in cotangents
+            else None
         ]
 
 
@@ -210,20 +212,26 @@ class _QR(Library):
     def evaluate(self, inputs: Arrays, outputs: Arrays) -> None:
         outputs[0][...], outputs[1][...] = np.linalg.qr(inputs[0])
 
-    def gradients(self, call: Call, errors: Errors) -> list[Op]:
+    def gradients(self, call: Call, cotangents: Cotangents) -> list[Op]:
         """The first columns, as many as `q` has, make `q`. Any others only make more of `r`."""
         a, q, r = matrix_of(call), factor_of(call, 0), factor_of(call, 1)
-        q_error, r_error = (
-            x.like(errors[k] if k in errors else filled(0, x.op.dtype, x.op.axes))
+        q_cotangent, r_cotangent = (
+            x.like(cotangents[k] if k in cotangents else filled(0, x.op.dtype, x.op.axes))
             for k, x in enumerate((q, r))
         )
         first = a.columns.with_extent(q.columns.extent)
         is_later = apply("greater_equal", Arange(a.columns), Size(Axes(first), INT32))
-        later = r.like(where(is_later, r_error.op, 0))
-        q_error += a @ later.T
-        square, square_error = (Matrix(part_of(x.op, first), r.rows, first) for x in (r, r_error))
-        inner = (square @ square_error.where("less_equal").T - q_error.T @ q).where("greater_equal")
-        found = _divided(square, (q_error + q @ (inner + inner.where("greater").T)).T, lower=False)
+        later = r.like(where(is_later, r_cotangent.op, 0))
+        q_cotangent += a @ later.T
+        square, square_cotangent = (
+            Matrix(part_of(x.op, first), r.rows, first) for x in (r, r_cotangent)
+        )
+        inner = (square @ square_cotangent.where("less_equal").T - q_cotangent.T @ q).where(
+            "greater_equal"
+        )
+        found = _divided(
+            square, (q_cotangent + q @ (inner + inner.where("greater").T)).T, lower=False
+        )
         found = found.T.on(a.rows, first)
         spans = [Span(axis) for axis in found.op.axes]
         whole = Pad(found.op, spans, Axes([a.columns if x == first else x for x in found.op.axes]))

@@ -39,9 +39,9 @@ def _complex(real: np.ndarray, imaginary: np.ndarray) -> np.ndarray:
     return np.stack([real, imaginary], -1).view(f"c{2 * real.itemsize}")[..., 0]
 
 
-def _errors(call: Call, errors: Mapping[int, Op]) -> Pair:
-    like = next(iter(errors.values()))
-    real, imaginary = (errors.get(k, filled(0, like.dtype, like.axes)) for k in range(2))
+def _errors(call: Call, cotangents: Mapping[int, Op]) -> Pair:
+    like = next(iter(cotangents.values()))
+    real, imaginary = (cotangents.get(k, filled(0, like.dtype, like.axes)) for k in range(2))
     return real, imaginary
 
 
@@ -53,7 +53,10 @@ def _mirrored(half: Axis, full: Axis) -> Op:
 class _Transform(Library):
     """The last output is a status, which says that pocketfft could not get its own memory."""
 
-    error, remedy = MemoryError, "Transform a shorter axis, or a length with small prime factors."
+    cotangent, remedy = (
+        MemoryError,
+        "Transform a shorter axis, or a length with small prime factors.",
+    )
 
     def evaluate(self, inputs: Arrays, outputs: Arrays) -> None:
         *parts, status = outputs
@@ -75,9 +78,9 @@ class _Complex(_Transform):
     def _of_arrays(self, inputs: Arrays, length: int) -> np.ndarray:
         return (np.fft.ifft if self.flag else np.fft.fft)(_complex(*inputs))
 
-    def gradients(self, call: Call, errors: Mapping[int, Op]) -> Sequence[Op]:
+    def gradients(self, call: Call, cotangents: Mapping[int, Op]) -> Sequence[Op]:
         """With its parts swapped, a pair is transformed by the conjugate matrix."""
-        real, imaginary = _errors(call, errors)
+        real, imaginary = _errors(call, cotangents)
         return _transformed((imaginary, real), call.cores[0][0], self.flag)[::-1]
 
 
@@ -87,10 +90,10 @@ class _FromReal(_Transform):
     def _of_arrays(self, inputs: Arrays, length: int) -> np.ndarray:
         return np.fft.rfft(inputs[0])
 
-    def gradients(self, call: Call, errors: Mapping[int, Op]) -> Sequence[Op]:
+    def gradients(self, call: Call, cotangents: Mapping[int, Op]) -> Sequence[Op]:
         (full,), (half,), dtype = call.cores[0], call.output_cores[0], self.input_dtypes[0]
         scale = Size(Axes(full), dtype) * where(_mirrored(half, full), filled(0.5, dtype), 1)
-        real, imaginary = (x * scale for x in _errors(call, errors))
+        real, imaginary = (x * scale for x in _errors(call, cotangents))
         return [_to_real((real, imaginary), half, full)]
 
 
@@ -100,10 +103,10 @@ class _ToReal(_Transform):
     def _of_arrays(self, inputs: Arrays, length: int) -> np.ndarray:
         return np.fft.irfft(_complex(*inputs), length)
 
-    def gradients(self, call: Call, errors: Mapping[int, Op]) -> Sequence[Op]:
+    def gradients(self, call: Call, cotangents: Mapping[int, Op]) -> Sequence[Op]:
         (half,), (full,), dtype = call.cores[0], call.output_cores[0], self.input_dtypes[0]
         scale = where(_mirrored(half, full), filled(2, dtype), 1) / Size(Axes(full), dtype)
-        return [x * scale for x in _from_real(errors[0], full, half)]
+        return [x * scale for x in _from_real(cotangents[0], full, half)]
 
 
 def _called(

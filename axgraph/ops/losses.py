@@ -76,9 +76,11 @@ def huber(y: Operand, t: Operand, delta: float = 1.0) -> Op:
     if not isinstance(delta, Op) and not delta > 0:
         raise ValueError(report(f"huber: delta must be positive, not {delta!r}"))
     y, t = _prediction_and_target("huber", y, t)
-    error = widened(y) - widened(t)
-    size = absolute(error)
-    each = where(apply("less_equal", size, delta), 0.5 * square(error), delta * (size - delta / 2))
+    cotangent = widened(y) - widened(t)
+    size = absolute(cotangent)
+    each = where(
+        apply("less_equal", size, delta), 0.5 * square(cotangent), delta * (size - delta / 2)
+    )
     return converted(mean(each, out_axes=_kept("huber", each)), y.dtype)
 
 
@@ -172,7 +174,9 @@ def cross_entropy_multi(
     else:
         exact = CustomGradient(found.value, [found.value], lambda _, g: [g], "log_of_softmax")
         exact.long_way = capped
-        exact.skipped = Skipped(*found[1:], y, lambda _, error: [masked_multiply(error, 1 / y)])
+        exact.skipped = Skipped(
+            *found[1:], y, lambda _, cotangent: [masked_multiply(cotangent, 1 / y)]
+        )
         each = masked_multiply(target, exact)
     each = permuted(each, joint_axes(what, (y, t))[0])
     return converted(-_total(what, each, out_axes, usebits), y.dtype)
@@ -188,14 +192,16 @@ def _binary_terms(what: str, y: Op, t: Op, from_logits: bool) -> Op:
     x = widened(found.value)
     wrong_side = masked_multiply(target, relu(-x)) + masked_multiply(1 - target, relu(x))
 
-    def rule(_: Op, error: Op) -> list[Op]:
-        return [masked_multiply(error, sigmoid(x) - target), masked_multiply(error, -x)]
+    def rule(_: Op, cotangent: Op) -> list[Op]:
+        return [masked_multiply(cotangent, sigmoid(x) - target), masked_multiply(cotangent, -x)]
 
     value = permuted(wrong_side + log1p(exp(-absolute(x))), axes)
     terms = CustomGradient(value, [x, target], rule, what)
     terms.long_way = capped
     terms.skipped = Skipped(
-        *found[1:], y, lambda _, error: [masked_multiply(error, (y - target) / (y * (1 - y)))]
+        *found[1:],
+        y,
+        lambda _, cotangent: [masked_multiply(cotangent, (y - target) / (y * (1 - y)))],
     )
     return terms
 
@@ -302,9 +308,9 @@ def _surprise(logits: Op, labels: Op, axis: Axis) -> Op:
     log_total = log(reduced("add", exp(logits - peak), kept))
     value = (peak - Gather(logits, labels, logits.axes.index(axis))) + log_total
 
-    def rule(_: Op, error: Op) -> list[Op]:
+    def rule(_: Op, cotangent: Op) -> list[Op]:
         is_label = converted(apply("equal", Arange(axis), labels), logits.dtype)
-        return [masked_multiply(error, exp(logits - peak - log_total) - is_label)]
+        return [masked_multiply(cotangent, exp(logits - peak - log_total) - is_label)]
 
     return CustomGradient(value, [logits], rule, "cross_entropy")
 

@@ -33,8 +33,8 @@ def custom_gradient(
     """
     inputs = as_ops([inputs] if isinstance(inputs, Op) else inputs)
 
-    def checked_rule(op: CustomGradient, error: Op) -> list[Op | None]:
-        given: Any = rule(error)
+    def checked_rule(op: CustomGradient, cotangent: Op) -> list[Op | None]:
+        given: Any = rule(cotangent)
         entries = given if isinstance(given, list | tuple) else [given]
         if len(entries) != len(op.inputs):
             problem = f"the rule gave {len(entries)} gradients for {len(op.inputs)} inputs"

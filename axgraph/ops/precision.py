@@ -15,7 +15,7 @@ def in_float64(x: Op) -> Op:
     rounded = Map("cast", (x,), FLOAT64)
     if x.kind == "cast" and x.args[0].dtype == BOOL:  # a mask, which float32 holds exactly
         return rounded
-    precise = CustomGradient(_twin(x), [rounded], lambda _, error: [error], "promotion")
+    precise = CustomGradient(_twin(x), [rounded], lambda _, cotangent: [cotangent], "promotion")
     precise.long_way = rounded
     return precise
 

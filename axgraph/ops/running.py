@@ -45,10 +45,10 @@ def logcumsumexp(x: Operand, axis: AxisLike) -> Op:
     decays = exp(shifted(peaks, axis, -math.inf) - peaks)
     value = log(recurrence(decays, exp(wide - peaks), axis)) + peaks
 
-    def rule(op: Op, error: Op) -> list[Op]:
+    def rule(op: Op, cotangent: Op) -> list[Op]:
         totals = clip(op, least, -least)
         decays = exp(totals - shifted(totals, axis, math.inf, reverse=True))
-        return [masked_multiply(recurrence(decays, error, axis, True), exp(wide - totals))]
+        return [masked_multiply(recurrence(decays, cotangent, axis, True), exp(wide - totals))]
 
     return converted(CustomGradient(value, [wide], rule, "logcumsumexp"), floating(x.dtype))
 

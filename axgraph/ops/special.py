@@ -117,8 +117,8 @@ def logaddexp(x: Operand, y: Operand) -> Op:
     larger = maximum(x, y)
     gap = where(apply("equal", x, y) & apply("equal", absolute(x), math.inf), 0, x - y)
 
-    def rule(_: Op, error: Op) -> list[Op]:
-        return [masked_multiply(error, sigmoid(gap)), masked_multiply(error, sigmoid(-gap))]
+    def rule(_: Op, cotangent: Op) -> list[Op]:
+        return [masked_multiply(cotangent, sigmoid(gap)), masked_multiply(cotangent, sigmoid(-gap))]
 
     value = larger + log1p(exp(-absolute(gap)))
     return converted(CustomGradient(value, [x, y], rule, "logaddexp"), dtype)

@@ -1,9 +1,9 @@
 """`eigh` and `svd`, whose vectors turn at a rate of one over the gap between two values.
 
 Where two values meet, a loss such as one of √A is still smooth, but its gradient is a quotient of
-two zeros, and the errors that arrive here do not hold it. Near there it is a quotient of rounding
-errors. Such a gradient is refused. Losses that do not need the quotient are told apart: those of
-the values alone, of other vectors than the two, and of the space that the two span.
+two zeros, and the cotangents that arrive here do not hold it. Near there it is a quotient of
+rounding errors. Such a gradient is refused. Losses that do not need the quotient are told apart:
+those of the values alone, of other vectors than the two, and of the space that the two span.
 """
 
 from __future__ import annotations
@@ -36,7 +36,7 @@ from axgraph.ops.conversion import filled
 from axgraph.ops.elementwise import absolute, apply, masked_multiply, maximum, sqrt, where
 from axgraph.ops.factorizations import (
     Arrays,
-    Errors,
+    Cotangents,
     each_matrix,
     factor_of,
     matrix_of,
@@ -66,25 +66,27 @@ def _norm(x: Matrix) -> Op:
     return peak * sqrt(reduced("add", (x.op / peak) ** 2, peak.axes))
 
 
-def _epsilon_of(error: Op) -> float:
+def _epsilon_of(cotangent: Op) -> float:
     """That of its dtype, or of a narrower one that it was just cast from."""
-    digits = largest_whole(error.dtype)
-    while isinstance(error, Broadcast | Rename) or error.kind == "cast":
-        error = error.args[0]
-        digits = min(digits, largest_whole(error.dtype)) if is_float(error.dtype) else digits
+    digits = largest_whole(cotangent.dtype)
+    while isinstance(cotangent, Broadcast | Rename) or cotangent.kind == "cast":
+        cotangent = cotangent.args[0]
+        digits = (
+            min(digits, largest_whole(cotangent.dtype)) if is_float(cotangent.dtype) else digits
+        )
     return 2 / digits
 
 
 class _Turning:
     """The part of a gradient that turns pairs of vectors into each other, in the vectors' basis.
 
-    `sides` has each matrix of vectors that received an error, with that error.
+    `sides` has each matrix of vectors that received a cotangent, with that cotangent.
     """
 
     def __init__(self, call: Call, values: Op, sides: list[tuple[Matrix, Matrix]]) -> None:
         self._call, self._values, self._sides = call, values, sides
         self._epsilon = float(np.finfo(values.dtype).eps)
-        self._of_errors = max(_epsilon_of(error.op) for _, error in sides)
+        self._of_errors = max(_epsilon_of(cotangent.op) for _, cotangent in sides)
         self._tolerance = self._of_errors ** (1 / 3)  # the share of a gradient that may be noise
         self.axis = sides[0][0].columns
         self._rows = self.axis.alias()
@@ -94,14 +96,14 @@ class _Turning:
         self.sees_values = self._sees_values()
 
     def _sees_values(self) -> bool:
-        """Whether the errors may depend on the matrix by another way than through its vectors."""
+        """Whether the cotangents may depend on the matrix other than through its vectors."""
 
         def is_vectors(op: Op) -> bool:
             is_own = isinstance(op, CallResult) and op.call is self._call
             return is_own and len(self._call.output_cores[op.position]) == 2  # type: ignore[attr-defined]
 
-        errors = [error.op for _, error in self._sides]
-        reached = ordered(errors, lambda op: () if is_vectors(op) else op.args)
+        cotangents = [cotangent.op for _, cotangent in self._sides]
+        reached = ordered(cotangents, lambda op: () if is_vectors(op) else op.args)
         return any(op in self._sources or isinstance(op, Parameter) for op in reached)
 
     def _square(self, x: Matrix) -> Matrix:
@@ -110,17 +112,17 @@ class _Turning:
     def _pairs(self, x: Op) -> Matrix:
         return Matrix(permuted(x, x.axes | [self._rows, self.axis]), self._rows, self.axis)
 
-    def is_used(self, error: Matrix) -> Op:
-        """Bool: the vectors whose error is not 0 by construction."""
-        mask = support(error.op, self._sources)
-        return filled(1, BOOL) if mask is None else _largest(mask, [error.rows])
+    def is_used(self, cotangent: Matrix) -> Op:
+        """Bool: the vectors whose cotangent is not 0 by construction."""
+        mask = support(cotangent.op, self._sources)
+        return filled(1, BOOL) if mask is None else _largest(mask, [cotangent.rows])
 
     def _noise(self) -> Matrix:
         """The rounding error of each pair's numerator: that of a sum of products, at random."""
         terms = []
-        for vectors, error in self._sides:
-            peak = _largest(absolute(error.op), [error.rows])
-            shares = error.like(masked_multiply(error.op, 1 / peak))
+        for vectors, cotangent in self._sides:
+            peak = _largest(absolute(cotangent.op), [cotangent.rows])
+            shares = cotangent.like(masked_multiply(cotangent.op, 1 / peak))
             squares = self._square((vectors * vectors).T @ (shares * shares))
             terms.append(squares.like(sqrt(squares.op) * peak))
         total = reduce(add, terms)
@@ -129,13 +131,13 @@ class _Turning:
     def over_gaps(self, numerator: Matrix, rest: Op | None) -> Matrix:
         """`numerator[i, j] / (values[j] − values[i])` off the diagonal, and 0 on it.
 
-        `rest` is the errors of the values. With the result, they make the gradient's size.
+        `rest` is the cotangents of the values. With the result, they make the gradient's size.
         """
         x, noise = self._square(numerator).where("not_equal"), self._noise()
         gap = self._values - self._down
         size = maximum(absolute(self._values), absolute(self._down))
         if self.sees_values:
-            used = reduce(or_, (self.is_used(error) for _, error in self._sides))
+            used = reduce(or_, (self.is_used(cotangent) for _, cotangent in self._sides))
             used = permuted(used, used.axes | self.axis)
             matters = used | renamed(used, {self.axis: self._rows})
         else:  # then a numerator of 0 says that the loss does not change as the pair turns
@@ -151,8 +153,8 @@ class _Turning:
         is_lost = apply("greater", _largest(tied.op, [x.rows, x.columns]), 0)
         is_lost |= apply("greater", doubt, self._tolerance * self._scale(quotient, rest))
 
-        # Derivatives of this gradient, which forward mode is too, bring errors that the above has
-        # not seen. They go through this term, which is 0, and are NaN if they turn a close pair.
+        # Derivatives of this gradient, which forward mode is too, bring cotangents that are new.
+        # They go through this term, which is 0, and are NaN if they turn a close pair.
         is_close = apply("less_equal", absolute(gap), self._of_errors / self._tolerance * size)
         guard = masked_multiply(x.op - StopGradient(x.op), where(is_close, math.nan, 0.0))
         return x.like(
@@ -164,7 +166,9 @@ class _Turning:
         extent = _largest(absolute(self._values), [self.axis])
         if self.sees_values:  # a function such as exp does not grow steeper as they shrink
             extent = maximum(extent, 1)
-        scale = reduce(add, (_norm(error) for _, error in self._sides)) / extent + _norm(quotient)
+        scale = reduce(add, (_norm(cotangent) for _, cotangent in self._sides)) / extent + _norm(
+            quotient
+        )
         return scale if rest is None else scale + _largest(absolute(rest), [self.axis])
 
     def refused(self, x: Op, is_lost: Op, reason: str) -> Op:
@@ -186,17 +190,17 @@ class _Eigh(Library):
     def evaluate(self, inputs: Arrays, outputs: Arrays) -> None:
         each_matrix(np.linalg.eigh, inputs, outputs, _is_not_finite(np.tril(inputs[0])))
 
-    def gradients(self, call: Call, errors: Errors) -> list[Op]:
+    def gradients(self, call: Call, cotangents: Cotangents) -> list[Op]:
         vectors, terms = factor_of(call, 1), []
-        if 0 in errors:
-            terms.append(vectors * errors[0])
-        if 1 in errors:
-            error = factor_of(call, 1, errors[1])
+        if 0 in cotangents:
+            terms.append(vectors * cotangents[0])
+        if 1 in cotangents:
+            cotangent = factor_of(call, 1, cotangents[1])
             inner, turning = (
-                vectors.T @ error,
-                _Turning(call, CallResult(call, 0), [(vectors, error)]),
+                vectors.T @ cotangent,
+                _Turning(call, CallResult(call, 0), [(vectors, cotangent)]),
             )
-            terms.append(vectors @ turning.over_gaps(inner - inner.T, errors.get(0)) * 0.5)
+            terms.append(vectors @ turning.over_gaps(inner - inner.T, cotangents.get(0)) * 0.5)
         return [total_of([vectors.like(total_of(terms, vectors)) @ vectors.T], matrix_of(call))]
 
 
@@ -211,23 +215,25 @@ class _SVD(Library):
     def evaluate(self, inputs: Arrays, outputs: Arrays) -> None:
         each_matrix(lambda a: np.linalg.svd(a, False), inputs, outputs, _is_not_finite(inputs[0]))
 
-    def gradients(self, call: Call, errors: Errors) -> list[Op]:
+    def gradients(self, call: Call, cotangents: Cotangents) -> list[Op]:
         """Turning both vectors of a pair alike goes by the gap; turning them apart, by the sum."""
         u, values, v = factor_of(call, 0), CallResult(call, 1), factor_of(call, 2).T
-        terms = [(u * errors[1]) @ v.T] if 1 in errors else []
-        sides = {k: (x, x.like(errors[k])) for k, x in ((0, u), (2, v)) if k in errors}
+        terms = [(u * cotangents[1]) @ v.T] if 1 in cotangents else []
+        sides = {k: (x, x.like(cotangents[k])) for k, x in ((0, u), (2, v)) if k in cotangents}
         if not sides:
             return [total_of(terms, matrix_of(call))]
         turning, axis = _Turning(call, values, list(sides.values())), u.columns
         rows, alike, apart = axis.alias(), [], []
-        for position, (own, error) in sides.items():
-            inner = (own.T @ error).on(rows, axis)
+        for position, (own, cotangent) in sides.items():
+            inner = (own.T @ cotangent).on(rows, axis)
             alike.append(inner - inner.T)
             apart.append(alike[-1] * (-1 if position else 1))
             is_tall = apply("greater", *(Size(Axes(x), INT32) for x in (own.rows, axis)))
-            beyond = masked_multiply(where(is_tall, (error - own @ inner).op, 0), 1 / values)
+            beyond = masked_multiply(where(is_tall, (cotangent - own @ inner).op, 0), 1 / values)
             is_lost = is_tall & apply("equal", values, 0)
-            is_lost &= turning.is_used(error) if turning.sees_values else _is_not_zero(error)
+            is_lost &= (
+                turning.is_used(cotangent) if turning.sees_values else _is_not_zero(cotangent)
+            )
             beyond = turning.refused(beyond, _largest(is_lost, [axis]), "one of them is 0")
             term = own.like(beyond) @ (u if position else v).T
             terms.append(term.T if position else term)
@@ -235,13 +241,13 @@ class _SVD(Library):
         within = Matrix(
             masked_multiply(reduce(add, apart).where("not_equal").op, 1 / sums), rows, axis
         )
-        within += turning.over_gaps(reduce(add, alike), errors.get(1))
+        within += turning.over_gaps(reduce(add, alike), cotangents.get(1))
         terms.append((u @ within * 0.5).on(u.rows, axis) @ v.T)
         return [total_of(terms, matrix_of(call))]
 
 
-def _is_not_zero(error: Matrix) -> Op:
-    return _largest(apply("not_equal", error.op, 0), [error.rows])
+def _is_not_zero(cotangent: Matrix) -> Op:
+    return _largest(apply("not_equal", cotangent.op, 0), [cotangent.rows])
 
 
 def svd(a: Matrix, new: Axis, check: bool) -> list[Op]:

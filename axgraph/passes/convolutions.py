@@ -1,7 +1,7 @@
 """Compute a convolution's input gradient as a convolution, where little work is wasted by that.
 
 Differentiation gives a product whose result is folded back over overlapping windows. Reading the
-error through reversed windows instead writes each element once, so that an epilogue can follow.
+cotangent through reversed windows instead writes each element once, so that an epilogue can follow.
 """
 
 from __future__ import annotations
@@ -86,15 +86,15 @@ def _gathered(
     fold: nodes.Fold,
     product: nodes.Contract,
     region: Sequence[tuple[int, int]],
-    error: Node,
+    cotangent: Node,
     filters: Node,
 ) -> Node | None:
-    """`out[h] = Σ error[h − r · dilation] · filters[r]`, with zeros where the error has ended."""
-    index, space = fold.index, error.shape
-    in_error, in_filters = build.varying_dims(error), build.varying_dims(filters)
+    """`out[h] = Σ cotangent[h − r · dilation] · filters[r]`, with zeros beyond its ends."""
+    index, space = fold.index, cotangent.shape
+    in_cotangent, in_filters = build.varying_dims(cotangent), build.varying_dims(filters)
     shape = [high - low + 1 for low, high in region]
     summed = list(range(len(index.dims), len(space)))
-    # For each new dimension: the old one that it moves in the error and in the filters, and how.
+    # For each new dimension: the old ones that it moves in the cotangent and the filters, and how.
     moves: list[tuple[int | None, int, int | None]] = []
     taps: list[tuple[int | None, int, int | None]] = []
     starts, widths = [0] * len(space), [(0, 0)] * len(space)
@@ -111,7 +111,12 @@ def _gathered(
                 starts[k] = first
             continue
         position, tap = sorted(movers, key=in_filters.__contains__)[:2]
-        if len(movers) > 2 or position in in_filters or tap in in_error or position not in in_error:
+        if (
+            len(movers) > 2
+            or position in in_filters
+            or tap in in_cotangent
+            or position not in in_cotangent
+        ):
             return None
         if index.steps[position] != 1 or index.steps[tap] < 1:
             return None
@@ -124,12 +129,12 @@ def _gathered(
     moves += [*taps, *((k, 1, k) for k in summed)]
     shape += [space[k] for k in summed]
 
-    padded = build.pad(build.transpose(error, in_error), [widths[k] for k in in_error])
-    error_dims = [in_error.index(k) if k in in_error else None for k, _, _ in moves]
+    padded = build.pad(build.transpose(cotangent, in_cotangent), [widths[k] for k in in_cotangent])
+    cotangent_dims = [in_cotangent.index(k) if k in in_cotangent else None for k, _, _ in moves]
     steps = [
-        0 if dim is None else step for dim, (_, step, _) in zip(error_dims, moves, strict=True)
+        0 if dim is None else step for dim, (_, step, _) in zip(cotangent_dims, moves, strict=True)
     ]
-    windows = IndexMap(tuple(error_dims), tuple(steps), tuple(starts[k] for k in in_error))
+    windows = IndexMap(tuple(cotangent_dims), tuple(steps), tuple(starts[k] for k in in_cotangent))
     along = IndexMap.of((k for _, _, k in moves), len(space))
     along = along._replace(offsets=tuple(starts[k] * (k in in_filters) for k in range(len(space))))
     x, y = build.view(padded, shape, windows), build.view(filters, shape, along)
