@@ -17,7 +17,7 @@ from timing import interleaved
 
 import axgraph as ng
 import axgraph.transformers as ngt
-from axgraph.codegen.cpu.products.microkernel import (
+from axgraph.codegen.cpu.matmul.microkernel import (
     Sums,
     microtile_shapes,
     over_depth,

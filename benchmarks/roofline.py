@@ -62,7 +62,7 @@ def limit(steps, rate, bandwidth, cached, private=()):
             moved = sum(
                 x.itemsize * (math.prod(step.shape) if x.is_indexed else x.elements) for x in far
             )
-            arithmetic = 2 * math.prod(step.space) / rate if step.product else 0
+            arithmetic = 2 * math.prod(step.space) / rate if step.matmul else 0
             total += max(arithmetic, moved / bandwidth)
     return total
 

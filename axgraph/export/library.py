@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from axgraph.codegen.cpu.products.blocks import Blocks
+from axgraph.codegen.cpu.matmul.blocks import Blocks
 from axgraph.codegen.llvm import machine as host
 from axgraph.codegen.llvm.compiler import Routine, object_file
 from axgraph.errors import report

@@ -86,8 +86,8 @@ class _Turning:
     def __init__(self, call: Call, values: Op, sides: list[tuple[Matrix, Matrix]]) -> None:
         self._call, self._values, self._sides = call, values, sides
         self._epsilon = float(np.finfo(values.dtype).eps)
-        self._of_errors = max(_epsilon_of(cotangent.op) for _, cotangent in sides)
-        self._tolerance = self._of_errors ** (1 / 3)  # the share of a gradient that may be noise
+        self._cotangent_epsilon = max(_epsilon_of(cotangent.op) for _, cotangent in sides)
+        self._tolerance = self._cotangent_epsilon ** (1 / 3)  # of a gradient, that may be noise
         self.axis = sides[0][0].columns
         self._rows = self.axis.alias()
         self._down = renamed(values, {self.axis: self._rows})
@@ -126,7 +126,7 @@ class _Turning:
             squares = self._square((vectors * vectors).T @ (shares * shares))
             terms.append(squares.like(sqrt(squares.op) * peak))
         total = reduce(add, terms)
-        return ((total + total.T) * self._of_errors).where("not_equal")
+        return ((total + total.T) * self._cotangent_epsilon).where("not_equal")
 
     def over_gaps(self, numerator: Matrix, rest: Op | None) -> Matrix:
         """`numerator[i, j] / (values[j] − values[i])` off the diagonal, and 0 on it.
@@ -155,7 +155,9 @@ class _Turning:
 
         # Derivatives of this gradient, which forward mode is too, bring cotangents that are new.
         # They go through this term, which is 0, and are NaN if they turn a close pair.
-        is_close = apply("less_equal", absolute(gap), self._of_errors / self._tolerance * size)
+        is_close = apply(
+            "less_equal", absolute(gap), self._cotangent_epsilon / self._tolerance * size
+        )
         guard = masked_multiply(x.op - StopGradient(x.op), where(is_close, math.nan, 0.0))
         return x.like(
             self.refused(quotient.op + guard, is_lost, "two of them are equal, or nearly")

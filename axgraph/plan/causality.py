@@ -21,12 +21,12 @@ def marked_causal(node: Node) -> Node | None:
     # The gradient of padding is a slice of the windows that were added back.
     if isinstance(node, nodes.View) and isinstance(fold := node.args[0], nodes.Fold):
         terms = fold.args[0]
-        product, index = build.unview(terms)
-        if not isinstance(product, nodes.Contract) or not terms.size:
+        matmul, index = build.unview(terms)
+        if not isinstance(matmul, nodes.Contract) or not terms.size:
             return None
         windows = _sliding_dims(fold.index, terms.shape)
         if any(_leaves_one_end(node.index, node.shape, fold, dim) for dim in windows):
-            marked = build.view(replace(product, is_causal=True), terms.shape, index)
+            marked = build.view(replace(matmul, is_causal=True), terms.shape, index)
             return node.with_args([fold.with_args([marked])])
     return None
 

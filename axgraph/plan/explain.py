@@ -31,9 +31,9 @@ def title(step: Kernel | Opaque, with_names: bool = False) -> str:
     if isinstance(step, Opaque):
         return step.title
     stages = []
-    if step.product is not None:
-        factors = "" if step.product.factors is None else f"{step.product.factors} "
-        stages.append(f"{factors}product over {math.prod(step.product.depth)}")
+    if step.matmul is not None:
+        factors = "" if step.matmul.factors is None else f"{step.matmul.factors} "
+        stages.append(f"{factors}product over {math.prod(step.matmul.depth)}")
     if any(isinstance(i, Load) and i.index is not None for i in step.code):
         stages.append("gather")
     if applied := sum(isinstance(i, Apply) for i in step.code):

@@ -39,8 +39,10 @@ def _candidates(work: Sequence[Work], groups: Groups, in_loop: bool) -> Iterator
     # A value that one kernel alone uses is never stored if it is computed there.
     uses = Counter(maker for item in work for maker in (*item.fusable, *item.finished))
     edges = [(maker, item) for item in reversed(work) for maker in item.fusable]
-    yield from ((maker, user) for maker, user in edges if uses[maker] == 1 and not _product(maker))
-    yield from ((maker, user) for maker, user in edges if uses[maker] == 1 and _product(maker))
+    yield from (
+        (maker, user) for maker, user in edges if uses[maker] == 1 and not _is_matmul(maker)
+    )
+    yield from ((maker, user) for maker, user in edges if uses[maker] == 1 and _is_matmul(maker))
     edges.reverse()
     for maker, user in edges:
         if len(groups.of[maker].after) == 1:
@@ -58,9 +60,9 @@ def _candidates(work: Sequence[Work], groups: Groups, in_loop: bool) -> Iterator
         for node in walked:
             siblings.setdefault((node, item.space), []).append(item)
     for items in siblings.values():
-        plain = [item for item in items if not _product(item)]
+        plain = [item for item in items if not _is_matmul(item)]
         for first, second in pairwise(plain):
-            if in_loop or not any(map(_product, _members(groups.of[first], groups.of[second]))):
+            if in_loop or not any(map(_is_matmul, _members(groups.of[first], groups.of[second]))):
                 yield first, second
 
 
@@ -68,7 +70,7 @@ def _is_elementwise(item: Work) -> bool:
     return item.kind == "copy" or isinstance(item.node, nodes.Map)
 
 
-def _product(item: Work) -> bool:
+def _is_matmul(item: Work) -> bool:
     return item.kind == "compute" and isinstance(item.node, nodes.Contract)
 
 
@@ -81,13 +83,13 @@ def _fit_one_kernel(first: Group, second: Group, target: Target) -> bool:
         return False
     members = _members(first, second)
     computed = [item.node for item in members if item.kind == "compute"]
-    products = sum(isinstance(node, nodes.Contract) for node in computed)
+    matmuls = sum(isinstance(node, nodes.Contract) for node in computed)
     reduced = {node.dims for node in computed if isinstance(node, nodes.Reduce)}
     scatters = [node for node in computed if isinstance(node, nodes.Fold | nodes.Scatter)]
-    if products > 1 or len(scatters) > 1 or (reduced and (products or scatters)):
+    if matmuls > 1 or len(scatters) > 1 or (reduced and (matmuls or scatters)):
         return False
-    if products and scatters:
-        return target.folding_products and isinstance(scatters[0], nodes.Fold)
-    if products:
+    if matmuls and scatters:
+        return target.folding_matmuls and isinstance(scatters[0], nodes.Fold)
+    if matmuls:
         return target.epilogues
     return len(reduced) <= 1 or target.mixed_reductions

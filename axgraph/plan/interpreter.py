@@ -80,7 +80,7 @@ class _Interpreter:
                     value = np.array(kernel.scalars[i.position])
                 case steps.Apply():
                     value = functions.evaluate(i.function, i.dtype, *(values[k] for k in i.args))
-                case steps.ProductValue():
+                case steps.MatmulValue():
                     value = self._product(kernel, passes)
             values.append(np.broadcast_to(value, kernel.shape))
         for output in kernel.outputs:
@@ -97,12 +97,12 @@ class _Interpreter:
                     target[at] = np.expand_dims(total, dims)
 
     def _product(self, kernel: Kernel, passes: Passes) -> np.ndarray:
-        assert kernel.product is not None
-        left, right = (self._whole(x, kernel.space, passes) for x in kernel.product[:2])
-        if (factors := kernel.product.factors) is not None:
-            left, right = (x.astype(factors).astype(kernel.product_dtype) for x in (left, right))
-        function = "masked_multiply" if kernel.product.masked else "multiply"
-        terms = functions.evaluate(function, kernel.product_dtype, left, right)
+        assert kernel.matmul is not None
+        left, right = (self._whole(x, kernel.space, passes) for x in kernel.matmul[:2])
+        if (factors := kernel.matmul.factors) is not None:
+            left, right = (x.astype(factors).astype(kernel.matmul_dtype) for x in (left, right))
+        function = "masked_multiply" if kernel.matmul.masked else "multiply"
+        terms = functions.evaluate(function, kernel.matmul_dtype, left, right)
         return functions.reduce("add", terms, tuple(range(len(kernel.shape), terms.ndim)))
 
     def loop(self, loop: steps.Loop, passes: Passes) -> None:

@@ -43,7 +43,7 @@ def write_kernel(
         tuple(writer.code),
         tuple(writer.outputs),
         tuple(writer.scalars),
-        writer.product,
+        writer.matmul,
         tuple(origin for origin in origins if origin is not None),
     )
     return kernel, made
@@ -57,7 +57,7 @@ class _Writer:
         self.code: dict[steps.Instruction, int] = {}
         self.outputs: list[steps.Output] = []
         self.scalars: list[np.generic] = []
-        self.product: steps.Product | None = None
+        self.matmul: steps.Matmul | None = None
 
     def value(self, node: Node) -> int:
         """The instruction that gives `node`: one that computed it here, or one that fetches it."""
@@ -103,10 +103,10 @@ class _Writer:
         if isinstance(node, nodes.Contract):
             left, right = (access_to(arg, self._accesses) for arg in node.args)
             depth = node.args[0].shape[len(node.shape) :]
-            self.product = steps.Product(
+            self.matmul = steps.Matmul(
                 left, right, depth, node.masked, node.factors, node.is_causal
             )
-            return steps.ProductValue(node.dtype)
+            return steps.MatmulValue(node.dtype)
         table, indices = node.args
         whole = access_to(table, self._accesses)
         operand = self._operand(whole.through(node.index))

@@ -89,9 +89,9 @@ class _Scope:
         order = self._ranking.order(node)
         return list(order) != sorted(order)
 
-    def _copy_windowed_feeds(self, product: Node) -> None:
+    def _copy_windowed_feeds(self, matmul: Node) -> None:
         """A convolution reads each element many times, so rearranging it first costs little."""
-        for operand in product.args:
+        for operand in matmul.args:
             feed = build.unview(operand)[0]
             if build.slides(operand) and self._is_misplaced_feed(feed):
                 order = self._ranking.order(feed)

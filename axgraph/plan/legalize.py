@@ -18,10 +18,8 @@ _PREFIX_BLOCK = 16
 
 
 def legalize(program: Program, target: Target) -> Program:
-    factors = (
-        narrow.with_narrow_operands if target.narrow_products else narrow.with_rounded_operands
-    )
-    rules = [without_empty_work, factors, _thin_product_as_sum, _lone_update, half.as_integer_work]
+    factors = narrow.with_narrow_operands if target.narrow_matmuls else narrow.with_rounded_operands
+    rules = [without_empty_work, factors, _thin_matmul_as_sum, _lone_update, half.as_integer_work]
     rules.insert(1, marked_causal)
     for rule in rules if target.prefixes else (*rules, _prefix_as_reductions):
         program = program.rewritten(rule)
@@ -54,7 +52,7 @@ def without_empty_work(node: Node) -> Node | None:
     return build.full(value, node.shape, node.dtype, node.origin)
 
 
-def _thin_product_as_sum(node: Node) -> Node | None:
+def _thin_matmul_as_sum(node: Node) -> Node | None:
     if not isinstance(node, nodes.Contract):
         return None
     x, y = node.args

@@ -115,7 +115,7 @@ class Ranking:
                 views = (x for x in node.args if isinstance(x, nodes.View))
                 self._spread += [y for x in views for y in links(x) if _spreads_a_matrix(y)]
             case nodes.Contract():
-                self._note_product(node)
+                self._note_matmul(node)
             case nodes.Reduce():
                 self._note_filter(node)
             case nodes.Call(looped=looped):
@@ -153,7 +153,7 @@ class Ranking:
                 longer = [ids[k] for k, n in enumerate(shape) if typical(n) > whole]
                 self._beside.append(([ids[k] for k in movers], parent, longer))
 
-    def _note_product(self, node: nodes.Contract) -> None:
+    def _note_matmul(self, node: nodes.Contract) -> None:
         space = self._dims[node.args[0]]
         in_x, in_y = (build.varying_dims(arg) for arg in node.args)
         self._uses += [(space[k], _Tier.BATCH) for k in in_x if k in in_y and k not in node.dims]

@@ -157,13 +157,13 @@ class Apply:
 
 
 @dataclass(frozen=True)
-class ProductValue:
-    """The element of `Kernel.product`."""
+class MatmulValue:
+    """The element of `Kernel.matmul`."""
 
     dtype: np.dtype
 
 
-Instruction = Load | Position | Immediate | Scalar | Apply | ProductValue
+Instruction = Load | Position | Immediate | Scalar | Apply | MatmulValue
 
 
 @dataclass(frozen=True)
@@ -217,7 +217,7 @@ def cost_of(operands: Sequence[Any], code: Sequence[Any], outputs: Sequence[Outp
     return sum(map(functions.cost, applied)) + len(operands) + len(outputs)
 
 
-class Product(NamedTuple):
+class Matmul(NamedTuple):
     """A contraction. Its operands' strides run over the kernel's shape and then over `depth`.
 
     If it is `masked`, a term whose left factor is 0 is 0, whatever the right one. `factors` and
@@ -245,7 +245,7 @@ class Kernel:
     code: tuple[Instruction, ...]
     outputs: tuple[Output, ...]
     scalars: tuple[np.generic, ...] = ()
-    product: Product | None = None
+    matmul: Matmul | None = None
     origins: tuple[Any, ...] = ()
     part_of: Kernel | None = None  # the plan's kernel, if a back end has cut this one out of it
 
@@ -259,20 +259,20 @@ class Kernel:
         strides = (x.strides for x in self.accesses)
         if all(map(are_numbers, (self.space, *strides))):
             return self
-        operands, product = tuple(x.typical for x in self.operands), self.product
-        if product is not None:
+        operands, matmul = tuple(x.typical for x in self.operands), self.matmul
+        if matmul is not None:
             left, right, depth = (
-                product.left.typical,
-                product.right.typical,
-                _typical(product.depth),
+                matmul.left.typical,
+                matmul.right.typical,
+                _typical(matmul.depth),
             )
-            product = product._replace(left=left, right=right, depth=depth)
+            matmul = matmul._replace(left=left, right=right, depth=depth)
         code, outputs = tuple(map(_at_typical, self.code)), tuple(map(_at_typical, self.outputs))
-        return Kernel(_typical(self.shape), operands, code, outputs, self.scalars, product)
+        return Kernel(_typical(self.shape), operands, code, outputs, self.scalars, matmul)
 
     @property
     def accesses(self) -> tuple[Access, ...]:
-        return self.operands if self.product is None else (*self.operands, *self.product[:2])
+        return self.operands if self.matmul is None else (*self.operands, *self.matmul[:2])
 
     @property
     def written(self) -> tuple[Access, ...]:
@@ -281,11 +281,11 @@ class Kernel:
     @property
     def space(self) -> Shape:
         """The shape, and then the product's depth."""
-        return self.shape if self.product is None else (*self.shape, *self.product.depth)
+        return self.shape if self.matmul is None else (*self.shape, *self.matmul.depth)
 
     @property
-    def product_dtype(self) -> np.dtype:
-        return next(i.dtype for i in self.code if isinstance(i, ProductValue))
+    def matmul_dtype(self) -> np.dtype:
+        return next(i.dtype for i in self.code if isinstance(i, MatmulValue))
 
     @property
     def reductions(self) -> list[Reduction]:
@@ -305,8 +305,8 @@ class Kernel:
         """One for each function applied or value combined, and two for each term of a product."""
         each = sum(isinstance(instruction, Apply) for instruction in self.code)
         each += sum(not isinstance(output, Store) for output in self.outputs)
-        if self.product is not None:
-            each += 2 * math.prod(self.product.depth)
+        if self.matmul is not None:
+            each += 2 * math.prod(self.matmul.depth)
         return each * math.prod(self.shape)
 
 

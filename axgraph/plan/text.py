@@ -62,9 +62,9 @@ class _Writer:
                 case steps.Apply():
                     value = f"{instruction.function} {', '.join(f'v{j}' for j in instruction.args)}"
                 case _:
-                    assert kernel.product is not None
-                    factors = " and ".join(map(self._access, kernel.product[:2]))
-                    value = f"matmul over {list(kernel.product.depth)} of {factors}"
+                    assert kernel.matmul is not None
+                    factors = " and ".join(map(self._access, kernel.matmul[:2]))
+                    value = f"matmul over {list(kernel.matmul.depth)} of {factors}"
             yield f"v{k} = {value}"
         for output in kernel.outputs:
             verb = {steps.Store: "", steps.Reduction: "reduce ", steps.Accumulation: "combine "}

@@ -46,8 +46,8 @@ class Convolution(NamedTuple):
 
 def convolutions(kernel: Kernel) -> Iterator[Convolution]:
     """Each way to read the kernel as a convolution over one or two axes, channels innermost."""
-    assert kernel.product is not None
-    left, right, depth, masked, factors, is_causal = kernel.product
+    assert kernel.matmul is not None
+    left, right, depth, masked, factors, is_causal = kernel.matmul
     if masked or factors is not None or is_causal:
         return
     rank, accesses = len(kernel.shape), (left, right, *kernel.operands)

@@ -41,14 +41,14 @@ def cycles(step: Step, target: Target) -> float:
         return typical(step.count) * sum(cycles(x, target) for x in step.steps)
     if not isinstance(step, Kernel):
         return 0
-    work = step.cost + (typical_product(step.product.depth) if step.product else 0)
+    work = step.cost + (typical_product(step.matmul.depth) if step.matmul else 0)
     return typical_product(step.shape) * work / target.rate
 
 
 def least_cycles(program: Program, target: Target) -> float:
     """For one thread, before there is a plan: what its plain matrix products take."""
-    products = (x for x in program.order if isinstance(x, Contract) and x.factors is None)
-    plain = (x for x in products if not any(map(slides, x.args)))
+    matmuls = (x for x in program.order if isinstance(x, Contract) and x.factors is None)
+    plain = (x for x in matmuls if not any(map(slides, x.args)))
     return sum(typical(x.args[0].size) for x in plain) / target.rate
 
 
@@ -119,7 +119,7 @@ def _least_for_work(
         terms = _TERMS_A_PARTIAL if sums_depth(kernel, dim) else 1
         return ceil_div(terms * max(results), each)
 
-    weights = [touch for touch in found[-2:] if kernel.product and not touch.walks[dim][1]]
+    weights = [touch for touch in found[-2:] if kernel.matmul and not touch.walks[dim][1]]
     if not weights:
         return 1
     rows, nbytes = (
@@ -174,7 +174,7 @@ class DeviceCosts(NamedTuple):
     def launches(self, kernel: Kernel) -> float:
         """Its time, counted in launches."""
         terms = typical_product(kernel.space)
-        if kernel.product is not None and terms > self.largest_small:
+        if kernel.matmul is not None and terms > self.largest_small:
             return 1 + terms / self.device.tiled_terms_an_element / self._elements_a_launch
         return 1 + self.elements(kernel) / self._elements_a_launch
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from axgraph.ir.indexing import row_major
 from axgraph.plan.dims import round_up
-from axgraph.plan.steps import Access, Buffer, Kernel, Load, ProductValue, Reduction, Store
+from axgraph.plan.steps import Access, Buffer, Kernel, Load, MatmulValue, Reduction, Store
 
 
 class Split(NamedTuple):
@@ -51,27 +51,27 @@ def split_reductions(
     return Split(replace(kernel, operands=tuple(operands)), moves, rest)
 
 
-def split_product(kernel: Kernel, parts: int, apart: int = 1) -> Split:
+def split_matmul(kernel: Kernel, parts: int, apart: int = 1) -> Split:
     """The rest is a kernel that adds the parts up, and the epilogue."""
-    partials = _partials(parts, kernel.shape, kernel.product_dtype, apart)
-    total = Access.whole(Buffer("scratch", kernel.shape, kernel.product_dtype))
+    partials = _partials(parts, kernel.shape, kernel.matmul_dtype, apart)
+    total = Access.whole(Buffer("scratch", kernel.shape, kernel.matmul_dtype))
     summed = replace(total, strides=(0, *total.strides))
     adding = _combining(kernel, (parts, *kernel.shape), [(partials, summed, "add")])
-    storing = product_alone(kernel, replace(partials, strides=total.strides))
+    storing = matmul_alone(kernel, replace(partials, strides=total.strides))
     return Split(storing, {0: partials.strides[0]}, [adding, epilogue_alone(kernel, total)])
 
 
-def product_alone(kernel: Kernel, target: Access) -> Kernel:
-    code, outputs = (ProductValue(kernel.product_dtype),), (Store(0, 0),)
+def matmul_alone(kernel: Kernel, target: Access) -> Kernel:
+    code, outputs = (MatmulValue(kernel.matmul_dtype),), (Store(0, 0),)
     return replace(kernel, operands=(target,), code=code, outputs=outputs, scalars=())
 
 
 def epilogue_alone(kernel: Kernel, source: Access, fetch: Any = Load) -> Kernel:
     """`fetch(dtype, operand)` is the instruction that gets the product from `source`."""
-    load = fetch(kernel.product_dtype, len(kernel.operands))
-    code = tuple(load if isinstance(i, ProductValue) else i for i in kernel.code)
+    load = fetch(kernel.matmul_dtype, len(kernel.operands))
+    code = tuple(load if isinstance(i, MatmulValue) else i for i in kernel.code)
     operands = (*kernel.operands, source)
-    return replace(kernel, operands=operands, code=code, product=None, part_of=kernel.whole)
+    return replace(kernel, operands=operands, code=code, matmul=None, part_of=kernel.whole)
 
 
 def _partials(parts: int, shape: Sequence[int], dtype: np.dtype, apart: int) -> Access:

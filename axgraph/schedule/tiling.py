@@ -14,7 +14,7 @@ from axgraph.plan.steps import Access, Buffer, Kernel, Loop, Plan, Step, Tiled, 
 from axgraph.schedule.bands import LONGEST_GAP, Band, Owners, banded
 from axgraph.schedule.costs import Bounds, bounds_for, can_hold, cycles, tile_size
 from axgraph.schedule.footprint import sums_depth, touches, unfinished
-from axgraph.schedule.splitting import Split, split_product, split_reductions
+from axgraph.schedule.splitting import Split, split_matmul, split_reductions
 from axgraph.target import Target
 from axgraph.target.machine import LINE_BYTES
 
@@ -151,7 +151,7 @@ class _Cutter:
 
     def _split(self, kernel: Kernel, dim: int) -> Split:
         if sums_depth(kernel, dim):
-            return split_product(kernel, self._count, LINE_BYTES)
+            return split_matmul(kernel, self._count, LINE_BYTES)
         return split_reductions(kernel, unfinished(kernel, dim), self._count, LINE_BYTES)
 
     def _shrink(self, buffer: Buffer) -> Buffer | None:
@@ -174,12 +174,12 @@ class _Cutter:
             self._moving(access, moves[k]) if k in moves else self._in_tile(access, dim)
             for k, access in enumerate(kernel.operands)
         )
-        product = kernel.product
-        if product is not None:
-            left, right = (self._in_tile(access, dim) for access in product[:2])
-            product = product._replace(left=left, right=right, depth=tuple(space[rank:]))
+        matmul = kernel.matmul
+        if matmul is not None:
+            left, right = (self._in_tile(access, dim) for access in matmul[:2])
+            matmul = matmul._replace(left=left, right=right, depth=tuple(space[rank:]))
         shape = tuple(space[:rank])
-        return replace(kernel, shape=shape, operands=operands, product=product, part_of=step.whole)
+        return replace(kernel, shape=shape, operands=operands, matmul=matmul, part_of=step.whole)
 
     def _in_tile(self, access: Access, dim: int) -> Access:
         stride = access.strides[dim]

@@ -46,7 +46,7 @@ class Target:
     # Which kernels the emitter can write
 
     @property
-    def folding_products(self) -> bool:
+    def folding_matmuls(self) -> bool:
         """A product's kernel may add its result into overlapping windows."""
         return self.device is None
 
@@ -61,7 +61,7 @@ class Target:
         return self.device is None
 
     @property
-    def narrow_products(self) -> bool:
+    def narrow_matmuls(self) -> bool:
         """A product's kernel converts its operands, and may multiply integers."""
         return self.device is None
 

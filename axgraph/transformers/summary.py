@@ -56,8 +56,8 @@ def _hindrance(kernel: Kernel) -> Missed | None:
     dtypes = {access.buffer.dtype for access in kernel.accesses if access.buffer is not None}
     if any(dtype.name in ("float16", "bfloat16") for dtype in dtypes):
         return Missed("dtype", "16-bit floats are converted, and computed with in float32")
-    is_product = any(getattr(op, "kind", "") in ("dot", "conv") for op in kernel.origins)
-    if is_product and kernel.product is None and kernel.reductions:
+    is_matmul = any(getattr(op, "kind", "") in ("dot", "conv") for op in kernel.origins)
+    if is_matmul and kernel.matmul is None and kernel.reductions:
         if kernel.code[kernel.reductions[0].value].dtype.kind != "f":
             return Missed("matmul", "a product of integers is a plain loop")
         return Missed("matmul", "a product with a single row, column or channel is a plain loop")

@@ -237,10 +237,10 @@ class _Run:
                 is_right = bool(tables)
                 anywhere += tables[:1]
                 operands.append((index, node.args[1]))
-            case steps.ProductValue() if isinstance(node, nodes.Contract) and kernel.product:
-                product, space = kernel.product, node.args[0].shape
-                anywhere += map(self._read, node.args, product[:2])
-                is_right = (product.masked, product.factors) == (node.masked, node.factors)
+            case steps.MatmulValue() if isinstance(node, nodes.Contract) and kernel.matmul:
+                matmul, space = kernel.matmul, node.args[0].shape
+                anywhere += map(self._read, node.args, matmul[:2])
+                is_right = (matmul.masked, matmul.factors) == (node.masked, node.factors)
                 is_right &= node.dims == tuple(range(len(kernel.shape), len(space)))
                 is_right &= list(map(self._number, kernel.space)) == list(map(self._number, space))
             case _:

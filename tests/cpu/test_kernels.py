@@ -13,8 +13,8 @@ from axgraph.codegen.cpu.exchange import ForeignCall
 from axgraph.codegen.cpu.launch import Launch
 from axgraph.codegen.cpu.loops import schedule as loops
 from axgraph.codegen.cpu.loops.nest import Nest
-from axgraph.codegen.cpu.products import schedule as products
-from axgraph.codegen.cpu.products.microkernel import Microkernel
+from axgraph.codegen.cpu.matmul import schedule as products
+from axgraph.codegen.cpu.matmul.microkernel import Microkernel
 from axgraph.codegen.llvm import machine
 from axgraph.compiler import pipeline
 from axgraph.plan.steps import Fence

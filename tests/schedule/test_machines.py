@@ -11,7 +11,7 @@ from plans import CPU, compiled, on_cpu, outcome_of_program, plan_of, program_of
 import axgraph as ng
 from axgraph import nn
 from axgraph.codegen.cpu.launch import Tiles, cycles_of, elapsed
-from axgraph.codegen.cpu.products.microkernel import Microkernel, microtile_shapes, unrolling_for
+from axgraph.codegen.cpu.matmul.microkernel import Microkernel, microtile_shapes, unrolling_for
 from axgraph.codegen.cpu.schedule import choose_launches
 from axgraph.codegen.llvm import compiler, machine
 from axgraph.optimizers import Adam

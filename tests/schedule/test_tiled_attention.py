@@ -32,7 +32,7 @@ def terms(steps):
     return sum(
         step.count * terms(step.steps) if isinstance(step, Loop) else math.prod(step.space)
         for step in steps
-        if isinstance(step, Loop) or (isinstance(step, Kernel) and step.product)
+        if isinstance(step, Loop) or (isinstance(step, Kernel) and step.matmul)
     )
 
 

@@ -22,7 +22,7 @@ import axgraph as ng
 from axgraph.plan.steps import Kernel, Loop, Prefix, Tiled, buffers_of, leaves
 from axgraph.schedule import bands, tiling
 from axgraph.schedule.footprint import invariance
-from axgraph.schedule.splitting import split_product, split_reductions
+from axgraph.schedule.splitting import split_matmul, split_reductions
 
 THREADED = replace(CPU, threads=3)
 
@@ -83,13 +83,13 @@ def in_parts(split, dim, size):
         along = access.strides[dim] * size if dim < len(access.strides) else 0
         return replace(access, loop_strides=(split.moves.get(k, along),))
 
-    product = kernel.product and kernel.product._replace(
-        left=moved(kernel.product.left),
-        right=moved(kernel.product.right),
+    matmul = kernel.matmul and kernel.matmul._replace(
+        left=moved(kernel.matmul.left),
+        right=moved(kernel.matmul.right),
         depth=tuple(space[rank:]),
     )
     operands = tuple(moved(access, k) for k, access in enumerate(kernel.operands))
-    part = replace(kernel, shape=tuple(space[:rank]), operands=operands, product=product)
+    part = replace(kernel, shape=tuple(space[:rank]), operands=operands, matmul=matmul)
     return (Loop(count, (part,)), *split.rest)
 
 
@@ -107,8 +107,8 @@ def test_splitting_a_product():
     x, y = ng.placeholder({"a": 6, "k": 12}), ng.placeholder({"k": 12, "b": 5})
     plan = plan_of(program_of(ng.tanh(ng.dot(x, y) + 2), x, y), CPU)
     a, b = (np.random.default_rng(0).normal(size=s).astype(np.float32) for s in ((6, 12), (12, 5)))
-    split = split_product(plan.steps[0], 3)
-    assert [step.product is None for step in (split.partial, *split.rest)] == [False, True, True]
+    split = split_matmul(plan.steps[0], 3)
+    assert [step.matmul is None for step in (split.partial, *split.rest)] == [False, True, True]
     found = outcome(replace(plan, steps=in_parts(split, 2, 4)), {}, [a, b])
     assert_close(found, [np.tanh(a @ b + 2)])
 
@@ -116,8 +116,8 @@ def test_splitting_a_product():
 def test_a_loops_weights_are_invariant_and_its_state_is_not():
     plan = plan_of(training_program(NETWORKS["lstm"](batch=8)), CPU)
     loop = next(step for step in plan.steps if isinstance(step, Loop))
-    (product,) = (step.product for step in loop.steps if step.product)
-    (factor,) = (x for x in product[:2] if invariance(loop.steps, 1)([x]))
+    (matmul,) = (step.matmul for step in loop.steps if step.matmul)
+    (factor,) = (x for x in matmul[:2] if invariance(loop.steps, 1)([x]))
     assert np.prod(factor.buffer.shape) == 6 * 4 * 6
 
 
@@ -146,7 +146,7 @@ def test_a_long_plan_only_overwrites_after_its_halt():
 
     assert not any(map(writes_state, leaves(plan.steps[:halt])))
     for step in plan.steps[halt + 1 :]:
-        assert isinstance(step, Kernel) and not step.product and not step.reductions
+        assert isinstance(step, Kernel) and not step.matmul and not step.reductions
     found = outcome(plan, layouts, network.feeds, program.writes)
     for ours, theirs in zip(found, outcome_of_program(program, network.feeds), strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-5)
@@ -170,5 +170,5 @@ def test_a_lookup_in_a_vector_over_tokens_leaves_the_heads_outside():
     placed = q + positions + ng.take(ng.exp(positions), places, "T")
     scores = ng.dot(placed, ng.rename(k, {"T": "S"}), over="K")
     program = program_of([ng.sum(ng.softmax(scores, "S") * scores)], q, k, places)
-    (product,) = (x for x in plan_of(program, CPU).steps if getattr(x, "product", None))
-    assert product.shape == (6, 40, 40)
+    (matmul,) = (x for x in plan_of(program, CPU).steps if getattr(x, "matmul", None))
+    assert matmul.shape == (6, 40, 40)

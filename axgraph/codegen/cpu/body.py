@@ -94,7 +94,7 @@ class Body:
         strides: Sequence[int],
         lanes: int,
         scalars: Sequence[Value],
-        product: Value | None = None,
+        matmul: Value | None = None,
     ) -> list[Value]:
         """Compute, store and accumulate, and return every value; reductions are the caller's.
 
@@ -123,8 +123,8 @@ class Body:
                 case SumOfSplits(operand=k, count=count, stride=stride):
                     value = sum_of(addresses[k], count, stride, lanes, strides[k])
                 case _:
-                    assert product is not None
-                    value = product
+                    assert matmul is not None
+                    value = matmul
             values.append(value)
         for output in self.outputs:
             address, stride = addresses[output.operand], strides[output.operand]

@@ -10,8 +10,8 @@ from axgraph.codegen.cpu.custom import launch_custom_call
 from axgraph.codegen.cpu.exchange import launch_exchange
 from axgraph.codegen.cpu.launch import Tiles, launches_in
 from axgraph.codegen.cpu.loops.schedule import launch_loops
+from axgraph.codegen.cpu.matmul.schedule import launch_matmul
 from axgraph.codegen.cpu.prefix import launch_prefix
-from axgraph.codegen.cpu.products.schedule import launch_product
 from axgraph.codegen.llvm.values import UINT8
 from axgraph.ir.symbolic import typical
 from axgraph.plan.arena import assign_offsets, highest
@@ -83,11 +83,11 @@ def _schedule(
             hoisted, launches = _in_tiles(step, target, depth)
         elif not isinstance(step, Kernel):
             hoisted, launches = [], OPAQUE_STEPS[type(step)](step, target)
-        elif step.product is None:
+        elif step.matmul is None:
             hoisted, launches = [], list(launch_loops(step, step, target))
         else:
-            invariant = {x for x in step.product[:2] if depth and is_invariant([x])}
-            hoisted, launches = launch_product(step, target, invariant, repeats)
+            invariant = {x for x in step.matmul[:2] if depth and is_invariant([x])}
+            hoisted, launches = launch_matmul(step, target, invariant, repeats)
         for launch in hoisted:  # out of as many loops as can be
             (before if depth and is_invariant(launch.accesses) else body).append(launch)
         body += launches

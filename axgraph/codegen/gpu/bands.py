@@ -81,7 +81,7 @@ class RowBand(Band[Any]):
             if stage is not None and taken + stage.nbytes <= costs.device.register_bytes:
                 self.resident[job] = stage
                 return True
-        if kernel.product is not None and typical_product(kernel.space) > costs.largest_small:
+        if kernel.matmul is not None and typical_product(kernel.space) > costs.largest_small:
             return False
         return each <= costs.largest_row(rows)
 

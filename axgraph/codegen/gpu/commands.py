@@ -103,8 +103,8 @@ def dims_of(kernel: Kernel) -> list[Dim]:
 
 def depth_of(kernel: Kernel) -> list[Dim]:
     """The dimensions that its product sums over, those with the longest strides first."""
-    assert kernel.product is not None
-    left, right, depth, _ = kernel.product[:4]
+    assert kernel.matmul is not None
+    left, right, depth, _ = kernel.matmul[:4]
     unmoved = (0,) * len(kernel.operands)
     dims = [
         Dim(n, (*unmoved, left.strides[k], right.strides[k]))

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from axgraph.codegen.gpu import products
+from axgraph.codegen.gpu import matmul
 from axgraph.codegen.gpu.bands import RowBand, bands_from, loop_band
 from axgraph.codegen.gpu.commands import Job, dims_of
 from axgraph.codegen.gpu.kernels.launches import launch_alone, launch_band
@@ -69,16 +69,16 @@ class _Scheduler:
     def _parts(self, job: Job) -> Sequence[Any]:
         kernel = job.kernel
         if (
-            kernel.product is not None
+            kernel.matmul is not None
             and (size := typical_product(kernel.space)) > self._costs.largest_small
         ):
-            calls = products.by_cublas(job) if size > self._costs.largest_tiled else None
-            return calls or products.by_tiles(job, self._costs.device.processors)
-        if kernel.product is None and not kernel.reductions:
+            calls = matmul.by_cublas(job) if size > self._costs.largest_tiled else None
+            return calls or matmul.by_tiles(job, self._costs.device.processors)
+        if kernel.matmul is None and not kernel.reductions:
             return [job]
         splits = ReductionStage(job, dims_of(kernel), self._width).best_splits()
-        if kernel.product is not None:
-            return products.split_product(job, splits)
+        if kernel.matmul is not None:
+            return matmul.split_matmul(job, splits)
         return [job] if splits == 1 else _split_reductions(job, splits)
 
 

@@ -55,12 +55,12 @@ class Scores:
     most_loops: int = 0
 
     @property
-    def product(self) -> Node:
+    def matmul(self) -> Node:
         return next(iter(self.members))
 
     @property
     def shape(self) -> Shape:
-        return self.product.shape
+        return self.matmul.shape
 
     def piece(self, node: Node) -> Piece:
         names = self.reductions[node] if node in self.reductions else self.members[node]
@@ -111,14 +111,14 @@ def find_scores(order: Sequence[Node], roots: Sequence[Node], cache_bytes: int) 
     return found
 
 
-def _grown(order: Sequence[Node], roots: Sequence[Node], products: set[Node]) -> list[Scores]:
+def _grown(order: Sequence[Node], roots: Sequence[Node], matmuls: set[Node]) -> list[Scores]:
     scores_of: dict[Node, Scores] = {}
-    for node in order if products else ():
+    for node in order if matmuls else ():
         if isinstance(node, nodes.View):
             continue
         if any(build.unview(x)[0] in scores_of for x in node.args):
             _extend(node, scores_of)
-        if node in products:
+        if node in matmuls:
             scores_of[node] = Scores({node: tuple(range(len(node.shape)))})
     for root in roots:
         if scores := scores_of.get(build.unview(root)[0]):
@@ -172,9 +172,9 @@ def _absorb(scores: Scores, other: Scores, renamed: dict, scores_of: dict[Node, 
 
 def _choose_blocks(scores: Scores, cache_bytes: int) -> bool:
     """Choose the rows, the columns and the size of a block, if any are worth having."""
-    first, shape = scores.product, [typical(n) for n in scores.shape]
-    products = [x for x in scores.members if isinstance(x, nodes.Contract)]
-    depth = max(typical_product(x.args[0].shape[len(shape) :]) for x in products)
+    first, shape = scores.matmul, [typical(n) for n in scores.shape]
+    matmuls = [x for x in scores.members if isinstance(x, nodes.Contract)]
+    depth = max(typical_product(x.args[0].shape[len(shape) :]) for x in matmuls)
     is_huge = typical(first.nbytes) >= _CACHES_IN_HUGE * cache_bytes
     is_cheap = depth <= _DEEPEST_CHEAP
     # The tiles of a band serve as well where the matrices are small, or weights are a factor.

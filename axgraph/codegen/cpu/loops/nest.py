@@ -299,8 +299,8 @@ class _Emitter:
         """The body at each jammed position. The totals are kept along the vector."""
         nest, ((reduction, totals),) = self.nest, self.totals.items()
         strides, last = nest.levels[nest.vector].dim.strides, nest.body.code[reduction.value]
-        is_product = isinstance(last, Apply) and last.function == "multiply"
-        fuses = is_product and reduction.function == "add" and last.dtype.kind == "f"
+        is_matmul = isinstance(last, Apply) and last.function == "multiply"
+        fuses = is_matmul and reduction.function == "add" and last.dtype.kind == "f"
         once = cache(lambda k, offset: SimpleNamespace(load=cache((addresses[k] + offset).load)))
         # In turns, so that one total's additions do not wait for each other.
         terms: dict[int, list[tuple[int, ...]]] = {offset: [] for offset in totals}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from axgraph.codegen.cpu.launch import Arguments
-from axgraph.codegen.cpu.products.blocks import offset_of
+from axgraph.codegen.cpu.matmul.blocks import offset_of
 from axgraph.codegen.cpu.winograd.patches import Patches
 from axgraph.codegen.llvm.compiler import Routine
 from axgraph.codegen.llvm.function import Function, Index

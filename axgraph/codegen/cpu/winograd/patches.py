@@ -14,7 +14,7 @@ import numpy as np
 
 from axgraph.codegen.cpu.body import Body, sum_of
 from axgraph.codegen.cpu.launch import Arguments
-from axgraph.codegen.cpu.products.blocks import offset_of
+from axgraph.codegen.cpu.matmul.blocks import offset_of
 from axgraph.codegen.cpu.winograd.matrices import Matrix, from_points, to_points
 from axgraph.codegen.llvm.compiler import Routine
 from axgraph.codegen.llvm.function import Function, Variable
@@ -204,8 +204,8 @@ class Collect(Routine):
                 for k, address in enumerate(addresses)
             ]
             here = [a + channel * step for a, step in zip(here, channels.strides, strict=True)]
-            product = (values + (i * across.size + j) * row + channel).load(filled)
-            epilogue.emit(f, here, channels.strides, filled, scalars, product)
+            matmul = (values + (i * across.size + j) * row + channel).load(filled)
+            epilogue.emit(f, here, channels.strides, filled, scalars, matmul)
 
         zeros = f.constant(0, dtype, lanes)
         with f.loop(first, end) as patch:

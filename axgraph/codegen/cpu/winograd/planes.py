@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from axgraph.codegen.cpu.products.microkernel import Sums, over_depth, unrolling_for
+from axgraph.codegen.cpu.matmul.microkernel import Sums, over_depth, unrolling_for
 from axgraph.codegen.llvm.compiler import Routine
 from axgraph.codegen.llvm.function import Function, Index
 from axgraph.codegen.llvm.values import Pointer

@@ -11,7 +11,7 @@ import numpy as np
 
 from axgraph.codegen.cpu.body import Body
 from axgraph.codegen.cpu.launch import Argument, Launch, even_share
-from axgraph.codegen.cpu.products.microkernel import microtile_shapes, step_cycles
+from axgraph.codegen.cpu.matmul.microkernel import microtile_shapes, step_cycles
 from axgraph.codegen.cpu.winograd.direct import Direct, factors
 from axgraph.codegen.cpu.winograd.matrices import choices, matrices
 from axgraph.codegen.cpu.winograd.patches import Collect, Cut, Patches, Spread
@@ -40,7 +40,7 @@ _MOST_ERROR = 32  # times the rounding error that evenly sized data gives, at an
 def launch_winograd(
     kernel: Kernel, target: Target, unchanging: set[Access], direct_cycles: float, repeats: int
 ) -> tuple[list[Launch], list[Launch]] | None:
-    """As `launch_product`, if the kernel is a convolution that this way is clearly faster for."""
+    """As `launch_matmul`, if the kernel is a convolution that this way is clearly faster for."""
     least_saving = _LEAST_SAVING / repeats
     if direct_cycles < least_saving:
         return None
@@ -60,9 +60,9 @@ def launch_winograd(
 
 
 def _filters_stay(kernel: Kernel, convolution: Convolution, unchanging: set[Access]) -> bool:
-    assert kernel.product is not None
+    assert kernel.matmul is not None
     place = convolution.places[Role.FILTERS]
-    return place != RESULT and kernel.product[place] in unchanging
+    return place != RESULT and kernel.matmul[place] in unchanging
 
 
 class _Scheme:

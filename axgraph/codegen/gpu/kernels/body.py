@@ -48,9 +48,9 @@ def fetch(s: Source, job: Job, operand: int, dtype: np.dtype, at: Index, live: M
 
 
 class Body:
-    """Evaluates the job's code when made. `product` names the value of its product."""
+    """Evaluates the job's code when made. `matmul` names the value of its product."""
 
-    def __init__(self, s: Source, job: Job, place: Place, live: Mask, product: str = "") -> None:
+    def __init__(self, s: Source, job: Job, place: Place, live: Mask, matmul: str = "") -> None:
         self._s, self._job, self._place, self._live = s, job, place, live
         code = job.kernel.code
         # Loads come first, so that a thread waits for all of them at once.
@@ -65,7 +65,7 @@ class Body:
             self._unharmed = s.let(f"equal({fault}, 0)")
         for k, instruction in enumerate(code):
             if k not in self.values:
-                self.values[k] = self._evaluate(instruction, product)
+                self.values[k] = self._evaluate(instruction, matmul)
 
     def write(self, shift: Index = None) -> None:
         """Do the stores and accumulations, `shift` elements further on."""
@@ -93,7 +93,7 @@ class Body:
                 value = functions.expression(s, output.function, dtype, old, value)
             s.store(pointer, dtype, at, value, live)
 
-    def _evaluate(self, instruction: steps.Instruction, product: str) -> str:
+    def _evaluate(self, instruction: steps.Instruction, matmul: str) -> str:
         s, kernel = self._s, self._job.kernel
         match instruction:
             case steps.Load():
@@ -109,7 +109,7 @@ class Body:
                 if function in CONVERSIONS:
                     return s.let(functions.conversion(function, names[0], source, dtype))
                 return s.let(functions.expression(s, function, source, *names))
-        return product
+        return matmul
 
     def _fetch(self, instruction: steps.Load | steps.Position, index: Index) -> str:
         s, operand = self._s, instruction.operand

@@ -78,7 +78,7 @@ def launch_band(band: RowBand) -> Launch:
 def _stage(job: Job, dims: Sequence[Dim], width: int, threads: int = 0) -> Stage:
     if job.tiling is not None:
         return TileStage(job)
-    if job.kernel.product is not None or job.kernel.reductions:
+    if job.kernel.matmul is not None or job.kernel.reductions:
         return ReductionStage(job, dims, width, threads)
     for output in job.kernel.outputs:
         if isinstance(output, Accumulation):
@@ -94,7 +94,7 @@ def _index_type(jobs: Sequence[Job]) -> str:
         kernel = job.kernel
         extents += [
             math.prod(kernel.shape),
-            math.prod(kernel.product.depth if kernel.product else ()),
+            math.prod(kernel.matmul.depth if kernel.matmul else ()),
         ]
         for access in kernel.accesses:
             if access.buffer is not None:

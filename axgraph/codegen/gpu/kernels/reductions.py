@@ -29,7 +29,7 @@ from axgraph.plan.dims import Dim, ceil_div, size_of
 from axgraph.plan.steps import Kernel
 
 FEWEST_TERMS = 4  # for a thread; fewer are not worth the combining
-PRODUCT_LANES = 8
+MATMUL_LANES = 8
 _WORTH_SPLITTING = 32  # terms for a thread, beyond which idle processors are worth a second launch
 _LONGEST_SUM = 4096  # terms for a thread; it bounds the rounding error
 
@@ -52,7 +52,7 @@ class ReductionStage:
             self.threads = threads or max(self._sharers * abreast, USUAL_THREADS)
         self._abreast = self.threads // self._sharers  # results in a block
         each = ceil_div(size_of(self._reduced), self._sharers * job.splits)
-        lanes = most_lanes(job.kernel) if job.kernel.product is None else PRODUCT_LANES
+        lanes = most_lanes(job.kernel) if job.kernel.matmul is None else MATMUL_LANES
         self._lanes = min(power_above(typical(each)), lanes)
         self._rounds = ceil_div(each, self._lanes)
         self._tiles = ceil_div(size_of(self._kept), self._abreast)
@@ -82,7 +82,7 @@ class ReductionStage:
         leads = s.both(exists, s.below(sharer, 1))
         totals = [(f, t, self._combined(s, f, t, total, sharer, seat)) for f, t, total in totals]
         shift = s.total((split, results))
-        if job.kernel.product is not None:
+        if job.kernel.matmul is not None:
             Body(s, job, place, leads, totals[0][2]).write(shift)
             return
         for output, (_, dtype, total) in zip(job.kernel.reductions, totals, strict=True):
@@ -102,7 +102,7 @@ class ReductionStage:
         job, kernel, outputs = self._job, self._job.kernel, self._job.kernel.reductions
         kinds = [(output.function, kernel.code[output.value].dtype) for output in outputs]
         totals = []
-        for function, dtype in kinds or [("add", kernel.product_dtype)]:
+        for function, dtype in kinds or [("add", kernel.matmul_dtype)]:
             start = constant(identity_of(function, dtype), dtype)
             pack = start if self._lanes == 1 else f"spread({start}, {self._lanes})"
             totals.append((function, dtype, s.variable(pack)))
@@ -113,11 +113,11 @@ class ReductionStage:
             )
             live = s.both(exists, s.below(term, size_of(self._reduced), self._span * job.splits))
             here = place.at(term, self._reduced)
-            if kernel.product is not None:
+            if kernel.matmul is not None:
                 _, dtype, total = totals[0]
                 operands = (len(kernel.operands), len(kernel.operands) + 1)
                 x, y = (fetch(s, job, k, dtype, here.offset(s, k), live) for k in operands)
-                if kernel.product.masked:
+                if kernel.matmul.masked:
                     y = f"where(equal({x}, 0), {x}, {y})"
                 s.line(f"{total} = multiply_add({x}, {y}, {total})")
             else:
@@ -160,7 +160,7 @@ def _across_lanes(s: Source, function: str, dtype: np.dtype, pack: str, lanes: i
 
 def _arranged(kernel: Kernel, dims: Sequence[Dim]) -> tuple[list[Dim], list[Dim], bool]:
     """The kept and the reduced dimensions, and whether a warp should lie along the reduced."""
-    if kernel.product is None:
+    if kernel.matmul is None:
         targets = [output.operand for output in kernel.reductions]
         walked = [k for k in range(len(kernel.operands)) if k not in targets]
         kept = [dim for dim in dims if dim.strides[targets[0]]]

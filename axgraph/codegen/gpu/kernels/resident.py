@@ -31,7 +31,7 @@ class ResidentStage:
     def __init__(self, job: Job, rank: int, matrix: int, vector: int) -> None:
         self._job, self._matrix, self._vector = job, matrix, vector
         self._kept, self._depth = dims_of(job.kernel)[rank:], depth_of(job.kernel)
-        self._dtype = job.kernel.product_dtype
+        self._dtype = job.kernel.matmul_dtype
         results, terms = size_of(self._kept), size_of(self._depth)
         self._sharers = min(WARP, power_above(terms), THREADS * MOST_LANES // power_above(results))
         self._lanes = power_above(ceil_div(results * self._sharers, THREADS))
@@ -44,7 +44,7 @@ class ResidentStage:
     ) -> ResidentStage | None:
         """The stage, if the job suits it, in a loop that is `level` deep and changes `written`."""
         kernel = job.kernel
-        if kernel.product is None or kernel.product.masked or not are_numbers(kernel.space[rank:]):
+        if kernel.matmul is None or kernel.matmul.masked or not are_numbers(kernel.space[rank:]):
             return None
         first = len(kernel.operands)
         for matrix, vector in ((first, first + 1), (first + 1, first)):

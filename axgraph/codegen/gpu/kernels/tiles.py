@@ -69,7 +69,7 @@ class Matrices(NamedTuple):
 
 def choose_tiling(kernel: Kernel, processors: int) -> tuple[Tiling, int]:
     """The tiling, and the number of blocks to share each sum, that should take the least time."""
-    matrices, size = Matrices.of(kernel.typical), kernel.product_dtype.itemsize
+    matrices, size = Matrices.of(kernel.typical), kernel.matmul_dtype.itemsize
     slices = ceil_div(size_of(matrices.depth), SLICE)
     fewest = ceil_div(slices * SLICE, _LONGEST_SUM)
     options = []
@@ -142,7 +142,7 @@ class TileStage:
         self, s: Source, left: _Factor, right: _Factor, split: Index, row: Index, column: Index
     ) -> str:
         height, width = self._tiling.own_rows, self._tiling.own_columns
-        zero = constant(0, self._job.kernel.product_dtype)
+        zero = constant(0, self._job.kernel.matmul_dtype)
         tile = s.variable(f"spread({zero}, {height * width})")
         first = s.total((split, self._slices * SLICE))
         x, y = s.variable(left.fetch(first)), s.variable(right.fetch(first))
@@ -164,7 +164,7 @@ class TileStage:
     def _adding(self) -> str:
         """The word that adds an outer product to a tile."""
         kernel = self._job.kernel
-        if kernel.product is None or not kernel.product.masked:
+        if kernel.matmul is None or not kernel.matmul.masked:
             return "add_outer"
         masks_rows = self._matrices.left == len(kernel.operands)
         return "add_outer_by_rows" if masks_rows else "add_outer_by_columns"
@@ -189,7 +189,7 @@ class _Factor:
         abreast: int,
     ) -> None:
         self._s, self._job, self._operand = s, job, operand
-        self._dtype, self._depth = job.kernel.product_dtype, depth_of(job.kernel)
+        self._dtype, self._depth = job.kernel.matmul_dtype, depth_of(job.kernel)
         self._size, self._length, self._pitch = size_of(side), length, length + _PADDING
         self._shared = s.shared(self._dtype, 2 * SLICE * self._pitch, f"factor {operand}")
         lanes = s.lanes(length * SLICE // s.threads)

@@ -15,7 +15,7 @@ from axgraph.ir.symbolic import (
     typical,
 )
 from axgraph.plan.dims import Dim, merged
-from axgraph.plan.steps import Access, Buffer, Kernel, Product
+from axgraph.plan.steps import Access, Buffer, Kernel, Matmul
 from axgraph.schedule import splitting
 
 _LARGEST_INT = 2**31 - 1
@@ -23,8 +23,8 @@ _LARGEST_INT = 2**31 - 1
 
 def by_cublas(job: Job) -> list[Gemm | Job] | None:
     """A call of cuBLAS, then the kernel's own code if any; None if it cannot do this product."""
-    kernel, dtype = job.kernel, job.kernel.product_dtype
-    if kernel.product is None or kernel.product.masked:
+    kernel, dtype = job.kernel, job.kernel.matmul_dtype
+    if kernel.matmul is None or kernel.matmul.masked:
         return None
     only_stores = len(kernel.code) == len(kernel.outputs) == 1 and job.guard is None
     if only_stores and (gemm := _gemm(job, kernel.written[0])):
@@ -39,29 +39,29 @@ def by_cublas(job: Job) -> list[Gemm | Job] | None:
 
 def by_tiles(job: Job, processors: int) -> list[Job]:
     tiling, splits = choose_tiling(job.kernel, processors)
-    first, *rest = split_product(job, splits)
+    first, *rest = split_matmul(job, splits)
     return [replace(first, tiling=tiling), *rest]
 
 
-def split_product(job: Job, splits: int) -> list[Job]:
+def split_matmul(job: Job, splits: int) -> list[Job]:
     """A job that leaves `splits` partial sums, and one that adds them and runs the epilogue."""
     if splits == 1:
         return [job]
-    partial, moves, _ = splitting.split_product(job.kernel, splits)
+    partial, moves, _ = splitting.split_matmul(job.kernel, splits)
     (parts,) = partial.operands
     parts = replace(parts, strides=(*parts.strides, moves[0]))
-    total = Product(parts, Access(None, 1, (0,) * len(parts.strides)), (splits,))  # times ones
+    total = Matmul(parts, Access(None, 1, (0,) * len(parts.strides)), (splits,))  # times ones
     return [
         Job(partial, job.source, splits=splits),
-        replace(job, kernel=replace(job.kernel, product=total)),
+        replace(job, kernel=replace(job.kernel, matmul=total)),
     ]
 
 
 def _result_strides(kernel: Kernel) -> Iterator[tuple[int, ...]]:
     """Row-major first; then as a batch of matrices."""
-    assert kernel.product is not None
+    assert kernel.matmul is not None
     yield row_major(kernel.shape)
-    left, right = kernel.product[:2]
+    left, right = kernel.matmul[:2]
     roles = [
         (
             bool(x) != bool(y),
@@ -97,10 +97,10 @@ def _gemm(job: Job, result: Access) -> Gemm | None:
         (transa, lda), (transb, ldb), (_, ldc) = forms  # type: ignore[misc]
         sizes = (m.length, n.length, k.length, lda, ldb, ldc, count)
         if max(map(highest_value, sizes)) <= _LARGEST_INT:
-            is_narrow = kernel.product is not None and kernel.product.factors is not None
+            is_narrow = kernel.matmul is not None and kernel.matmul.factors is not None
             shape = GemmShape(transa, transb, *sizes, apart[a], apart[b], apart[0], is_narrow)
             matrices = (kernel.accesses[a], kernel.accesses[b], result)
-            return Gemm(shape, kernel.product_dtype, matrices, (job.source,))
+            return Gemm(shape, kernel.matmul_dtype, matrices, (job.source,))
     return None
 
 

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from axgraph.codegen.cpu.products.units import TILE_SIDE, Unit
+from axgraph.codegen.cpu.matmul.units import TILE_SIDE, Unit
 from axgraph.codegen.llvm.compiler import Routine
 from axgraph.codegen.llvm.function import Function, Index, Stepping, Variable
 from axgraph.codegen.llvm.transposing import LINES, joined, transpose

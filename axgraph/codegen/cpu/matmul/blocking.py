@@ -15,9 +15,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from axgraph.codegen.cpu.loops.schedule import dims_of
-from axgraph.codegen.cpu.products.blocks import EPILOGUE, LEFT, RIGHT
-from axgraph.codegen.cpu.products.microkernel import Mask, microtile_shapes, step_cycles
-from axgraph.codegen.cpu.products.units import TILE_SIDE, Unit, unit_for
+from axgraph.codegen.cpu.matmul.blocks import EPILOGUE, LEFT, RIGHT
+from axgraph.codegen.cpu.matmul.microkernel import Mask, microtile_shapes, step_cycles
+from axgraph.codegen.cpu.matmul.units import TILE_SIDE, Unit, unit_for
 from axgraph.ir.symbolic import Symbolic, are_numbers, larger, smaller, typical
 from axgraph.plan.dims import Dim, ceil_div, crosses, merged, round_up, size_of
 from axgraph.plan.steps import Access, Accumulation, Kernel
@@ -123,11 +123,11 @@ class Blocking:
 
 def choose(kernel: Kernel, target: Target, packed_ahead: set[Access]) -> tuple[Blocking, float]:
     """The fastest blocking, and its cycles on one thread. `packed_ahead` cost nothing to pack."""
-    machine, threads, dtype = target.machine, target.threads, kernel.product_dtype
+    machine, threads, dtype = target.machine, target.threads, kernel.matmul_dtype
     if typical(kernel.flops) / (4 * machine.lanes(dtype)) < target.worth_sharing:
         threads = 1
-    assert kernel.product is not None
-    unit = None if kernel.product.factors is None else unit_for(kernel.product.factors, machine)
+    assert kernel.matmul is not None
+    unit = None if kernel.matmul.factors is None else unit_for(kernel.matmul.factors, machine)
     problems, chooser = (
         list(_problems(kernel, unit, packed_ahead)),
         _Chooser(machine, dtype, kernel.cost, unit),
@@ -174,8 +174,8 @@ def _typical(problem: Problem) -> Problem:
 
 
 def _problems(kernel: Kernel, unit: Unit | None, ahead: set[Access]) -> Iterator[Problem]:
-    assert kernel.product is not None
-    first, second, depth_shape, masked, *_ = kernel.product
+    assert kernel.matmul is not None
+    first, second, depth_shape, masked, *_ = kernel.matmul
     roles: list[tuple[Access, Access, Mask]] = [(first, second, "left"), (second, first, "right")]
     for left, right, side in roles:
         mask = side if masked else None
@@ -197,7 +197,7 @@ def _problems(kernel: Kernel, unit: Unit | None, ahead: set[Access]) -> Iterator
                 _exclusive_first(rows),
                 columns,
                 depth,
-                kernel.product_dtype,
+                kernel.matmul_dtype,
                 mask,
                 isinstance(columns.length, Symbolic),
                 unit,

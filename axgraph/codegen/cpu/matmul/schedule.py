@@ -11,8 +11,8 @@ import numpy as np
 from axgraph.codegen.cpu.body import Body, SumOfSplits
 from axgraph.codegen.cpu.launch import Argument, Launch
 from axgraph.codegen.cpu.loops.schedule import along, launch_loops
-from axgraph.codegen.cpu.products.blocking import Blocking, Problem, choose
-from axgraph.codegen.cpu.products.blocks import (
+from axgraph.codegen.cpu.matmul.blocking import Blocking, Problem, choose
+from axgraph.codegen.cpu.matmul.blocks import (
     EPILOGUE,
     LEFT,
     RIGHT,
@@ -20,12 +20,12 @@ from axgraph.codegen.cpu.products.blocks import (
     Extents,
     Packing,
 )
-from axgraph.codegen.cpu.products.lookahead import AT_ONCE, table_of_lines
-from axgraph.codegen.cpu.products.microkernel import Microkernel, steps_in_a_pass, unrolling_for
-from axgraph.codegen.cpu.products.narrow import NarrowMicrokernel
-from axgraph.codegen.cpu.products.pack import Pack
-from axgraph.codegen.cpu.products.units import TILE_SIDE
-from axgraph.codegen.cpu.products.words import PackWords, room_for, words_in
+from axgraph.codegen.cpu.matmul.lookahead import AT_ONCE, table_of_lines
+from axgraph.codegen.cpu.matmul.microkernel import Microkernel, steps_in_a_pass, unrolling_for
+from axgraph.codegen.cpu.matmul.narrow import NarrowMicrokernel
+from axgraph.codegen.cpu.matmul.pack import Pack
+from axgraph.codegen.cpu.matmul.units import TILE_SIDE
+from axgraph.codegen.cpu.matmul.words import PackWords, room_for, words_in
 from axgraph.codegen.llvm.compiler import Routine
 from axgraph.ir.indexing import row_major
 from axgraph.ir.remarks import Missed
@@ -34,7 +34,7 @@ from axgraph.plan.dims import Dim, ceil_div, merged, open_ended, round_up, size_
 from axgraph.plan.steps import Access, Buffer, Kernel
 from axgraph.schedule.convolutions import convolutions
 from axgraph.schedule.footprint import touches
-from axgraph.schedule.splitting import epilogue_alone, split_product
+from axgraph.schedule.splitting import epilogue_alone, split_matmul
 from axgraph.target import Target
 from axgraph.target.machine import LINE_BYTES
 
@@ -42,7 +42,7 @@ _NARROWEST_STREAMED = 64
 _MOST_STREAMED = 6
 _MANY_STRIPS = 16
 _FASTEST_PACE = 8
-_LONG_PRODUCT = 50_000  # cycles in a call; a shorter one gets the code that is quickest to compile
+_LONG_MATMUL = 50_000  # cycles in a call; a shorter one gets the code that is quickest to compile
 _METHODS = {
     "tiles": "AMX tiles",
     "dpbf16ps": "AVX-512 BF16",
@@ -52,7 +52,7 @@ _METHODS = {
 }
 
 
-def launch_product(
+def launch_matmul(
     kernel: Kernel, target: Target, unchanging: set[Access], repeats: int
 ) -> tuple[list[Launch], list[Launch]]:
     """The launches that may run once before the enclosing loop, and those that run in its place.
@@ -64,7 +64,7 @@ def launch_product(
     why_direct = ""
     if any(touch.slides for touch in touches(kernel)):
         why_direct = "Winograd's method takes no stride, dilation or groups, nor windows above 7"
-    if kernel.product is not None and kernel.product.is_causal:
+    if kernel.matmul is not None and kernel.matmul.is_causal:
         why_direct = "with Winograd's method, a causal convolution would see later inputs"
     if blocking.problem.unit:
         why_direct = ""
@@ -93,7 +93,7 @@ def _split_k(kernel: Kernel, problem: Problem, splits: int) -> tuple[Problem, Ke
     """A product that only stores partial results, and the kernel that adds and finishes them."""
     dims = [*problem.batch, *problem.rows, problem.columns]
     walked = along(kernel, [dim.of(*range(EPILOGUE, len(dim.strides))) for dim in dims])
-    split = split_product(walked, splits)
+    split = split_matmul(walked, splits)
     storing, (partials,) = split.partial, split.partial.operands
     stored = [
         Dim(dim.length, (*dim.strides[:EPILOGUE], stride))
@@ -134,7 +134,7 @@ class _Launcher:
         self._packed_block = self._width // blocking.panel * self._panel_stride
         blocks = size_of(problem.batch) * blocking.column_blocks * blocking.blocks
         self._packed = Access(Buffer("scratch", (blocks, self._packed_block), problem.dtype), 0, ())
-        self._is_long = cycles * repeats >= _LONG_PRODUCT and not problem.unit
+        self._is_long = cycles * repeats >= _LONG_MATMUL and not problem.unit
         self.packing: Packing = "here" if blocking.packs else "none"
         if blocking.packs and problem.right in unchanging:
             self.packing = "ahead"

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from axgraph.codegen.cpu.products.lookahead import Fetcher
-from axgraph.codegen.cpu.products.microkernel import Settings
-from axgraph.codegen.cpu.products.units import TILE_SIDE, Unit, tile_instruction
-from axgraph.codegen.cpu.products.words import Packer, room_for
+from axgraph.codegen.cpu.matmul.lookahead import Fetcher
+from axgraph.codegen.cpu.matmul.microkernel import Settings
+from axgraph.codegen.cpu.matmul.units import TILE_SIDE, Unit, tile_instruction
+from axgraph.codegen.cpu.matmul.words import Packer, room_for
 from axgraph.codegen.llvm.compiler import Routine
 from axgraph.codegen.llvm.function import Function, Index, Variable
 from axgraph.codegen.llvm.transposing import LINES, transpose

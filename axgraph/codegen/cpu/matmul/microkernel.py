@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from axgraph.codegen.cpu.products.lookahead import Fetcher
+from axgraph.codegen.cpu.matmul.lookahead import Fetcher
 from axgraph.codegen.llvm.compiler import Routine
 from axgraph.codegen.llvm.function import Function, Index, Variable
 from axgraph.codegen.llvm.scalar_functions import FUNCTIONS

@@ -20,9 +20,9 @@ import numpy as np
 
 from axgraph.codegen.cpu.body import Address, Body
 from axgraph.codegen.cpu.launch import Signature
-from axgraph.codegen.cpu.products.lookahead import Queue
-from axgraph.codegen.cpu.products.microkernel import Settings
-from axgraph.codegen.cpu.products.units import Unit, configure_tiles, tile_instruction
+from axgraph.codegen.cpu.matmul.lookahead import Queue
+from axgraph.codegen.cpu.matmul.microkernel import Settings
+from axgraph.codegen.cpu.matmul.units import Unit, configure_tiles, tile_instruction
 from axgraph.codegen.llvm.compiler import Routine
 from axgraph.codegen.llvm.function import Function, Index, Stepping
 from axgraph.codegen.llvm.values import INT32, INT64, Pointer, Value
@@ -306,8 +306,8 @@ class _Emitter:
 
         def vector(column: Value, lanes: int) -> None:
             here = [a + column * stride for a, stride in zip(addresses, strides, strict=True)]
-            product = (totals + (column - columns.first)).load(lanes)
-            blocks.epilogue.emit(f, here, strides, lanes, self.scalars, product)
+            matmul = (totals + (column - columns.first)).load(lanes)
+            blocks.epilogue.emit(f, here, strides, lanes, self.scalars, matmul)
 
         single_block, width = blocks.column_blocks == 1, self.lanes
         if not any(map(crosses, strides)):
