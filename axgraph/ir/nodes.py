@@ -12,6 +12,7 @@ import numpy as np
 
 from axgraph.ir.calls import CustomFunction
 from axgraph.ir.indexing import IndexMap, Shape
+from axgraph.ir.ordering import Roots
 
 
 @dataclass(eq=False)
@@ -207,6 +208,9 @@ class Body:
 
     parameters: tuple[Parameter, ...]
     outputs: tuple[Node, ...]
+
+    def __post_init__(self) -> None:
+        self.outputs = Roots(self.outputs)
 
 
 @dataclass(eq=False, slots=True, repr=False)

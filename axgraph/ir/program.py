@@ -9,11 +9,12 @@ from functools import cached_property
 
 from axgraph.ir import build
 from axgraph.ir.nodes import Body, Input, Node, Scan, Slot, View
-from axgraph.ir.ordering import ordered
+from axgraph.ir.ordering import Roots, ordered
 
 Rule = Callable[[Node], Node | None]
 """Gives a replacement of the same shape and dtype for a node, or None to keep it."""
 
+Kinds = type[Node] | tuple[type[Node], ...]
 
 Layouts = dict[Slot, tuple[int, ...]]
 """For each slot, its dimensions but those of length 1, from outermost to innermost in memory."""
@@ -47,13 +48,13 @@ class Program:
     layouts: Layouts = field(default_factory=dict)
     is_guarded: bool = False
 
-    @property
-    def roots(self) -> tuple[Node, ...]:
-        return (*self.fault, *self.results, *self.writes.values())
-
     @cached_property
+    def roots(self) -> Roots[Node]:
+        return Roots((*self.fault, *self.results, *self.writes.values()))
+
+    @property
     def order(self) -> list[Node]:
-        return ordered(self.roots)
+        return self.roots.order
 
     def with_roots(self, roots: Sequence[Node]) -> Program:
         if tuple(roots) == self.roots:
@@ -70,19 +71,31 @@ class Program:
         )
 
     def rewritten(self, rule: Rule) -> Program:
-        return self.with_roots(rewrite(self.roots, rule, order=self.order))
+        return self.with_roots(rewrite(self.roots, rule))
 
-    def per_scope(self, transform: Callable[[Sequence[Node]], Sequence[Node]]) -> Program:
-        """Apply `transform`, from roots to roots, to each scan's body and then to the whole."""
+    def per_scope(
+        self, transform: Callable[[Sequence[Node]], Sequence[Node]], holding: Kinds = Node
+    ) -> Program:
+        """Apply `transform`, from roots to roots, to each scan's body and then to the whole.
+
+        It is spared the scopes that have no node of the kinds `holding`.
+        """
+
+        def transformed(roots: Sequence[Node]) -> Sequence[Node]:
+            return transform(roots) if holds(roots, holding) else roots
 
         def transform_body(node: Node) -> Node | None:
             if not isinstance(node, Scan):
                 return None
-            return with_outputs(node, transform(node.body.outputs))
+            return with_outputs(node, transformed(node.body.outputs))
 
-        has_bodies = any(isinstance(node, Scan) for node in self.order)
-        inside = self.rewritten(transform_body) if has_bodies else self
-        return inside.with_roots(transform(inside.roots))
+        inside = self.rewritten(transform_body) if holds(self.roots, Scan) else self
+        return inside.with_roots(transformed(inside.roots))
+
+
+def holds(roots: Iterable[Node], kinds: Kinds) -> bool:
+    """Whether the scope has a node of these kinds."""
+    return any(issubclass(kind, kinds) for kind in set(map(type, ordered(roots))))
 
 
 def all_nodes(roots: Iterable[Node]) -> list[Node]:
@@ -133,33 +146,31 @@ def with_outputs(scan: Scan, outputs: Sequence[Node]) -> Scan:
     return replace(scan, body=Body(scan.body.parameters, tuple(outputs)))
 
 
-def rewrite(
-    roots: Sequence[Node], rule: Rule, *, bodies: bool = True, order: Sequence[Node] = ()
-) -> list[Node]:
+def rewrite(roots: Sequence[Node], rule: Rule, *, bodies: bool = True) -> Sequence[Node]:
     """Offer each node, already rebuilt on its rewritten operands, to `rule`, once."""
     new: dict[Node, Node] = {}  # only what has changed
     changed = new.keys()
-    for old in order or ordered(roots):
+    for old in ordered(roots):
         is_same = changed.isdisjoint(old.args)
         node = old if is_same else rebuilt(old, [new.get(arg, arg) for arg in old.args])
         if bodies and isinstance(node, Scan):
             node = with_outputs(node, rewrite(node.body.outputs, rule))
         if (node := rule(node) or node) is not old:
             new[old] = node
-    return [new.get(root, root) for root in roots]
+    return Roots(new.get(root, root) for root in roots) if new else roots
 
 
-def substituted(roots: Sequence[Node], replacements: Mapping[Node, Node]) -> list[Node]:
+def substituted(roots: Sequence[Node], replacements: Mapping[Node, Node]) -> Sequence[Node]:
     """`roots` with nodes replaced, also within the replacements. Bodies are not entered."""
     if not replacements:
-        return list(roots)
+        return roots
     new: dict[Node, Node] = {}
     for node in ordered(roots, lambda x: (replacements[x],) if x in replacements else x.args):
         if node in replacements:
             new[node] = new[replacements[node]]
         else:
             new[node] = rebuilt(node, [new[arg] for arg in node.args])
-    return [new[root] for root in roots]
+    return Roots(new[root] for root in roots)
 
 
 def use_counts(roots: Sequence[Node]) -> Counter[Node]:

@@ -23,10 +23,10 @@ _MOST_WASTE = 1.3
 
 def unfold_convolutions(program: Program, most_waste: float = _MOST_WASTE) -> Program:
     """`most_waste` bounds how many times as many multiplications the new form may take."""
-    return program.per_scope(partial(_unfolded, most_waste=most_waste))
+    return program.per_scope(partial(_unfolded, most_waste=most_waste), nodes.Fold)
 
 
-def _unfolded(roots: Sequence[Node], most_waste: float) -> list[Node]:
+def _unfolded(roots: Sequence[Node], most_waste: float) -> Sequence[Node]:
     order, uses = ordered(roots), use_counts(roots)
     views: dict[Node, list[nodes.View]] = {}
     for node in order:

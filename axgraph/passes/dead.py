@@ -12,7 +12,7 @@ from dataclasses import replace
 from axgraph.ir import nodes
 from axgraph.ir.nodes import Node
 from axgraph.ir.ordering import ordered
-from axgraph.ir.program import Program, substituted
+from axgraph.ir.program import Program, holds, substituted
 from axgraph.passes.scans.draft import Draft
 
 
@@ -22,11 +22,14 @@ def remove_dead(program: Program) -> Program:
         for slot, value in program.writes.items()
         if not (isinstance(value, nodes.State) and value.slot is slot)
     }
-    program = replace(program, writes=writes)
-    return program.with_roots(_pruned(program.roots))
+    if len(writes) < len(program.writes):
+        program = replace(program, writes=writes)
+    return (
+        program.with_roots(_pruned(program.roots)) if holds(program.roots, nodes.Scan) else program
+    )
 
 
-def _pruned(roots: Sequence[Node]) -> list[Node]:
+def _pruned(roots: Sequence[Node]) -> Sequence[Node]:
     """Later scans go first, because pruning one may leave an earlier one's stack unused."""
     replacements: dict[Node, Node] = {}
     wanted: dict[Node, list[nodes.ScanResult]] = {}
@@ -52,7 +55,7 @@ def _pruned_scan(scan: nodes.Scan, results: list[nodes.ScanResult]) -> dict[Node
     roots = [*draft.stacked, *finals.values(), *carries[: scan.is_open]]
     live = set(ordered(roots, lambda node: (updates[node],) if node in updates else node.args))
     draft.updates = {carry: update for carry, update in updates.items() if carry in live}
-    draft.outputs = _pruned(draft.outputs)
+    draft.outputs = list(_pruned(draft.outputs))
     last, stacks = draft.finish()
     kept = {result: last[carry] for result, carry in finals.items()}
     kept.update((result, stacks[x]) for result, x in zip(stacked, draft.stacked, strict=True))

@@ -34,10 +34,10 @@ _SHARED_ENOUGH = 16  # rows that use one gathered matrix, so that it is a batche
 
 
 def group_products(program: Program) -> Program:
-    return program.per_scope(_grouped)
+    return program.per_scope(_grouped, (nodes.Gather, nodes.Scatter))
 
 
-def _grouped(roots: Sequence[Node]) -> list[Node]:
+def _grouped(roots: Sequence[Node]) -> Sequence[Node]:
     replacements: dict[Node, Node] = {}
     routes: dict[Any, _Routes] = {}
     for node in ordered(roots):

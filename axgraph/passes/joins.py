@@ -16,7 +16,8 @@ from axgraph.passes.matching import as_assembled, sums_in, total_of
 
 
 def simplify_joins(program: Program) -> Program:
-    return program.rewritten(_without_detour).per_scope(_merged_pads).per_scope(_maps_moved_in)
+    program = program.rewritten(_without_detour).per_scope(_merged_pads, nodes.Assemble)
+    return program.per_scope(_maps_moved_in, nodes.Assemble)
 
 
 def _without_detour(node: Node) -> Node | None:
@@ -52,7 +53,7 @@ def _within(view: nodes.View, shape: Shape, place: IndexMap) -> IndexMap | None:
     return view.index.then(IndexMap(tuple(dims), steps, tuple(offsets)))
 
 
-def _merged_pads(roots: Sequence[Node]) -> list[Node]:
+def _merged_pads(roots: Sequence[Node]) -> Sequence[Node]:
     """The gradients of separate slices, each padded with zeros and added up, are one join."""
     uses, replacements = use_counts(roots), {}
     for node, terms in sums_in(ordered(roots), uses):

@@ -26,7 +26,7 @@ def _is_plain(x: Node | None) -> bool:
     )
 
 
-def _reassociated(roots: Sequence[Node]) -> list[Node]:
+def _reassociated(roots: Sequence[Node]) -> Sequence[Node]:
     order, made = ordered(roots), dict[Hashable, list[nodes.Contract]]()
     for node in order:
         if isinstance(node, nodes.Contract) and _is_plain(node):

@@ -16,7 +16,7 @@ def merge_slices(program: Program) -> Program:
     return program.per_scope(_merged)
 
 
-def _merged(roots: Sequence[Node]) -> list[Node]:
+def _merged(roots: Sequence[Node]) -> Sequence[Node]:
     alike: dict[tuple[int, int, Hashable], dict[int, nodes.Contract]] = {}
     for node in ordered(roots):
         if isinstance(node, nodes.Contract) and node.args[0].size:

@@ -16,7 +16,7 @@ def eliminate_common(program: Program) -> Program:
     return program.per_scope(_merged)
 
 
-def _merged(roots: Sequence[Node]) -> list[Node]:
+def _merged(roots: Sequence[Node]) -> Sequence[Node]:
     first: dict[Hashable, Node] = {}
     return rewrite(roots, lambda node: first.setdefault(_identity(node), node), bodies=False)
 

@@ -26,7 +26,7 @@ def factor_sums(program: Program, target: Target) -> Program:
     return program.per_scope(partial(_factored, target=target))
 
 
-def _factored(roots: Sequence[Node], target: Target) -> list[Node]:
+def _factored(roots: Sequence[Node], target: Target) -> Sequence[Node]:
     stage: dict[Node, int] = {}  # how many long sums lie before a node, one after another
     replacements: dict[Node, Node] = {}
     for node in ordered(roots):

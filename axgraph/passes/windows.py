@@ -29,7 +29,7 @@ def unroll_windows(program: Program) -> Program:
     return program.per_scope(_unrolled)
 
 
-def _unrolled(roots: Sequence[Node]) -> list[Node]:
+def _unrolled(roots: Sequence[Node]) -> Sequence[Node]:
     uses = use_counts(roots)
     replacements: dict[Node, Node] = {}
     for node in ordered(roots):

@@ -6,7 +6,7 @@ from axgraph.ir import build, nodes
 from axgraph.ir.functions import identity_of
 from axgraph.ir.indexing import IndexMap
 from axgraph.ir.nodes import Node
-from axgraph.ir.program import Program
+from axgraph.ir.program import Program, all_nodes
 from axgraph.ir.symbolic import Symbolic, larger, surely, typical_product
 from axgraph.plan import half, narrow
 from axgraph.plan.causality import marked_causal
@@ -20,7 +20,8 @@ _PREFIX_BLOCK = 16
 def legalize(program: Program, target: Target) -> Program:
     factors = narrow.with_narrow_operands if target.narrow_matmuls else narrow.with_rounded_operands
     rules = [without_empty_work, factors, _thin_matmul_as_sum, _lone_update, half.as_integer_work]
-    rules.insert(1, marked_causal)
+    if any(isinstance(x, nodes.Assemble | nodes.Fold) for x in all_nodes(program.roots)):
+        rules.insert(1, marked_causal)
     for rule in rules if target.prefixes else (*rules, _prefix_as_reductions):
         program = program.rewritten(rule)
     return program

@@ -16,10 +16,10 @@ _MOST_COPIES = 4  # a few padded copies are added in one pass, which is quicker
 
 
 def accumulate_overlaps(program: Program, target: Target) -> Program:
-    return program.per_scope(_accumulated)
+    return program.per_scope(_accumulated, nodes.Assemble)
 
 
-def _accumulated(roots: Sequence[Node]) -> list[Node]:
+def _accumulated(roots: Sequence[Node]) -> Sequence[Node]:
     uses, replacements = use_counts(roots), {}
     for node, terms in sums_in(ordered(roots), uses):
         here = Counter(build.unview(term)[0] for term in terms)

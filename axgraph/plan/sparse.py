@@ -49,7 +49,7 @@ def update_sparsely(program: Program, target: Target) -> Program:
                 )
         return roots
 
-    return program.per_scope(updated)
+    return program.per_scope(updated, nodes.Scatter)
 
 
 def _is_sparse(x: Node, times: int = 2) -> bool:
@@ -92,7 +92,7 @@ def _as_scatter(x: Node, uses: Counter[Node]) -> nodes.Scatter | None:
 # Several scatters as one
 
 
-def _joined(roots: Sequence[Node]) -> list[Node]:
+def _joined(roots: Sequence[Node]) -> Sequence[Node]:
     uses, replacements = use_counts(roots), {}
     for node, terms in sums_in(ordered(roots), uses):
         found = {term: scatter for term in terms if (scatter := _as_scatter(term, uses))}
@@ -179,7 +179,7 @@ class _Rows:
         return x.function in _KEEP_ZERO
 
 
-def _reducing_rows(roots: Sequence[Node]) -> list[Node]:
+def _reducing_rows(roots: Sequence[Node]) -> Sequence[Node]:
     """Such as a gradient's norm."""
     replacements: dict[Node, Node] = {}
     for node in ordered(roots):
@@ -192,7 +192,7 @@ def _reducing_rows(roots: Sequence[Node]) -> list[Node]:
     return substituted(roots, replacements)
 
 
-def _onto_held(roots: Sequence[Node]) -> list[Node]:
+def _onto_held(roots: Sequence[Node]) -> Sequence[Node]:
     uses, replacements = use_counts(roots), dict[Node, Node]()
     for node in ordered(roots):
         if not isinstance(node, nodes.Map) or node.function not in ("add", "subtract"):

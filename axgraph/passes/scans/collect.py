@@ -24,9 +24,7 @@ from axgraph.passes.scans.draft import Draft
 
 
 def collect_slices(program: Program) -> Program:
-    if not any(isinstance(node, nodes.Scan) for node in program.order):
-        return program
-    return program.per_scope(_walking_slices).per_scope(_collecting_slices)
+    return program.per_scope(_walking_slices, nodes.Scan).per_scope(_collecting_slices, nodes.Scan)
 
 
 def are_small_slices(views: Collection[Node], base: Node) -> bool:
@@ -61,7 +59,7 @@ def _replaced(
     return results, {scan: stacks for scan, (_, stacks) in finished.items()}
 
 
-def _walking_slices(roots: Sequence[Node]) -> list[Node]:
+def _walking_slices(roots: Sequence[Node]) -> Sequence[Node]:
     order, drafts = ordered(roots), {}
     for scan in order:
         if not isinstance(scan, nodes.Scan) or not scan.sequences:
@@ -79,7 +77,7 @@ def _walking_slices(roots: Sequence[Node]) -> list[Node]:
     return substituted(roots, _replaced(order, drafts)[0])  # type: ignore[arg-type]
 
 
-def _collecting_slices(roots: Sequence[Node]) -> list[Node]:
+def _collecting_slices(roots: Sequence[Node]) -> Sequence[Node]:
     """The whole stacks are then unused, and are left for `dce`."""
     drafts: dict[Node, Draft] = {}
     parts: dict[Node, tuple[Node, Node, IndexMap]] = {}  # by view: scan, output, map into its stack

@@ -8,7 +8,7 @@ from typing import Any
 from axgraph.ir import build, nodes
 from axgraph.ir.nodes import Node
 from axgraph.ir.ordering import ordered
-from axgraph.ir.program import Program, substituted
+from axgraph.ir.program import Program, holds, substituted
 
 
 class Draft:
@@ -34,7 +34,7 @@ class Draft:
         self.stacked = outputs[len(self.updates) :]
 
     def substitute(self, replacements: Mapping[Node, Node]) -> None:
-        self.outputs = substituted(self.outputs, replacements)
+        self.outputs = list(substituted(self.outputs, replacements))
 
     def depending_on(self, parameters: Sequence[Node]) -> set[Node]:
         """The step's nodes that any of `parameters` affects, and those parameters."""
@@ -81,4 +81,4 @@ def rewrite_scans(program: Program, transform: Callable[[Draft], Sequence[Node]]
             return replacements[node.args[0]][node.position]
         return None
 
-    return program.rewritten(rule)
+    return program.rewritten(rule) if holds(program.roots, nodes.Scan) else program

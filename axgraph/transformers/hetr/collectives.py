@@ -94,7 +94,7 @@ def numbered(program: Program) -> Program:
     return program.rewritten(number)
 
 
-def in_buckets(roots: Sequence[Node]) -> list[Node]:
+def in_buckets(roots: Sequence[Node]) -> Sequence[Node]:
     """Put off each allreduce for as long as it can wait, and send as one those that then meet."""
     order = ordered(roots)
     later: dict[Node, int] = defaultdict(int)  # the longest chain of collectives that needs a node
