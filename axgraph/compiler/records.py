@@ -35,6 +35,8 @@ _CONTAINERS: dict[str, Callable[..., Any]] = {
     "dict": lambda *items: dict(zip(items[::2], items[1::2], strict=True)),
 }
 
+_JUST_INT = frozenset([int])
+
 
 class Unreadable(Exception):
     """The entry is not one that `written` made."""
@@ -96,6 +98,8 @@ class _Writer:
         if x is None or kind in (int, bool, str):
             return self._record((kind, x), x)
         if kind is tuple:
+            if _JUST_INT.issuperset(map(type, x)):  # strides, of which a plan has few that differ
+                return self._equal.get(("ints", x)) or self._ints(x)
             return self._node("tuple", x, is_shared=True)
         if id(x) in self._objects:
             return self._leaf("outside", self._objects[id(x)])
@@ -125,6 +129,10 @@ class _Writer:
             return self._array(x)
         raise TypeError(f"an artifact must be plain data, but it holds {x!r}")
 
+    def _ints(self, x: tuple[int, ...]) -> int:
+        number = self._equal["ints", x] = self._node("tuple", x, is_shared=True)
+        return number
+
     def _array(self, x: Any) -> int:
         is_dense = isinstance(x, np.ndarray) and x.ndim and x.flags.c_contiguous
         place = (x.ctypes.data, x.nbytes, x.dtype) if is_dense else None
@@ -140,7 +148,10 @@ class _Writer:
         return self._record((name, *facts), {name: facts})
 
     def _node(self, name: str, parts: Any, is_shared: bool) -> int:
-        record = (self.kinds.setdefault(name, len(self.kinds)), *map(self.add, parts))
+        met, numbers = self._met, [self.kinds.setdefault(name, len(self.kinds))]
+        for part in parts:  # most have been met, and this loop is most of the time of writing
+            numbers.append(met.get(id(part)) or self.add(part))
+        record = tuple(numbers)
         return self._record(record if is_shared else None, record)
 
     def _record(self, key: Any, record: Any) -> int:

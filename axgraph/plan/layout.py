@@ -55,6 +55,7 @@ class _Scope:
         self._ranking = ranking
         self._layouts = layouts
         self.logical = logical  # the value of each old node but a view, as a view of a new node
+        self._new: dict[Node, tuple[Node, Order]] = {}  # and that new node, with its order
         self._scans: dict[Node, list[tuple[Node, Order]]] = {}
 
     def value(self, node: Node) -> Node:
@@ -64,7 +65,8 @@ class _Scope:
         return build.view(self.logical[base], node.shape, index, node.origin)
 
     def arranged(self, node: Node, order: Order) -> Node:
-        return build.transpose(self.value(node), order)
+        new, own = self._new.get(node, (node, None))
+        return new if own == order else build.transpose(self.value(node), order)
 
     def convert(self, roots: Sequence[Node]) -> None:
         for node in in_effect_order(roots):
@@ -77,7 +79,7 @@ class _Scope:
             else:
                 if isinstance(node, nodes.Contract):
                     self._copy_windowed_feeds(node)
-                new, order = self._stored(node)
+                new, order = self._new[node] = self._stored(node)
                 self.logical[node] = build.view(new, node.shape, _restoring(node.shape, order))
                 if isinstance(node, nodes.Assemble):
                     self._read_feeds_from(node)
@@ -132,7 +134,8 @@ class _Scope:
                 value = np.array(value.transpose([*order, *ones]), order="C", copy=None)
                 return build.constant(value.reshape(shape), origin=origin)
             case nodes.Map():
-                return replace(node, shape=shape, args=tuple(self.arranged(x, order) for x in args))
+                args = tuple([self.arranged(x, order) for x in args])
+                return nodes.Map(args, shape, node.dtype, origin, *node.attributes())
             case nodes.Prefix(dim=dim):
                 x = self.arranged(args[0], order)
                 return replace(node, shape=shape, args=(x,), dim=order.index(dim))

@@ -68,6 +68,8 @@ class Ranking:
     def order(self, node: Node) -> tuple[int, ...]:
         ids = self._dims[node]
         dims = [k for k, n in enumerate(node.shape) if n != 1]
+        if len(dims) < 2:
+            return tuple(dims)
         fine = {k: self._elementwise.find(ids[k]) for k in dims}
         if all(own in self._pinned for own in fine.values()):
             return tuple(sorted(dims, key=lambda k: self._pinned[fine[k]]))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from axgraph.ir.build import slides
@@ -107,7 +108,7 @@ def bounds_for(kernel: Kernel, dim: int, in_loop: bool, target: Target) -> Bound
 
 
 def _least_for_work(
-    kernel: Kernel, dim: int, found: list[Touch], in_loop: bool, target: Target
+    kernel: Kernel, dim: int, found: Sequence[Touch], in_loop: bool, target: Target
 ) -> int:
     machine, length = target.machine, kernel.space[dim]
     each = math.prod(kernel.space) // length

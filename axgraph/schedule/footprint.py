@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 from axgraph.ir.symbolic import surely, typical
 from axgraph.plan.steps import (
@@ -71,11 +72,21 @@ class Touch(NamedTuple):
         return count
 
 
-def touches(kernel: Kernel, dim: int | None = None) -> list[Touch]:
+_TOUCHES: WeakKeyDictionary[Kernel, dict[int | None, list[Touch]]] = WeakKeyDictionary()
+
+
+def touches(kernel: Kernel, dim: int | None = None) -> Sequence[Touch]:
     """The kernel's accesses to memory; with `dim`, those of one tile along that dimension.
 
     A tile leaves a sum over `dim` unfinished, and so does not touch what follows from it.
     """
+    known = _TOUCHES.setdefault(kernel, {})  # each band that is tried asks again
+    if dim not in known:
+        known[dim] = _touches(kernel, dim)
+    return known[dim]
+
+
+def _touches(kernel: Kernel, dim: int | None) -> list[Touch]:
     indexed = {
         x.operand: [(x.limit, x.stride)]
         for x in (*kernel.code, *kernel.outputs)

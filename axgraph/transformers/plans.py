@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import gc
-from collections.abc import Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 
 from axgraph.graph import Print
@@ -14,6 +12,7 @@ from axgraph.ir.program import Fault, Layouts
 from axgraph.ir.symbolic import Symbols, value_of
 from axgraph.lowering import Lowered, Source
 from axgraph.lowering.checks import Explanation
+from axgraph.support.collector import collector_paused
 from axgraph.target import Target
 from axgraph.transformers.backend import Executable
 from axgraph.transformers.rewriter import Rewriter
@@ -61,7 +60,7 @@ class Plans:
         key = source.class_of(shapes) if is_shared else shapes, target.guards
         found = next((x for x in reversed(self.kept) if x.key == key and x.serves(shapes)), None)
         if found is None:
-            with _collector_paused():
+            with collector_paused():
                 layouts = rewriter.backend.layouts if is_shared else None
                 lowered, symbols = lower_for(source, shapes, rewriter, target, layouts)
                 executable = rewriter.compile(lowered.program, target)
@@ -110,16 +109,3 @@ def lower_for(
         usual = rewriter.lower(source, source.bind_usual(shapes), target).program
         layouts.update(compiler.with_layouts(replace(usual, layouts=layouts), target, slots))
     return rewriter.lower(source, lengths, target), symbols
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Compiling makes many objects but few cycles; looking for them would be a third of it."""
-    if not gc.isenabled():  # perhaps by another thread, which may enable it at any moment
-        yield
-        return
-    try:
-        gc.disable()
-        yield
-    finally:
-        gc.enable()

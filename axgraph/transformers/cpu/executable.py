@@ -39,6 +39,7 @@ from axgraph.runtime.cpu.formulas import Formulas, InArena
 from axgraph.runtime.cpu.memory import address_of
 from axgraph.runtime.cpu.storage import StateMemory, Workspace
 from axgraph.runtime.cpu.tables import Tables
+from axgraph.support.collector import collector_paused
 from axgraph.target import Target
 from axgraph.target.machine import Machine
 from axgraph.transformers import summary
@@ -202,6 +203,7 @@ class CPUExecutable(Executable):
             self._library = Library([*routines, *polling], machine)
         return self._library
 
+    @collector_paused()
     def _load(self, workspace: Workspace, timed: bool) -> tuple[TryRun, Tables]:
         plan, pool, runtime = self._plan, workspace.pool, runtime_for(workspace.machine)
         library, formulas = self._compiled(workspace.machine), Formulas(self._shapes, self._latest)
