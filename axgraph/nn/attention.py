@@ -166,7 +166,7 @@ class Attention(Layer):
             kept = parts[0]
             if is_masked:  # later calls find a bad position by its key
                 with needs_floats():
-                    kept = kept._replace(keys=ng.where(bad_sources, math.nan, keys))
+                    kept = kept._replace(keys=spoiled(keys, bad_sources))
             earlier, writes = self._cached(cache.axis, use, kept)
             parts.insert(0, earlier)
             with needs_floats():

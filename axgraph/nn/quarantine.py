@@ -32,9 +32,9 @@ def spoiled(y: ng.Op, count: ng.Op) -> ng.Op:
 
 
 def _guarded(is_kept: ng.Op, x: ng.Op, otherwise: float) -> ng.Op:
-    with ng.metadata(guard=True):  # flex names its scales as if it were not there
+    with ng.metadata(guard="quarantine"):  # stored files know the graph as it is without these
         chosen = ng.where(is_kept, x, otherwise)
-    return ng.axes_with_order(chosen, x.axes | chosen.axes)
+        return ng.axes_with_order(chosen, x.axes | chosen.axes)
 
 
 def count_between(marks: ng.Op, axis: ng.Axis, after: ng.Op | None, last: ng.Op | None) -> ng.Op:

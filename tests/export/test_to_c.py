@@ -224,6 +224,27 @@ def test_variables_that_were_made_in_another_order_give_null(tmp_path, in_a_loop
     assert library.open(tmp_path / "swapped/m.weights") is None
 
 
+def attending():
+    """A step of generation, and a step of training."""
+    x, position = ng.placeholder({"REC": 3, "F": 4}), ng.placeholder((), np.int32)
+    norm, layer = nn.LayerNorm(), nn.Attention(2, causal=True, init=0.25)
+    loss = ng.sum(x + layer(norm(x)), out_axes=())
+    y = layer(x, cache=nn.KVCache(8), position=position)
+    transformer = allocate_transformer("cpu", rng_seed=0)
+    return {
+        "generate": transformer.computation(y, x, position),
+        "train": transformer.computation([loss, Adam()(loss)], x),
+    }
+
+
+def test_weights_of_version_1_open_though_attention_has_gained_ops(tmp_path):
+    """The file is `attending()`'s, from before attention kept NaNs apart. It never changes."""
+    to_c(attending(), tmp_path, "m")
+    old = Path(__file__).with_name("version_1_attending.weights")
+    assert old.read_bytes()[32:] == (tmp_path / "m.weights").read_bytes()[32:]
+    assert Exported(tmp_path, "m").open(old) is not None
+
+
 def test_weights_of_version_1_still_open(tmp_path):
     """The file is `two_matrices()`'s, with twice its values in the first. It never changes."""
     old, y = Path(__file__).with_name("version_1.weights"), np.zeros(2, np.float32)
