@@ -28,7 +28,8 @@ class Groups:
     def __init__(self, work: Iterable[Work]) -> None:
         """`work` comes with each item after those that it needs."""
         self.of: dict[Work, Group] = {}
-        self._apart: set[tuple[Group, Group]] = set()  # a search has found a step between them
+        # Pairs with a step between them. That holds until either grows, perhaps by that very step.
+        self._apart: set[tuple[Group, Group, int]] = set()
         for item in work:
             self.add(item)
 
@@ -44,7 +45,8 @@ class Groups:
         """Make the two one, unless something must run between them."""
         if first.place > second.place:
             first, second = second, first
-        if first.after.get(second) or (first, second) in self._apart:
+        pair = first, second, len(first.members) + len(second.members)
+        if first.after.get(second) or pair in self._apart:
             return False
         keep, drop = sorted((first, second), key=lambda g: -len(g.members) - len(g.after))
         if all(group.place >= second.place for group in first.after):
@@ -54,7 +56,7 @@ class Groups:
         else:
             descendants = _between(first, second, lambda group: group.after, _LONGEST_SEARCH)
             if descendants is None:
-                self._apart.add((first, second))
+                self._apart.add(pair)
                 return False
             ancestors = _between(second, first, lambda group: group.before, _LONGEST_SEARCH)
             if ancestors is None:
