@@ -53,10 +53,8 @@ def _mirrored(half: Axis, full: Axis) -> Op:
 class _Transform(Library):
     """The last output is a status, which says that pocketfft could not get its own memory."""
 
-    cotangent, remedy = (
-        MemoryError,
-        "Transform a shorter axis, or a length with small prime factors.",
-    )
+    error = MemoryError
+    remedy = "Transform a shorter axis, or a length with small prime factors."
 
     def evaluate(self, inputs: Arrays, outputs: Arrays) -> None:
         *parts, status = outputs

@@ -76,11 +76,9 @@ def huber(y: Operand, t: Operand, delta: float = 1.0) -> Op:
     if not isinstance(delta, Op) and not delta > 0:
         raise ValueError(report(f"huber: delta must be positive, not {delta!r}"))
     y, t = _prediction_and_target("huber", y, t)
-    cotangent = widened(y) - widened(t)
-    size = absolute(cotangent)
-    each = where(
-        apply("less_equal", size, delta), 0.5 * square(cotangent), delta * (size - delta / 2)
-    )
+    error = widened(y) - widened(t)
+    size = absolute(error)
+    each = where(apply("less_equal", size, delta), 0.5 * square(error), delta * (size - delta / 2))
     return converted(mean(each, out_axes=_kept("huber", each)), y.dtype)
 
 
