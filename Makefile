@@ -2,13 +2,27 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: test-gpu test-simulated test-windows test-arm bench-gpu demo test lint fuzz bench bench-science reference
+.PHONY: test-quick test-gpu test-simulated test-windows test-arm bench-gpu demo test lint fuzz bench bench-science reference
 
 demo: $(VENV)/.demo  ## Train a small network on handwritten digits
 	$(BIN)/python examples/digits_mlp.py -b cpu
 
 test: $(VENV)/.dev  ## Run the tests; add pytest's options with ARGS="..."
 	$(BIN)/python -m pytest -n 2 --dist worksteal $(ARGS)
+
+# A little of every stage, from the axes to the native call.
+QUICK = graph passes verify compiler/test_entries.py cpu/test_tiles.py \
+  schedule/test_spellings.py schedule/test_tables.py schedule/test_symbolic_sizes.py \
+  ops/test_derivatives.py ops/test_op_corners.py ops/test_scan.py ops/test_conv_and_pool.py \
+  functions/test_cond.py functions/test_while_loop.py functions/test_substitute.py \
+  nn/test_dense_layers.py nn/test_attention_layer.py nn/test_normalization_layers.py \
+  optimizers/test_optimizer_calls.py training/test_loops.py training/test_weights.py \
+  training/test_namesakes.py transformers/test_calling.py transformers/test_faults.py \
+  transformers/test_ordering.py transformers/test_summary.py gpu/test_gpu_simulation.py \
+  hetr/test_hetr_alone.py onnx_frontend/test_onnx_files.py
+
+test-quick: $(VENV)/.dev  ## Run a sample of the tests, in under a minute
+	$(BIN)/python -m pytest -n 2 --dist worksteal $(addprefix tests/,$(QUICK)) $(ARGS)
 
 test-windows test-arm: test-%: $(VENV)/.dev  ## Run kernel, op and checkpoint tests under Wine or qemu
 	tests/platforms.sh $* $(ARGS)
