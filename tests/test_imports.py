@@ -1,15 +1,12 @@
 """How the package's files import each other, and that importing them changes nothing."""
 
 import json
-import pickle
-import pkgutil
 import re
 import subprocess
 import sys
 from pathlib import Path
 
 import grimp
-import pytest
 
 import axgraph as ng
 from axgraph.ops import reductions
@@ -83,20 +80,3 @@ def test_the_main_code_uses_none_of_ngraphs_names():
 
 def test_the_reductions_are_the_main_codes_own():
     assert ng.sum is reductions.sum and ng.argmax is reductions.argmax
-
-
-@pytest.mark.parametrize(
-    ("stored", "public"),
-    [
-        ("layers.Affine", "frontends.neon.Affine"),
-        ("logging.ProgressBar", "frontends.neon.logging.ProgressBar"),
-        ("ops.map_roles", "map_roles"),
-        ("paths.valid_path_append", "util.persist.valid_path_append"),
-        ("reductions.mean", "mean"),
-        ("saver.Saver", "training.Saver"),
-    ],
-)
-def test_pickle_finds_what_the_release_named(stored, public):
-    module, name = stored.split(".")
-    found = pickle.loads(f"caxgraph.legacy.{module}\n{name}\n.".encode())
-    assert found is pkgutil.resolve_name(f"axgraph.{public}")

@@ -219,5 +219,5 @@ def test_a_depthwise_filter_and_its_gradients_are_jammed(
 @pytest.mark.parametrize("kind", KINDS)
 def test_random_kernels_with_the_code_for_long_ones(monkeypatch, kind, seed):
     monkeypatch.setattr(loops, "_WORTH_JAMMING", 0)
-    monkeypatch.setattr(products, "_LONG_PRODUCT", 0)
+    monkeypatch.setattr(products, "_LONG_MATMUL", 0)
     check_program(kind, 900 + seed, 2)
