@@ -61,7 +61,7 @@ def _kinds_in_version_1(source: Source) -> list[str]:
             plain = unguarded(x)  # each user of a guarded placeholder had a read of its own
             yield plain, user if plain is not x and isinstance(plain, Read) else None
 
-    roots = [(unguarded(op), None) for op in source.results]
+    roots: list[tuple[Op, Op | None]] = [(unguarded(op), None) for op in source.results]
     return [op.kind for op, _ in ordered(roots, operands)]
 
 

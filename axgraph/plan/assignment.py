@@ -96,7 +96,7 @@ class Assignment:
             and self.replaced.isdisjoint(build.unview(x)[0] for x in value.args[:2])
         )
 
-    def _is_live_after_its_user(self, node: Node) -> bool:
+    def is_live_after_its_user(self, node: Node) -> bool:
         return self._uses[node] > 1
 
     def _place(self, node: Node, target: Access, is_overwritten: bool = False) -> bool:
@@ -110,7 +110,7 @@ class Assignment:
         if not fits or node in self.accesses:
             return False
         if is_overwritten:
-            if self._is_live_after_its_user(node):
+            if self.is_live_after_its_user(node):
                 return False
             self._overwritten.add(node)
         self.accesses[node] = target

@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+from math import inf
+
 from axgraph.ir import build, nodes
+from axgraph.ir.functions import cost
 from axgraph.ir.nodes import Node
 from axgraph.plan.assignment import scratch_for
 from axgraph.plan.groups import Group, Groups
 from axgraph.plan.work import Breakdown, Work
+
+_CHEAP = 4  # operations. More are worth sharing among threads, which a scatter often is not
 
 
 def order_overwrites(breakdown: Breakdown, groups: Groups) -> None:
@@ -29,6 +34,29 @@ def order_overwrites(breakdown: Breakdown, groups: Groups) -> None:
         waits = [copy, *earlier]
         groups.add(Work("copy", waiting, old.shape, copy.target, finished=waits, value=copy.node))
         copy.target = breakdown.accesses[waiting]
+
+
+def fuse_into_scatters(breakdown: Breakdown, groups: Groups) -> None:
+    """Have each scatter in place compute its own values, if they are cheap and it alone needs them.
+
+    Such a scatter stays out of fusion, since it could not be put aside. That no longer matters once
+    the overwrites are in order.
+    """
+    makers = {item.node: item for item in breakdown.work if item.kind == "compute"}
+    for scatter, old in breakdown.overwrites:
+        values = scatter.node.args[0] if scatter.is_alone else None
+        if values not in makers or not breakdown.is_used_once(values):
+            continue
+        group, target = groups.of[makers[values]], groups.of[scatter]
+        work = [item.node for item in group.members]
+        if list(group.after) != [target] or any(old in item.reads for item in group.members):
+            continue
+        if [x for x in work if x in breakdown.accesses] != [values]:
+            continue
+        if sum(cost(x.function) if isinstance(x, nodes.Map) else inf for x in work) <= _CHEAP:
+            del breakdown.accesses[values]
+            group.after[target] = False
+            groups.merge(group, target)
 
 
 def _runs_first(reader: Work, old: Node, writer: Group, groups: Groups) -> bool:

@@ -18,7 +18,7 @@ from axgraph.plan.assignment import Destination, scratch_for
 from axgraph.plan.claims import Claims, LoopClaim
 from axgraph.plan.fusion import fuse
 from axgraph.plan.groups import Group, Groups
-from axgraph.plan.in_place import order_overwrites
+from axgraph.plan.in_place import fuse_into_scatters, order_overwrites
 from axgraph.plan.kernels import access_to, write_kernel
 from axgraph.plan.recompute import recompute_cheap_values
 from axgraph.plan.steps import (
@@ -129,6 +129,7 @@ class _Scope:
             if late.isdisjoint(group.members) and group is not groups.of[halts[0]]:
                 groups.require(group, groups.of[halts[0]])
         order_overwrites(self._breakdown, groups)
+        fuse_into_scatters(self._breakdown, groups)
         position = {item: k for k, item in enumerate(groups.of)}
         steps: list[Step] = []
         for group in groups.scheduled(self._grows_memory):

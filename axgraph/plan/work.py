@@ -64,6 +64,9 @@ class Breakdown:
         if halt is not None:
             self.halt = self._add(Work("halt", halt), in_memory=[halt])
 
+    def is_used_once(self, node: Node) -> bool:
+        return not self._assignment.is_live_after_its_user(node)
+
     def _add_work(self, node: Node) -> None:
         args = node.args
         match node:

@@ -41,6 +41,21 @@ def test_plain_descent(transformer):
     np.testing.assert_allclose(transformer.get_value(table), expected, rtol=1e-6)
 
 
+@pytest.mark.parametrize(("count", "width"), [(5, 3), (300, 16), (2000, 70)])
+def test_the_scatter_scales_its_rows_itself(transformer, count, width):
+    rng = np.random.default_rng(0)
+    start, chosen = rng.normal(size=(50_000, width)), rng.integers(0, count // 2, count)
+    table = ng.variable({"row": 50_000, "f": width}, initial_value=start)
+    rows, fed = ng.placeholder({"N": count}, np.int32), ng.placeholder({"N": count, "f": width})
+    cost = ng.sum(ng.take(table, rows, "row") * fed, over="f")
+    step = transformer.computation(GradientDescentMomentum(0.5)(cost), rows, fed)
+    step(chosen, values := rng.normal(size=(count, width)))
+    np.subtract.at(start, chosen, 0.5 * values / count)
+    np.testing.assert_allclose(transformer.get_value(table), start, atol=1e-5)
+    if transformer.transformer_name == "cpu" and width >= 16:  # shorter rows are summed beforehand
+        assert f"scratch float32[{count}, {width}]" not in step.text("plan")
+
+
 def test_when_the_new_table_is_used_too(transformer):
     table, rows, cost = lookup()
     new = table + ng.deriv(ng.sum(cost, over="N"), table) / 2
