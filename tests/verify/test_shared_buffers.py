@@ -58,7 +58,7 @@ def test_a_part_of_a_join_survives(transformer_factory, join, name):
 @pytest.mark.parametrize("join", [flattened, joined, joined_twice])
 @pytest.mark.parametrize("name", ["cumsum", "cumprod", "cummax", "put", "scan"])
 def test_the_verifier_rejects_a_plan_that_overwrites_it(monkeypatch, join, name):
-    monkeypatch.setattr(Assignment, "_is_live_after_its_user", lambda self, node: False)
+    monkeypatch.setattr(Assignment, "is_live_after_its_user", lambda self, node: False)
     call = allocate_transformer("cpu", verify=True).computation(*program(join, IN_PLACE[name][0]))
     with pytest.raises(VerificationError, match=r"of <add .* after it was overwritten"):
         call(FEED)
