@@ -10,7 +10,8 @@ from functools import partial, reduce
 from axgraph.ir import build, nodes
 from axgraph.ir.indexing import IndexMap
 from axgraph.ir.nodes import Node
-from axgraph.ir.symbolic import typical
+from axgraph.ir.symbolic import typical, typical_product
+from axgraph.target import Target
 
 EXPANSION = 4
 """How many times larger than its factors, and than what it ends in, a product is to be tiled."""
@@ -22,6 +23,18 @@ def is_expanding(node: Node) -> bool:
         return False
     sizes = [typical(build.unview(x)[0].size) for x in node.args]
     return EXPANSION * min(sizes) <= typical(node.size) >= max(sizes)
+
+
+def is_long_attention(node: Node, target: Target) -> bool:
+    """Whether it is a matmul beyond the cache, with many more rows and columns than terms."""
+    if not isinstance(node, nodes.Contract) or typical(node.nbytes) < target.beyond_cache:
+        return False
+    in_x, in_y = (set(build.varying_dims(x)) - set(node.dims) for x in node.args)
+    rows, columns, depth = (
+        typical_product(node.args[0].shape[k] for k in dims)
+        for dims in (in_x - in_y, in_y - in_x, node.dims)
+    )
+    return min(rows, columns) >= 2 * EXPANSION * depth and not any(map(build.slides, node.args))
 
 
 def operands_of(x: Node, *functions: str) -> list[Node] | None:

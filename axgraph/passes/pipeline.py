@@ -18,6 +18,7 @@ from axgraph.passes.reshapes import unmerge_scores
 from axgraph.passes.scans.collect import collect_slices
 from axgraph.passes.scans.hoist import hoist
 from axgraph.passes.scans.merge import merge
+from axgraph.passes.scans.rematerialize import rematerialize
 from axgraph.passes.scans.sink import sink
 from axgraph.passes.simplify import simplify
 from axgraph.passes.slices import merge_slices
@@ -56,6 +57,7 @@ PASSES: dict[str, Rewrite] = {
     "sums": factor_sums,
     "reassociate": _for_any_target(reassociate),
     "collect": _for_any_target(collect_slices),
+    "rematerialize": rematerialize,
     "groups": _for_any_target(group_products),
     "reshapes": _for_any_target(unmerge_scores),
 }
@@ -68,6 +70,7 @@ DEFAULT: tuple[str, ...] = (
     "contractions",
     "reshapes",
     "cse",
+    "rematerialize",
     "reassociate",
     "merge_gates",
     "sink",

@@ -10,7 +10,6 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 
 from axgraph.ir import build, nodes
 from axgraph.ir.indexing import IndexMap
@@ -20,7 +19,7 @@ from axgraph.ir.program import Program, substituted
 from axgraph.ir.symbolic import typical
 from axgraph.passes.matching import spread
 from axgraph.passes.scans.batching import batched
-from axgraph.passes.scans.draft import Draft
+from axgraph.passes.scans.draft import Draft, Finished, results_of
 
 
 def collect_slices(program: Program) -> Program:
@@ -45,22 +44,8 @@ def _sliced(roots: Sequence[Node]) -> dict[Node, list[Node]]:
     return {x: own for x, own in views.items() if x not in whole and are_small_slices(own, x)}
 
 
-def _replaced(
-    order: Sequence[Node], drafts: dict[Node, Draft]
-) -> tuple[dict[Node, Node], dict[Node, dict[Node, Node]]]:
-    """The new results of the scans that have a draft; and, by scan, all that it stacks."""
-    finished = {scan: draft.finish() for scan, draft in drafts.items()}
-    results: dict[Node, Node] = {}
-    for node in order:
-        if isinstance(node, nodes.ScanResult) and node.scan in drafts:
-            (last, stacks), k = finished[node.scan], node.position - node.scan.carries
-            new = [*last.values()][node.position] if k < 0 else stacks[drafts[node.scan].stacked[k]]
-            results[node] = replace(new, origin=node.origin)
-    return results, {scan: stacks for scan, (_, stacks) in finished.items()}
-
-
 def _walking_slices(roots: Sequence[Node]) -> Sequence[Node]:
-    order, drafts = ordered(roots), {}
+    order, finished = ordered(roots), Finished()
     for scan in order:
         if not isinstance(scan, nodes.Scan) or not scan.sequences:
             continue
@@ -73,8 +58,8 @@ def _walking_slices(roots: Sequence[Node]) -> Sequence[Node]:
                 replacements[view] = spread(parameter, dims, view.shape)
         if replacements:
             draft.substitute(replacements)
-            drafts[scan] = draft
-    return substituted(roots, _replaced(order, drafts)[0])  # type: ignore[arg-type]
+            finished[scan] = draft, *draft.finish()
+    return substituted(roots, results_of(order, finished))
 
 
 def _collecting_slices(roots: Sequence[Node]) -> Sequence[Node]:
@@ -107,7 +92,8 @@ def _collecting_slices(roots: Sequence[Node]) -> Sequence[Node]:
                 part,
                 IndexMap(tuple(own), tuple(moves), (offsets[0], *[0] * len(inner))),
             )
-    replacements, stacks = _replaced(ordered(roots), drafts)
+    finished = {scan: (draft, *draft.finish()) for scan, draft in drafts.items()}
+    replacements = results_of(ordered(roots), finished)
     for view, (scan, part, index) in parts.items():
-        replacements[view] = build.view(stacks[scan][part], view.shape, index, view.origin)
+        replacements[view] = build.view(finished[scan][2][part], view.shape, index, view.origin)
     return substituted(roots, replacements)

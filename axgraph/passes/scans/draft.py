@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from axgraph.ir import build, nodes
 from axgraph.ir.nodes import Node
 from axgraph.ir.ordering import ordered
 from axgraph.ir.program import Program, holds, substituted
+from axgraph.passes.matching import is_long_attention
+from axgraph.target import Target
 
 
 class Draft:
@@ -65,17 +68,39 @@ class Draft:
         return last, dict(zip(stacked, results[len(last) :], strict=True))
 
 
-def rewrite_scans(program: Program, transform: Callable[[Draft], Sequence[Node]]) -> Program:
+Finished = dict[Node, tuple[Draft, dict[Node, Node], dict[Node, Node]]]
+"""For each of some scans: its draft, and what `finish` gave."""
+
+
+def results_of(order: Sequence[Node], finished: Finished) -> dict[Node, Node]:
+    """What replaces those scans' results among the `ordered` nodes."""
+    results: dict[Node, Node] = {}
+    for node in order:
+        if isinstance(node, nodes.ScanResult) and node.scan in finished:
+            (draft, last, stacks), k = finished[node.scan], node.position - node.scan.carries
+            new = [*last.values()][node.position] if k < 0 else stacks[draft.stacked[k]]
+            results[node] = replace(new, origin=node.origin)
+    return results
+
+
+def holds_attention(scan: nodes.Scan, target: Target) -> bool:
+    return any(is_long_attention(x, target) for x in ordered(scan.body.outputs))
+
+
+def rewrite_scans(
+    program: Program, transform: Callable[[Draft], Sequence[Node]], target: Target | None = None
+) -> Program:
     """`transform` gives the values that replace a scan's results. Inner scans go first.
 
     It sees no loop that is open, or that recomputes: work for all their steps would defeat them.
+    Given a `target`, the same goes for those with long attention, which is to be tiled.
     """
     replacements: dict[Node, Sequence[Node]] = {}
 
     def rule(node: Node) -> Node | None:
         if isinstance(node, nodes.Scan):
             recomputes = any(isinstance(x, nodes.Barrier) for x in ordered(node.body.outputs))
-            if not (node.is_open or recomputes):
+            if not (node.is_open or recomputes or (target and holds_attention(node, target))):
                 replacements[node] = transform(Draft(node))
         elif isinstance(node, nodes.ScanResult) and node.args[0] in replacements:
             return replacements[node.args[0]][node.position]

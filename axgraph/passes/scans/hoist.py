@@ -19,7 +19,7 @@ _FREE = (nodes.View, nodes.Parameter, nodes.Constant, nodes.Iota, nodes.Scan)
 
 
 def hoist(program: Program, target: Target) -> Program:
-    return rewrite_scans(program, partial(_hoisted, target=target))
+    return rewrite_scans(program, partial(_hoisted, target=target), target)
 
 
 def _hoisted(draft: Draft, target: Target) -> Sequence[Node]:

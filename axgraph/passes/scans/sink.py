@@ -24,7 +24,7 @@ from axgraph.target import Target
 
 
 def sink(program: Program, target: Target) -> Program:
-    return rewrite_scans(program, partial(_sunk, target=target))
+    return rewrite_scans(program, partial(_sunk, target=target), target)
 
 
 def _sunk(draft: Draft, target: Target) -> Sequence[Node]:
