@@ -11,9 +11,12 @@ from axgraph.ir import build, nodes
 from axgraph.ir.build import uniform_value
 from axgraph.ir.nodes import Node
 from axgraph.ir.program import Program
+from axgraph.ir.symbolic import typical
 from axgraph.passes.fold import folded
 from axgraph.passes.matching import joint_dims, operands_of, spread
 from axgraph.passes.ranges import range_of
+
+_FEW_ROWS = 4  # times fewer elements than a table has, to be worth computing again
 
 _MapRule = Callable[..., Node | None]
 _MAP_RULES: dict[str, _MapRule] = {}
@@ -33,6 +36,8 @@ def simplified(node: Node) -> Node:
         replacement = _without_repeats(node)
     elif isinstance(node, nodes.Contract) and node.args[0].size:
         replacement = _contracted_before_broadcast(node)
+    elif isinstance(node, nodes.Gather) and node.size:
+        replacement = _looked_up_first(node)
     return replacement or node
 
 
@@ -60,6 +65,28 @@ def _contracted_before_broadcast(node: nodes.Contract) -> Node | None:
     small = build.contract_like(node, x, y, map(dims.index, node.dims))
     kept = [k for k in range(len(shape)) if k not in node.dims]
     return spread(small, [k for k, dim in enumerate(kept) if dim in dims], node.shape)
+
+
+def _looked_up_first(node: nodes.Gather) -> Node | None:
+    """Scale or cast the rows that are taken from a stored table, and not the whole of it."""
+    (table, indices), maps = node.args, []
+    while isinstance(table, nodes.Map):
+        varying = {x for x in table.args if build.varying_dims(x)}
+        if len(varying) != 1:
+            return None
+        maps.append(table)
+        (table,) = varying
+    is_stored = isinstance(build.unview(table)[0], nodes.State)
+    if not (maps and is_stored) or _FEW_ROWS * typical(node.size) > typical(table.size):
+        return None
+    rows: Node = replace(node, args=(table, indices), dtype=table.dtype)
+    for each in reversed(maps):
+        args = (
+            rows if x is table else spread(build.transpose(x, ()), (), node.shape)
+            for x in each.args
+        )
+        rows, table = replace(each, args=tuple(args), shape=node.shape), each
+    return rows
 
 
 def _without_repeats(node: nodes.Reduce) -> Node | None:

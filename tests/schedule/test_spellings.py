@@ -42,6 +42,7 @@ LOOKUPS = {
     "twice": lambda t, i, j: ng.take(t, i, "row") * ng.take(t, 7 + i, "row"),
     "both": lambda t, i, j: ng.take(t, i, "row") * ng.mean(ng.take(t, j, "row"), "bag"),
     "clipped": lambda t, i, j: ng.take(t, ng.clip(i, 2, 9), "row") + ng.take(t, i, "row"),
+    "scaled": lambda t, i, j: ng.take(t * 2, i, "row"),
 }
 CLIPS = {"none": {}, "norm": {"clip_norm": 0.01}, "value": {"gradient_clip_value": 0.02}}
 
@@ -72,6 +73,7 @@ def test_descent_costs_the_rows_that_are_looked_up(lookup, clip):
         ("both", "norm", None),
         ("clipped", "value", 16),
         ("two axes", "norm", 16),
+        ("scaled", "none", 16),
     ],
 )
 def test_such_descent_gives_the_dense_values(lookup, clip, batch):
