@@ -9,7 +9,8 @@ from scripts import process_settings_kept
 
 import axgraph as ng
 import axgraph.transformers as ngt
-from axgraph.frontends.onnx import dims, load, save
+from axgraph.frontends.onnx import load, save
+from axgraph.frontends.positional import dims
 from axgraph.lengths import Length
 from axgraph.optimizers import Adam
 

@@ -7,8 +7,8 @@ from collections.abc import Callable
 
 import axgraph as ng
 from axgraph import Axes, Op, graph
-from axgraph.frontends.onnx.reading.positional import axis_at, elementwise, place
 from axgraph.frontends.onnx.reading.registry import chosen, importer
+from axgraph.frontends.positional.tensors import axis_at, elementwise, place
 from axgraph.graph.dtypes import is_float
 from axgraph.ops.activations import unit
 from axgraph.ops.conversion import widened

@@ -9,8 +9,8 @@ from functools import partial, reduce
 import axgraph as ng
 from axgraph import Op, graph
 from axgraph.frontends.onnx.reading.files import dtype_of
-from axgraph.frontends.onnx.reading.positional import elementwise
 from axgraph.frontends.onnx.reading.registry import chosen, importer
+from axgraph.frontends.positional.tensors import elementwise
 from axgraph.graph.dtypes import BOOL, is_float
 from axgraph.ops.elementwise import apply
 

@@ -8,10 +8,11 @@ from typing import Any
 
 import axgraph as ng
 from axgraph import Axes, Op, graph
-from axgraph.frontends.onnx import dims
-from axgraph.frontends.onnx.formulas import BOTH_BRANCHES
+from axgraph.frontends.onnx.marks import BOTH_BRANCHES
 from axgraph.frontends.onnx.reading import known
-from axgraph.frontends.onnx.reading.positional import (
+from axgraph.frontends.onnx.reading.registry import importer
+from axgraph.frontends.positional import dims
+from axgraph.frontends.positional.tensors import (
     apart,
     cut,
     moved,
@@ -24,7 +25,6 @@ from axgraph.frontends.onnx.reading.positional import (
     shape_of,
     size_of,
 )
-from axgraph.frontends.onnx.reading.registry import importer
 from axgraph.graph.dtypes import BOOL
 from axgraph.ops.slicing import padded_by
 

@@ -11,7 +11,8 @@ import axgraph as ng
 from axgraph import Axis, Op
 from axgraph.frontends.onnx.importers.selection import coordinates, places_of
 from axgraph.frontends.onnx.reading import known
-from axgraph.frontends.onnx.reading.positional import (
+from axgraph.frontends.onnx.reading.registry import chosen, importer
+from axgraph.frontends.positional.tensors import (
     apart,
     new_axis,
     on,
@@ -21,7 +22,6 @@ from axgraph.frontends.onnx.reading.positional import (
     shape_of,
     size_of,
 )
-from axgraph.frontends.onnx.reading.registry import chosen, importer
 from axgraph.graph.dtypes import INT64
 
 

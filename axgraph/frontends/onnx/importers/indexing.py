@@ -5,33 +5,30 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import axgraph as ng
-from axgraph import Axes, Axis, Op, graph
-from axgraph.frontends.onnx import dims
+from axgraph import Axes, Op
 from axgraph.frontends.onnx.reading import known
-from axgraph.frontends.onnx.reading.positional import (
+from axgraph.frontends.onnx.reading.registry import chosen, importer
+from axgraph.frontends.positional import dims
+from axgraph.frontends.positional.indexing import (
+    flat_index,
+    from_front,
+    gather_elements,
+    scatter_elements,
+    scattered,
+)
+from axgraph.frontends.positional.tensors import (
     apart,
     axis_at,
-    cut,
     moved,
     new_axis,
     on,
-    place,
     positions,
     reshaped,
     scalar,
     shape_of,
     size_of,
 )
-from axgraph.frontends.onnx.reading.registry import chosen, importer
-from axgraph.graph.dtypes import INT64, is_float
 from axgraph.ops.indexing import checked_indices
-from axgraph.ops.scattering import updated
-
-
-def _from_front(indices: Op, axis: Axis) -> Op:
-    """Indices along `axis`, of which the negative ones counted from its end."""
-    indices = ng.cast(indices, INT64)
-    return ng.where(indices < 0, indices + scalar(size_of(axis)), indices)
 
 
 @importer("Gather")
@@ -39,33 +36,19 @@ def gather(x: Op, indices: Op, *, axis: int = 0) -> Op:
     along = axis_at(x, axis)
     if known.is_constant(indices) and not indices.axes:
         return x[{along: known.integer(indices)}]
-    return ng.take(x, apart(_from_front(indices, along)), along)
+    return ng.take(x, apart(from_front(indices, along)), along)
 
 
 @importer("GatherElements")
-def gather_elements(x: Op, indices: Op, *, axis: int = 0) -> Op:
-    dim, indices = place(axis, len(x.axes)), apart(indices)
-    for k, size in enumerate(shape_of(indices)):
-        if k != dim and dims.less(size, size_of(x.axes[k])) == 1:
-            x = cut(x, k, 0, size)
-    along = x.axes[dim].alias()
-    x = on(x, [along if k == dim else own for k, own in enumerate(indices.axes)])
-    return ng.take(x, _from_front(indices, along), along)
-
-
-def _flat_index(what: str, parts: Sequence[Op], axes: Sequence[Axis]) -> Op:
-    """The row-major position in `axes`, from one checked index along each."""
-    index = scalar(0)
-    for part, axis in zip(parts, axes, strict=True):
-        index = index * scalar(size_of(axis)) + checked_indices(what, _from_front(part, axis), axis)
-    return index
+def gather_at(x: Op, indices: Op, *, axis: int = 0) -> Op:
+    return gather_elements(x, from_front(indices, axis_at(x, axis)), axis)
 
 
 def _tuples(what: str, x: Op, indices: Op, first: int) -> tuple[Op, Op]:
     """`x` with the dimensions that tuples index merged, from `first` on, and the flat indices."""
-    sizes, last = shape_of(x), first + known.fixed(size_of(axis_at(indices, -1)))
+    sizes, last = shape_of(x), first + dims.fixed(size_of(axis_at(indices, -1)))
     parts = [indices[..., k] for k in range(last - first)]
-    index = ng.broadcast(_flat_index(what, parts, x.axes[first:last]), indices.axes[:-1])
+    index = ng.broadcast(flat_index(what, parts, x.axes[first:last]), indices.axes[:-1])
     merged = [*sizes[:first], dims.product(sizes[first:last]), *sizes[last:]]
     return apart(reshaped(x, merged)), apart(index)
 
@@ -79,34 +62,19 @@ def gather_nd(x: Op, indices: Op, *, batch_dims: int = 0) -> Op:
 _COMBINING = {"none": "replace", "mul": "multiply", "max": "maximum", "min": "minimum"}
 
 
-def _scattered(x: Op, index: Op, updates: Op, reduction: str) -> Op:
-    """`x` with `updates` combined into the rows `index`."""
-    updates = on(updates, index.axes + x.axes[1:])
-    if reduction not in ("add", "mean"):
-        return updated(chosen("reduction", reduction, _COMBINING), x, index, x.axes[0], updates)
-    total = x + graph.Scatter(updates, index, 0, x.axes)
-    if reduction == "add":
-        return total
-    count = graph.Scatter(ng.constant(1, index.axes, INT64), index, 0, x.axes[:1]) + 1
-    return ng.cast(total / count if is_float(x.dtype) else total // count, x.dtype)
+def _combining(reduction: str) -> str:
+    return chosen("reduction", reduction, {"add": "add", "mean": "mean", **_COMBINING})
 
 
 @importer("ScatterND")
 def scatter_nd(x: Op, indices: Op, updates: Op, *, reduction: str = "none") -> Op:
     rows, index = _tuples("ScatterND", x, indices, 0)
-    return reshaped(_scattered(rows, index, updates, reduction), shape_of(x))
+    return reshaped(scattered(rows, index, updates, _combining(reduction)), shape_of(x))
 
 
 @importer("ScatterElements", "Scatter")
-def scatter_elements(
-    x: Op, indices: Op, updates: Op, *, axis: int = 0, reduction: str = "none"
-) -> Op:
-    indices = apart(indices)
-    parts = [positions(own) for own in indices.axes]
-    parts[axis] = indices
-    index = ng.broadcast(_flat_index("ScatterElements", parts, x.axes), indices.axes)
-    flat = reshaped(x, [dims.product(shape_of(x))])
-    return reshaped(_scattered(flat, index, updates, reduction), shape_of(x))
+def scatter_at(x: Op, indices: Op, updates: Op, *, axis: int = 0, reduction: str = "none") -> Op:
+    return scatter_elements(x, indices, updates, axis, _combining(reduction))
 
 
 @importer("MaxUnpool")
@@ -125,13 +93,13 @@ def max_unpool(
     sizes = sizes if output_shape is None else known.sizes(output_shape)
     zeros = ng.constant(0, Axes(new_axis(dims.product(sizes))), x.dtype)
     index = checked_indices("MaxUnpool", apart(indices), zeros.axes[0])
-    return reshaped(_scattered(zeros, index, x, "none"), sizes)
+    return reshaped(scattered(zeros, index, x, "replace"), sizes)
 
 
 @importer("OneHot")
 def one_hot(indices: Op, depth: Op, values: Op, *, axis: int = -1) -> Op:
     classes = new_axis(*known.sizes(depth))
-    is_on = ng.equal(positions(classes), _from_front(indices, classes))
+    is_on = ng.equal(positions(classes), from_front(indices, classes))
     return moved(
         ng.broadcast(ng.where(is_on, values[1], values[0]), classes + indices.axes), 0, axis
     )

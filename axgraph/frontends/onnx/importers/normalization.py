@@ -3,27 +3,20 @@
 from __future__ import annotations
 
 import axgraph as ng
-from axgraph import Axes, Op
-from axgraph.frontends.onnx.importers.reductions import with_ones
+from axgraph import Op
 from axgraph.frontends.onnx.reading.files import dtype_of
-from axgraph.frontends.onnx.reading.positional import (
+from axgraph.frontends.onnx.reading.registry import chosen, importer
+from axgraph.frontends.positional.tensors import (
     axis_at,
     fitted,
     on,
     place,
     reshaped,
     shape_of,
+    standardised,
+    with_ones,
 )
-from axgraph.frontends.onnx.reading.registry import chosen, importer
 from axgraph.ops.conversion import widened
-
-
-def _standardised(x: Op, over: Axes, epsilon: float) -> tuple[Op, Op, Op]:
-    """`x` with mean 0 and variance 1 along `over`, the mean, and the factor that was applied."""
-    mean = ng.mean(x, over)
-    centred = x - mean
-    factor = ng.reciprocal(ng.sqrt(ng.mean(ng.square(centred), over) + epsilon))
-    return centred * factor, mean, factor
 
 
 @importer("BatchNormalization", since=7)
@@ -60,7 +53,7 @@ def layer_normalization(
     epsilon: float = 1e-5,
     stash_type: int = 1,
 ) -> tuple[Op, ...]:
-    y, *statistics = _standardised(widened(x), x.axes[place(axis, len(x.axes)) :], epsilon)
+    y, *statistics = standardised(widened(x), x.axes[place(axis, len(x.axes)) :], epsilon)
     y = y * fitted(scale, x.axes)
     y = y if bias is None else y + fitted(bias, x.axes)
     stashed = (with_ones(ng.cast(each, dtype_of(stash_type)), x.axes) for each in statistics)
@@ -70,7 +63,7 @@ def layer_normalization(
 @importer("InstanceNormalization", wide=True)
 def instance_normalization(x: Op, scale: Op, bias: Op, *, epsilon: float = 1e-5) -> Op:
     channel = x.axes[1:2]
-    return _standardised(x, x.axes[2:], epsilon)[0] * on(scale, channel) + on(bias, channel)
+    return standardised(x, x.axes[2:], epsilon)[0] * on(scale, channel) + on(bias, channel)
 
 
 @importer("GroupNormalization", since=21, wide=True)
@@ -79,7 +72,7 @@ def group_normalization(
 ) -> Op:
     n, c, *space = shape_of(x)
     groups = reshaped(x, [n, num_groups, c // num_groups, *space])
-    y = reshaped(_standardised(groups, groups.axes[2:], epsilon)[0], shape_of(x))
+    y = reshaped(standardised(groups, groups.axes[2:], epsilon)[0], shape_of(x))
     return y * on(scale, y.axes[1:2]) + on(bias, y.axes[1:2])
 
 

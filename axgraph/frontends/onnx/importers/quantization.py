@@ -11,8 +11,8 @@ from axgraph import Axes, Op
 from axgraph.frontends.onnx.importers.products import matmul
 from axgraph.frontends.onnx.importers.windows import GEOMETRY, conv
 from axgraph.frontends.onnx.reading.files import dtype_of
-from axgraph.frontends.onnx.reading.positional import axis_at, elementwise, on, reshaped
 from axgraph.frontends.onnx.reading.registry import importer
+from axgraph.frontends.positional.tensors import axis_at, elementwise, on, reshaped
 from axgraph.graph import Size
 from axgraph.graph.dtypes import FLOAT32, INT32
 from axgraph.ops.conversion import widened

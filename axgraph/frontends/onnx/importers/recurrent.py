@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import axgraph as ng
 from axgraph import Axis, Op
 from axgraph.frontends.onnx.importers import activations
-from axgraph.frontends.onnx.reading.positional import (
+from axgraph.frontends.onnx.reading.registry import chosen, importer
+from axgraph.frontends.positional.tensors import (
     apart,
     new_axis,
     on,
@@ -18,7 +19,6 @@ from axgraph.frontends.onnx.reading.positional import (
     size_of,
     transposed,
 )
-from axgraph.frontends.onnx.reading.registry import chosen, importer
 
 Activation = Callable[[Op], Op]
 State = tuple[Op, ...]

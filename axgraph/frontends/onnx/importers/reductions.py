@@ -5,25 +5,21 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 import axgraph as ng
-from axgraph import Axes, Axis, Op, graph
-from axgraph.frontends.onnx import dims
+from axgraph import Axes, Op, graph
 from axgraph.frontends.onnx.reading import known
-from axgraph.frontends.onnx.reading.positional import (
+from axgraph.frontends.onnx.reading.registry import importer
+from axgraph.frontends.positional import dims
+from axgraph.frontends.positional.tensors import (
     axis_at,
     scalar,
     size_of,
+    with_ones,
 )
-from axgraph.frontends.onnx.reading.registry import importer
 from axgraph.graph.dtypes import INT64, is_float
 from axgraph.ops.ordering import ranking
 from axgraph.ops.running import shifted
 
 Reduction = Callable[[Op, Axes], Op]
-
-
-def with_ones(y: Op, axes: Axes) -> Op:
-    """`y`, with a dimension of length 1 for each of `axes` that it has lost."""
-    return ng.broadcast(y, [axis if axis in y.axes else Axis(1) for axis in axes])
 
 
 def _in_float(function: Reduction) -> Reduction:

@@ -11,10 +11,11 @@ import numpy as np
 
 import axgraph as ng
 from axgraph import Axis, Op
-from axgraph.frontends.onnx import dims
-from axgraph.frontends.onnx.dims import Dim, Size
 from axgraph.frontends.onnx.reading import known
-from axgraph.frontends.onnx.reading.positional import (
+from axgraph.frontends.onnx.reading.registry import chosen, importer
+from axgraph.frontends.positional import dims
+from axgraph.frontends.positional.dims import Dim, Size
+from axgraph.frontends.positional.tensors import (
     apart,
     axis_at,
     new_axis,
@@ -23,7 +24,6 @@ from axgraph.frontends.onnx.reading.positional import (
     scalar,
     size_of,
 )
-from axgraph.frontends.onnx.reading.registry import chosen, importer
 from axgraph.graph.dtypes import FLOAT32, FLOAT64, INT64, is_float
 from axgraph.ops.conversion import widened
 from axgraph.ops.elementwise import apply
@@ -136,7 +136,7 @@ def _targets(
         ]
     else:
         pick = chosen("keep_aspect_ratio_policy", policy, {"not_larger": min, "not_smaller": max})
-        old = [known.fixed(n) for n in lengths]
+        old = [dims.fixed(n) for n in lengths]
         factors = [pick(m / n for m, n in zip(known.integers(sizes), old, strict=True))] * len(old)
         counts = [int(factors[0] * n + 0.5) for n in old]
     return [(m, ng.constant(f, dtype=FLOAT64)) for m, f in zip(counts, factors, strict=True)]

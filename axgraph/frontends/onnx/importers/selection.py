@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import axgraph as ng
 from axgraph import Axes, Axis, Op, graph
-from axgraph.frontends.onnx import dims
 from axgraph.frontends.onnx.reading import known
-from axgraph.frontends.onnx.reading.positional import (
+from axgraph.frontends.onnx.reading.registry import importer
+from axgraph.frontends.positional import dims
+from axgraph.frontends.positional.tensors import (
     apart,
     axis_at,
     moved,
@@ -17,7 +18,6 @@ from axgraph.frontends.onnx.reading.positional import (
     shape_of,
     size_of,
 )
-from axgraph.frontends.onnx.reading.registry import importer
 from axgraph.graph.dtypes import INT64
 
 

@@ -8,8 +8,9 @@ import axgraph as ng
 from axgraph import Axis, Op
 from axgraph.frontends.onnx.importers.shapes import pieces
 from axgraph.frontends.onnx.reading import known
-from axgraph.frontends.onnx.reading.positional import axis_at, joined, size_of
 from axgraph.frontends.onnx.reading.registry import importer
+from axgraph.frontends.positional import dims
+from axgraph.frontends.positional.tensors import axis_at, joined, size_of
 from axgraph.graph.dtypes import BOOL
 
 
@@ -52,7 +53,7 @@ def split(x: Op, split: Op | None = None, *, axis: int = 0, keepdims: int = 1) -
         return list(pieces(x, axis, known.sizes(split)))
     along = axis_at(x, axis)
     each = 1 if split is None else known.integer(split)
-    starts = range(0, known.fixed(size_of(along)), each)
+    starts = range(0, dims.fixed(size_of(along)), each)
     return [x[{along: slice(k, k + each) if keepdims or split is not None else k}] for k in starts]
 
 

@@ -7,10 +7,11 @@ from typing import Any
 
 import axgraph as ng
 from axgraph import Axes, Axis, Op, graph
-from axgraph.frontends.onnx import dims
-from axgraph.frontends.onnx.dims import Size
 from axgraph.frontends.onnx.reading import known
-from axgraph.frontends.onnx.reading.positional import (
+from axgraph.frontends.onnx.reading.registry import chosen, importer
+from axgraph.frontends.positional import dims
+from axgraph.frontends.positional.dims import Size
+from axgraph.frontends.positional.tensors import (
     axis_at,
     common_shape,
     cut,
@@ -27,7 +28,6 @@ from axgraph.frontends.onnx.reading.positional import (
     size_of,
     transposed,
 )
-from axgraph.frontends.onnx.reading.registry import chosen, importer
 from axgraph.ops.slicing import padded_by
 
 Integers = Op | Sequence[int]
@@ -82,7 +82,7 @@ def flatten(x: Op, *, axis: int = 1) -> Op:
 @importer("Squeeze")
 def squeeze(x: Op, axes: Integers | None = None) -> Op:
     if axes is None:
-        dropped = [axis for axis in x.axes if known.fixed(size_of(axis)) == 1]
+        dropped = [axis for axis in x.axes if dims.fixed(size_of(axis)) == 1]
     else:
         dropped = [axis_at(x, dim) for dim in known.integers(axes)]
     return reshaped(x, [size_of(axis) for axis in x.axes - dropped])
@@ -131,7 +131,7 @@ def concat(*parts: Op, axis: int) -> Op:
 def pieces(x: Op, axis: int, counts: Sequence[Size]) -> tuple[Op, ...]:
     """`x` cut into consecutive parts of these lengths."""
     total, length = sum(counts), size_of(axis_at(x, axis))
-    if total != length and known.fixed(total) != known.fixed(length):
+    if total != length and dims.fixed(total) != dims.fixed(length):
         raise ValueError(f"parts of lengths {list(counts)} do not make up {length}")
     return tuple(cut(x, axis, sum(counts[:k]), count) for k, count in enumerate(counts))
 

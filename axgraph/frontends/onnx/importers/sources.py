@@ -11,11 +11,11 @@ from onnx import TensorProto
 
 import axgraph as ng
 from axgraph import Op
-from axgraph.frontends.onnx import dims
 from axgraph.frontends.onnx.reading import known
 from axgraph.frontends.onnx.reading.files import dtype_of
-from axgraph.frontends.onnx.reading.positional import new_axes, new_axis, positions, reshaped
 from axgraph.frontends.onnx.reading.registry import importer
+from axgraph.frontends.positional import dims
+from axgraph.frontends.positional.tensors import new_axes, new_axis, positions, reshaped
 from axgraph.graph.dtypes import BOOL, FLOAT32, is_float
 
 

@@ -23,9 +23,10 @@ from axgraph.frontends.onnx.reading.operators import (
     standard_body,
     title,
 )
-from axgraph.frontends.onnx.reading.positional import new_axes
 from axgraph.frontends.onnx.reading.registry import Importer
 from axgraph.frontends.onnx.reading.shape_arithmetic import followed, may_be_followed
+from axgraph.frontends.positional.dims import OpenLength
+from axgraph.frontends.positional.tensors import new_axes
 from axgraph.graph.context import changed_context
 from axgraph.graph.dtypes import is_float
 
@@ -38,6 +39,8 @@ def about(subject: str) -> Iterator[None]:
     """Turn whatever a faulty model causes into a `ValueError` that begins with `subject`."""
     try:
         yield
+    except OpenLength as error:
+        raise ValueError(f"{subject}: {known.asking_for([error.size.extent])}") from None
     except (
         ValueError,
         TypeError,

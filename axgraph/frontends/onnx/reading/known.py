@@ -14,9 +14,9 @@ import numpy as np
 import axgraph as ng
 import axgraph.transformers as ngt
 from axgraph import Op, graph
-from axgraph.frontends.onnx import dims
-from axgraph.frontends.onnx.dims import Dim, Size
-from axgraph.frontends.onnx.reading.positional import new_axes, new_axis, reshaped, scalar
+from axgraph.frontends.positional import dims
+from axgraph.frontends.positional.dims import Dim, Size
+from axgraph.frontends.positional.tensors import new_axes, new_axis, reshaped, scalar
 from axgraph.graph.dtypes import INT64
 from axgraph.lengths import Length, Measured, operands_first
 
@@ -76,10 +76,10 @@ def obstacle(x: Op) -> ValueError | None:
     if any(op.is_random for op in ops):
         return ValueError("it needs a value at import that is drawn at random")
     unset = [extent for op in ops for extent in op.extents() if extent.value is None]
-    return _asking_for(unset) if unset else None
+    return asking_for(unset) if unset else None
 
 
-def _asking_for(lengths: Iterable[Length]) -> ValueError:
+def asking_for(lengths: Iterable[Length]) -> ValueError:
     reached = operands_first(lengths, skip=lambda length: length.value is not None)
     names = sorted({length.name for length in reached if isinstance(length, Symbol)})
     if not names:
@@ -183,15 +183,8 @@ def offsets(x: Op | Sequence[int]) -> list[Size]:
     return [a - b for a, b in zip(above, below, strict=True)]
 
 
-def fixed(size: Size) -> int:
-    """A size that may not be open."""
-    if isinstance(size, Dim):
-        raise _asking_for([dims.extent(size)])
-    return size
-
-
 def integers(x: Op | Sequence[int]) -> list[int]:
-    return [fixed(size) for size in sizes(x)]
+    return [dims.fixed(size) for size in sizes(x)]
 
 
 def integer(x: Op | int) -> int:

@@ -13,12 +13,12 @@ from onnx import ValueInfoProto
 
 import axgraph as ng
 from axgraph import Axes, Axis, Op, graph
-from axgraph.frontends.onnx import dims
 from axgraph.frontends.onnx.reading.files import dtype_of, parsed
 from axgraph.frontends.onnx.reading.graphs import Scope, about
 from axgraph.frontends.onnx.reading.known import Symbol, importing
 from axgraph.frontends.onnx.reading.operators import Operators, opsets_of
-from axgraph.frontends.onnx.reading.positional import size_of
+from axgraph.frontends.positional import dims
+from axgraph.frontends.positional.tensors import size_of
 from axgraph.lengths import Length
 
 

@@ -11,9 +11,9 @@ import numpy as np
 
 import axgraph as ng
 from axgraph import Op
-from axgraph.frontends.onnx import dims
-from axgraph.frontends.onnx.dims import Size
 from axgraph.frontends.onnx.reading import known
+from axgraph.frontends.positional import dims
+from axgraph.frontends.positional.dims import Size
 from axgraph.graph.dtypes import BOOL, INT32, INT64
 
 

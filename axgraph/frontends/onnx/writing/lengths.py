@@ -7,10 +7,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import partial, reduce
 
 from axgraph import Axis, Op
-from axgraph.frontends.onnx import dims
-from axgraph.frontends.onnx.dims import Atom, Dim, Size
-from axgraph.frontends.onnx.formulas import expression
 from axgraph.frontends.onnx.writing.builder import Builder, Value, integers
+from axgraph.frontends.positional import dims
+from axgraph.frontends.positional.dims import Atom, Dim, Size
+from axgraph.frontends.positional.formulas import expression
 from axgraph.graph.dtypes import INT64
 from axgraph.graph.op import Tie
 from axgraph.lengths import Length

@@ -5,10 +5,10 @@ from __future__ import annotations
 from onnx import ValueInfoProto, helper
 
 from axgraph import Axes, Op, cast, graph, where
-from axgraph.frontends.onnx.dims import Dim
 from axgraph.frontends.onnx.reading.files import code_of
 from axgraph.frontends.onnx.writing.builder import Builder, held, number
 from axgraph.frontends.onnx.writing.writer import Tensor, Writer, rule
+from axgraph.frontends.positional.dims import Dim
 from axgraph.graph.loops import ScanResult
 from axgraph.graph.rebuilding import Rebuilder
 from axgraph.ops.conversion import filled

@@ -8,10 +8,10 @@ import numpy as np
 
 import axgraph as ng
 from axgraph import Axes, Axis, Op, graph
-from axgraph.frontends.onnx import dims
-from axgraph.frontends.onnx.dims import Size
 from axgraph.frontends.onnx.writing.builder import Data, Value, held, integers, number
 from axgraph.frontends.onnx.writing.writer import Tensor, Writer, each, refusal, rule
+from axgraph.frontends.positional import dims
+from axgraph.frontends.positional.dims import Size
 from axgraph.graph.dtypes import INT32, INT64, is_float
 from axgraph.ops.conversion import filled
 from axgraph.ops.shape import permuted

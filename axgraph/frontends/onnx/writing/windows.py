@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from axgraph import Axes, Axis, Op, graph
-from axgraph.frontends.onnx import dims
-from axgraph.frontends.onnx.dims import Dim
 from axgraph.frontends.onnx.writing.builder import Value, held, integers, number
 from axgraph.frontends.onnx.writing.structure import nan_marks, nan_where_marked, scattered
 from axgraph.frontends.onnx.writing.writer import Groups, Tensor, Writer, each, rule
+from axgraph.frontends.positional import dims
+from axgraph.frontends.positional.dims import Dim
 from axgraph.graph import Slide
 from axgraph.graph.dtypes import is_float
 

@@ -14,11 +14,11 @@ import numpy as np
 
 from axgraph import Axes, Axis, Op, graph
 from axgraph.errors import report
-from axgraph.frontends.onnx import dims
-from axgraph.frontends.onnx.dims import Dim, Size
-from axgraph.frontends.onnx.formulas import BOTH_BRANCHES
+from axgraph.frontends.onnx.marks import BOTH_BRANCHES
 from axgraph.frontends.onnx.writing.builder import Builder, Data, Value, integers, number
 from axgraph.frontends.onnx.writing.lengths import Lengths, UnknownLength
+from axgraph.frontends.positional import dims
+from axgraph.frontends.positional.dims import Dim, Size
 from axgraph.graph.dtypes import INT64
 from axgraph.ops.invariants import IF_STARTED
 

@@ -117,6 +117,20 @@ class Dim:
         return "?"
 
 
+class OpenLength(ValueError):
+    """A size had to be a number, and is not."""
+
+    def __init__(self, size: Dim) -> None:
+        super().__init__("it needs a length that is left to the feed")
+        self.size = size
+
+
+def fixed(size: Size) -> int:
+    if isinstance(size, Dim):
+        raise OpenLength(size)
+    return size
+
+
 def of(atom: Atom) -> Size:
     return _polynomial({(_UNKNOWNS.setdefault(atom, Unknown(atom)),): 1})
 

@@ -10,8 +10,8 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-from axgraph.frontends.onnx import dims
-from axgraph.frontends.onnx.dims import ENDLESS, Size
+from axgraph.frontends.positional import dims
+from axgraph.frontends.positional.dims import ENDLESS, Size
 from axgraph.ir import symbolic
 from axgraph.lengths import Length, operands_first
 from axgraph.ops.arranging import resized_length, roll_start, split_start
@@ -20,9 +20,6 @@ from axgraph.ops.ordering import counted
 from axgraph.ops.shape import exact_quotient
 from axgraph.ops.slicing import continued_length, position_within, slice_length, slice_start
 from axgraph.ops.windows import Sliding
-
-BOTH_BRANCHES = "onnx_both_branches"
-"""Metadata of a `cond` from an `If`, which is saved again as a choice between both results."""
 
 
 def expression(length: Length, given: Mapping[Length, Size] | None = None) -> Size:

@@ -1,4 +1,4 @@
-"""ONNX's view of an op: dimensions by position, which broadcast as NumPy's do.
+"""An op with its dimensions by position, which broadcast as NumPy's do.
 
 Inside an imported graph the names of axes mean nothing. Whatever combines two tensors first gives
 them common axes, with the functions here.
@@ -12,9 +12,9 @@ import numpy as np
 
 import axgraph as ng
 from axgraph import Axes, Axis, Op, graph
-from axgraph.frontends.onnx import dims
-from axgraph.frontends.onnx.dims import Dim, Size
-from axgraph.frontends.onnx.formulas import expression
+from axgraph.frontends.positional import dims
+from axgraph.frontends.positional.dims import Dim, Size
+from axgraph.frontends.positional.formulas import expression
 from axgraph.graph.dtypes import INT64
 from axgraph.lengths import Length
 
@@ -62,7 +62,7 @@ def on(x: Op, axes: Iterable[Axis]) -> Op:
     axes = Axes(axes)
     if len(axes) != len(x.axes):
         raise ValueError(f"a tensor has {len(x.axes)} dimensions where {len(axes)} are needed")
-    return x if axes == x.axes else graph.Rename(x, axes, "onnx")
+    return x if axes == x.axes else graph.Rename(x, axes)
 
 
 def apart(x: Op) -> Op:
@@ -113,6 +113,19 @@ def joined(parts: Sequence[Op], dim: int) -> Op:
         for part in parts
     ]
     return ng.concat_along_axis(alike, along) if len(parts) > 1 else first
+
+
+def with_ones(y: Op, axes: Axes) -> Op:
+    """`y`, with a dimension of length 1 for each of `axes` that it has lost."""
+    return ng.broadcast(y, [axis if axis in y.axes else Axis(1) for axis in axes])
+
+
+def standardised(x: Op, over: Axes, epsilon: float | Op) -> tuple[Op, Op, Op]:
+    """`x` with mean 0 and variance 1 along `over`, the mean, and the factor that was applied."""
+    mean = ng.mean(x, over)
+    centred = x - mean
+    factor = ng.reciprocal(ng.sqrt(ng.mean(ng.square(centred), over) + epsilon))
+    return centred * factor, mean, factor
 
 
 def common_shape(*shapes: Sequence[Size]) -> list[Size]:
