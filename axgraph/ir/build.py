@@ -274,12 +274,6 @@ def rounded(x: Node, dtype: np.dtype) -> Node:
     return cast_below(cast_below(x, dtype), x.dtype)
 
 
-def strided(memory: Node, shape: Shape, strides: Sequence[int], offset: int = 0) -> Node:
-    """A tensor that lies at these strides in `memory`, a line of elements such as a flat feed."""
-    dims = tuple(None if stride == 0 else 0 for stride in strides)
-    return view(memory, shape, IndexMap(dims, tuple(strides), (offset,)))
-
-
 def parameter(shape: Shape, dtype: DTypeLike, origin: Any = None) -> nodes.Parameter:
     return nodes.Parameter((), shape, np.dtype(dtype), origin)
 

@@ -70,12 +70,10 @@ def _attribute_names(kind: type) -> tuple[str, ...]:
 class Input(Node):
     """The array fed at `position`.
 
-    If it `is_weight`, what it is multiplied with is laid out as if it were state, and not data. If
-    it `is_late`, only the program's second entry is given it: see `compiler/entries.py`.
+    If it `is_late`, only the program's second entry is given it: see `compiler/entries.py`.
     """
 
     position: int
-    is_weight: bool = False
     is_late: bool = False
 
 

@@ -95,11 +95,7 @@ class Listing:
                 self.constants.append(node.value)
                 return f"constant {_data(node.value)}"
             case nodes.Input():
-                return (
-                    f"feed {node.position}"
-                    + " (weight)" * node.is_weight
-                    + " (late)" * node.is_late
-                )
+                return f"feed {node.position}" + " (late)" * node.is_late
             case nodes.State():
                 return self._slot(node.slot)
         fields = zip(node.attribute_names(), node.attributes(), strict=True)

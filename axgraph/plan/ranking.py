@@ -93,11 +93,10 @@ class Ranking:
             if node in self._dims:
                 continue
             ids = self._add(node)
-            is_data = isinstance(node, nodes.Input) and not node.is_weight
-            if not is_data and self._weights.issuperset(node.args):
+            if not isinstance(node, nodes.Input) and self._weights.issuperset(node.args):
                 self._weights.add(node)
             self._connect(node, ids)
-            if isinstance(node, nodes.Input) and is_data:
+            if isinstance(node, nodes.Input):
                 self._keys += [(dim, (0, node.position, k)) for k, dim in enumerate(ids)]
             elif node not in self._weights and not isinstance(node, nodes.View):
                 age = len(self._dims)

@@ -48,7 +48,7 @@ class Executable(ABC):
         Each feed has its input's shape and dtype, is row-major and aligned, and is only read.
         """
 
-    def try_run(self, feeds: tuple[Any, ...]) -> list[np.ndarray] | None:
+    def try_run(self, feeds: Any) -> list[np.ndarray] | None:
         """Run if the caller's own values are just what `run` takes; otherwise return None.
 
         This lets a back end check the feeds faster than Python can.

@@ -4,12 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from plans import compiled, on_cpu, outcome_of_program, program_of
+from plans import on_cpu, outcome_of_program, program_of
 
 import axgraph as ng
 from axgraph import compiler, nn
 from axgraph.ir import build, nodes
 from axgraph.ir.program import Program
+from axgraph.runtime.cpu.storage import StateMemory, Workspace
+from axgraph.transformers.cpu.borrowing import BorrowingExecutable
+from axgraph.transformers.cpu.executable import CPUExecutable
 
 
 def with_late_input(program, position):
@@ -34,7 +37,12 @@ def test_two_forward_calls_and_then_their_backward_calls(name, length):
     gradients = ng.deriv(y, [x, *model.variables.values()], cotangent)
     program, backend = with_late_input(program_of([y, *gradients], x, cotangent), 1), on_cpu(2)
     artifacts = compiler.compile_entries(program, backend.target, 1)
-    forward, backward = (backend.load(artifact, backend.target) for artifact in artifacts)
+    state = StateMemory()
+    state.layouts.update(artifacts[0].layouts)
+    forward, backward = (
+        CPUExecutable(x, backend.target, state, Workspace(backend.target.machine, 2), None)
+        for x in artifacts
+    )
     rng = np.random.default_rng(0)
     calls = [[rng.standard_normal(z.axes.lengths, np.float32) for z in (x, y)] for _ in range(2)]
     records = [forward.run(feeds[:1]) for feeds in calls]
@@ -45,32 +53,17 @@ def test_two_forward_calls_and_then_their_backward_calls(name, length):
             np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-4)
 
 
-@pytest.mark.parametrize("index", [np.s_[:], np.s_[::2, 1:], np.s_[::-1, ::3]])
-@pytest.mark.parametrize("order", ["C", "F"])
-def test_a_weight_is_read_at_its_own_strides(order, index):
-    whole = np.random.default_rng(0).standard_normal((40, 30), np.float32).copy(order)
-    w, data = whole[index], np.ones((7, whole[index].shape[1]), np.float32)
-    memory = nodes.Input((), (whole.size,), whole.dtype, None, 0, is_weight=True)
-    x = nodes.Input((), data.shape, data.dtype, None, 1)
-    offset = (w.ctypes.data - whole.ctypes.data) // 4
-    weight = build.strided(memory, w.shape, [stride // 4 for stride in w.strides], offset)
-    space = 7, *w.shape
-    y = build.contract(
-        build.broadcast(x, space, [0, None, 1]), build.broadcast(weight, space, [None, 0, 1]), [2]
-    )
-    (found,) = compiled(on_cpu(1), Program((memory, x), (y,))).run([whole.ravel("K"), data])
-    np.testing.assert_allclose(found, data @ w.T, rtol=1e-5, atol=1e-5)
-
-
 @pytest.mark.parametrize("order", [(0, 1, 2), (2, 0, 1)])
 def test_state_is_written_where_its_owner_has_it(order):
-    theirs = np.arange(24, dtype=np.float32).reshape(2, 3, 4).transpose(order)
-    before, backend = theirs.copy(), on_cpu(1)
-    slot = nodes.Slot("w", theirs.shape, theirs.dtype, np.zeros(()))
-    with pytest.raises(ValueError, match="dense"):
-        backend.adopt(slot, np.repeat(theirs, 2, 1)[:, ::2])
-    backend.adopt(slot, theirs)
-    x = nodes.Input((), theirs.shape, theirs.dtype, None, 0)
+    slot = nodes.Slot("w", (2, 3, 4), np.dtype(np.float32), np.zeros(()))
+    x = nodes.Input((), slot.shape, slot.dtype, None, 0)
     new = build.apply("multiply", nodes.State((), slot.shape, slot.dtype, None, slot), x)
-    compiled(backend, Program((x,), (), {slot: new})).run([before])
-    np.testing.assert_array_equal(theirs, before**2)
+    target = on_cpu(1).target
+    artifact = compiler.compile(Program((x,), (), {slot: new}, layouts={slot: order}), target)
+    executable = BorrowingExecutable(
+        artifact, target, StateMemory(), Workspace(target.machine, 1), None
+    )
+    given = np.arange(24, dtype=np.float32).reshape(slot.shape)
+    for theirs in [given.transpose(order).copy() for _ in range(2)]:
+        executable.run_at([given.ctypes.data, theirs.ctypes.data], [given.shape])
+        np.testing.assert_array_equal(theirs, given.transpose(order) ** 2)

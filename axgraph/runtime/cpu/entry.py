@@ -17,7 +17,7 @@ import numpy as np
 from axgraph.codegen.llvm import python as cpython
 from axgraph.codegen.llvm.compiler import Library, Routine
 from axgraph.codegen.llvm.function import Function, Variable
-from axgraph.codegen.llvm.values import INT32, INT64, Value
+from axgraph.codegen.llvm.values import INT32, INT64, Pointer, Value
 from axgraph.ir.symbolic import Symbolic, are_numbers
 from axgraph.plan.steps import Buffer
 from axgraph.runtime.cpu import pool as threads
@@ -26,6 +26,7 @@ from axgraph.runtime.cpu.formulas import Bind
 from axgraph.runtime.cpu.memory import address_of
 from axgraph.runtime.cpu.run import CallRecord, Run
 from axgraph.runtime.cpu.tables import Tables
+from axgraph.runtime.cpu.team import Member, RunInTeam, TeamRecord
 from axgraph.target.machine import Machine
 
 _HEADER_WORDS = object.__basicsize__ // 8  # its last word is the object's type
@@ -45,7 +46,7 @@ class _Context(NamedTuple):
     run: Any
     call: Any
     pool: Any
-    uses_workers: Any
+    wakes_workers: Any
     is_long: Any  # other Python threads may run meanwhile
     feeds: Any
     results: Any
@@ -67,6 +68,57 @@ class CheckSignals(Routine):
         f.give(failed.resized(INT64))
 
 
+class _Call:
+    """Emits the parts that the entries share. `given` is their one argument."""
+
+    def __init__(self, f: Function) -> None:
+        self._f, self.python = f, cpython.Python(f)
+        owner, self.given = f.integer_parameter(), f.integer_parameter()
+        address = self.python("PyTuple_GetItem", owner, 0)
+        self.words = self.python("PyLong_AsVoidPtr", address).as_pointer()
+        self.context = _Context(*((self.words + k).load() for k in range(len(_Context._fields))))
+
+    def decline_if(self, condition: Value) -> None:
+        with self._f.when(condition):
+            self.python.do("Py_IncRef", self.context.none)
+            self._f.give(self.context.none)
+
+    def checked(self, outcome: Value) -> Value:
+        with self._f.when(outcome.equals(0)):
+            self._f.give(0)
+        return outcome
+
+    def new_list(self, length: Value | int) -> Value:
+        return self.checked(self.python("PyList_New", length))
+
+    def take_pool(self) -> None:
+        """Other Python may run in here, and call or close this function. From then on none does."""
+        context, pool = self.context, self.context.pool.as_pointer()
+        self.decline_if((pool + threads.IS_BUSY).load().differs(0))
+        is_drowsy = (pool + threads.DROWSY).acquire().differs(0)
+        with self._f.when(context.wakes_workers.differs(0) & is_drowsy):
+            woken = self.checked(self.python("PyObject_CallNoArgs", context.wake))
+            self.python.do("Py_DecRef", woken)
+            self.decline_if((self.words + _Context._fields.index("feeds")).load() < 0)
+
+    def run(self, addresses: Pointer, results: Value) -> None:
+        """Run, and return the list `results` or raise."""
+        f, python, context = self._f, self.python, self.context
+        pool, thread_state = context.pool.as_pointer(), Variable(f.index(0))
+        (pool + threads.IS_BUSY).store(1)
+        with f.when(context.is_long.differs(0)):
+            thread_state.set(python("PyEval_SaveThread"))
+        status = f.call(context.run, context.call, addresses, addresses + context.feeds)
+        with f.when(context.is_long.differs(0)):
+            python.do("PyEval_RestoreThread", thread_state.get())
+        (pool + threads.IS_BUSY).store(0)
+        with f.when(status.equals(Status.DONE)):
+            f.give(results)
+        python.do("Py_DecRef", results)
+        with f.when(status.equals(Status.HALTED)):
+            f.give(python("PyObject_CallNoArgs", context.on_halt))
+
+
 @dataclass(frozen=True)
 class Entry(Routine):
     """`try_run(self, feeds)`, where `self` is a tuple that starts with the context's address.
@@ -77,34 +129,17 @@ class Entry(Routine):
     header_words: int
 
     def emit(self, f: Function) -> None:
-        python = cpython.Python(f)
-        owner, feeds = f.integer_parameter(), f.integer_parameter()
-        words = python("PyLong_AsVoidPtr", python("PyTuple_GetItem", owner, 0)).as_pointer()
-        context = _Context(*((words + k).load() for k in range(len(_Context._fields))))
+        call = _Call(f)
+        python, context, feeds, decline_if = call.python, call.context, call.given, call.decline_if
+        addresses = context.addresses.as_pointer()
         cursor = Variable(f.index(len(_Context._fields)))
 
         def next_word() -> Value:
             cursor.set(cursor.get() + 1)
-            return (words + (cursor.get() - 1)).load()
-
-        def decline_if(condition: Value) -> None:
-            with f.when(condition):
-                python.do("Py_IncRef", context.none)
-                f.give(context.none)
-
-        def checked(outcome: Value) -> Value:
-            with f.when(outcome.equals(0)):
-                f.give(0)
-            return outcome
+            return (call.words + (cursor.get() - 1)).load()
 
         decline_if(python("PyTuple_Size", feeds).differs(context.feeds))
-        pool, addresses = context.pool.as_pointer(), context.addresses.as_pointer()
-        decline_if((pool + threads.IS_BUSY).load().differs(0))
-        # Other Python may run in here, and call or close this function. From then on none does.
-        with f.when(context.uses_workers.differs(0) & (pool + threads.DROWSY).acquire().differs(0)):
-            python.do("Py_DecRef", checked(python("PyObject_CallNoArgs", context.wake)))
-            decline_if((words + _Context._fields.index("feeds")).load() < 0)
-
+        call.take_pool()
         taken = Variable(f.index(0))
         with f.loop_if_any(0, context.feeds) as k:
             array: Any = python("PyTuple_GetItem", feeds, k).as_pointer()
@@ -123,7 +158,7 @@ class Entry(Routine):
         decline_if(f.call(context.bind, context.cells, context.lengths).differs(0))
 
         # Whatever can fail comes before the run, which may write state.
-        results, targets = checked(python("PyList_New", context.results)), addresses + context.feeds
+        results, targets = call.new_list(context.results), addresses + context.feeds
 
         def or_fail(outcome: Value, *held: Value) -> Value:
             with f.when(outcome.equals(0)):
@@ -147,31 +182,38 @@ class Entry(Routine):
             (targets + k).store((array.as_pointer() + _DATA).load())
             python("PyList_SetItem", results, k, array, result="i32")
 
-        thread_state = Variable(f.index(0))
-        (pool + threads.IS_BUSY).store(1)
-        with f.when(context.is_long.differs(0)):
-            thread_state.set(python("PyEval_SaveThread"))
-        status = f.call(context.run, context.call, addresses, targets)
-        with f.when(context.is_long.differs(0)):
-            python.do("PyEval_RestoreThread", thread_state.get())
-        (pool + threads.IS_BUSY).store(0)
-        with f.when(status.equals(Status.DONE)):
-            f.give(results)
-        python.do("Py_DecRef", results)
-        with f.when(status.equals(Status.HALTED)):
-            f.give(python("PyObject_CallNoArgs", context.on_halt))
+        call.run(addresses, results)
+
+
+@dataclass(frozen=True)
+class EntryAtAddresses(Routine):
+    """As `Entry`, for bytes: the addresses of the feeds and the results, then the fed lengths."""
+
+    def emit(self, f: Function) -> None:
+        call = _Call(f)
+        context = call.context
+        call.decline_if(context.feeds < 0)
+        call.take_pool()
+        addresses = call.checked(call.python("PyBytes_AsString", call.given)).as_pointer()
+        lengths = addresses + context.feeds + context.results
+        call.decline_if(f.call(context.bind, context.cells, lengths).differs(0))
+        call.run(addresses, call.new_list(0))
 
 
 class Runtime:
     """The routines that every computation shares. They stay loaded for the life of the process."""
 
     def __init__(self, machine: Machine) -> None:
-        routines = Driver(), Bind(), Run(), threads.Worker(), Entry(_HEADER_WORDS)
+        entries = Entry(_HEADER_WORDS), EntryAtAddresses()
+        routines = Driver(), Bind(), Run(), threads.Worker(), RunInTeam(), Member(), *entries
         library = Library(routines, machine)
-        self.addresses, entry = library.addresses, library.addresses[Entry(_HEADER_WORDS)]
+        self.addresses = library.addresses
         self.serve = threads.SERVE(library.addresses[threads.Worker()])
-        self._definition = cpython.MethodDefinition(b"try_run", entry, cpython.ONE_ARGUMENT, None)
-        cpython.keep_for_ever(library, self._definition)
+        self._definitions = [
+            cpython.MethodDefinition(b"try_run", self.addresses[x], cpython.ONE_ARGUMENT, None)
+            for x in entries
+        ]
+        cpython.keep_for_ever(library, self._definitions)
 
     def function(
         self,
@@ -180,11 +222,12 @@ class Runtime:
         inputs: Sequence[Buffer],
         results: Sequence[Buffer],
         *,
+        takes_addresses: bool,
         is_long: bool,
         poll: int,
         on_halt: Callable[[], NoReturn],
         keeps: Any,
-    ) -> Callable[[tuple[Any, ...]], list[np.ndarray] | None]:
+    ) -> Callable[[Any], list[np.ndarray] | None]:
         """An `Executable.try_run`. `keeps` stays alive with the function."""
         wake, formulas, pool_words = pool.wake, tables.formulas, address_of(pool.words)
         dtypes = [np.dtype(buffer.dtype.type) for buffer in inputs]
@@ -199,14 +242,19 @@ class Runtime:
             len(results),
             tables.passed,
         )
+        run, record = self.addresses[Run()], formulas.place(call)[0]
+        if tables.uses_workers and pool.openmp:
+            roles = self.addresses[Member()], self.addresses[threads.Worker()], run
+            team = TeamRecord(*pool.openmp, *roles, record, pool_words)
+            run, record = self.addresses[RunInTeam()], formulas.place(team)[0]
         context = _Context(
             self.addresses[Bind()],
             0,
             formulas.place([0] * (1 + sum(len(buffer.shape) for buffer in inputs)))[0],
-            self.addresses[Run()],
-            formulas.place(call)[0],
+            run,
+            record,
             pool_words,
-            tables.uses_workers,
+            tables.uses_workers and not pool.openmp,
             is_long or tables.uses_workers,
             len(inputs),
             len(results),
@@ -230,7 +278,8 @@ class Runtime:
         address, table = formulas.place(words)
         table[_Context._fields.index("cells")] = formulas.finished(pool_words)
         owner = (address, table, [wake, makers, dtypes, on_halt, formulas, keeps])
-        return cpython.new_function(ctypes.addressof(self._definition), owner, None)
+        definition = self._definitions[takes_addresses]
+        return cpython.new_function(ctypes.addressof(definition), owner, None)
 
 
 def retire(function: Any) -> None:

@@ -17,6 +17,7 @@ import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -124,6 +125,8 @@ class Worker(Routine):
                 _work(f, pool, thread, end)
                 seen.set(end)
                 spins.set(0)
+            with f.when((pool + STOPPING).acquire().differs(0)):
+                f.jump(leave)
             system.pause(f)
             spins.set(spins.get() + 1)
             with f.when(spins.get() >= _SPINS_BEFORE_YIELDING):
@@ -131,8 +134,7 @@ class Worker(Routine):
                 is_fresh = spins.get().equals(_SPINS_BEFORE_YIELDING)
                 idle_since.set(is_fresh.select(now, idle_since.get()))
                 is_bored = now - idle_since.get() > _IDLE_NANOSECONDS
-                is_over = is_bored & (pool + IN_CALL).acquire().equals(0)
-                with f.when(is_over | (pool + STOPPING).acquire().differs(0)):
+                with f.when(is_bored & (pool + IN_CALL).acquire().equals(0)):
                     f.jump(leave)
                 with f.when(is_bored):  # the caller may be in a library with threads of its own
                     system.doze(f)
@@ -140,10 +142,23 @@ class Worker(Routine):
         (pool + DROWSY).release(1)  # here, since its Python may wait long for the interpreter lock
 
 
-class Pool:
-    """The workers start on the first `wake`, and end when the pool is closed or dropped."""
+class OpenMP(NamedTuple):
+    """The addresses of `GOMP_parallel` and `omp_get_thread_num` in a loaded OpenMP runtime."""
 
-    def __init__(self, threads: int, serve: Callable[[int, int], int]) -> None:
+    parallel: int
+    thread_number: int
+
+
+class Pool:
+    """The workers start on the first `wake`, and end when the pool is closed or dropped.
+
+    Given `openmp`, it starts none: see `axgraph.runtime.cpu.team`.
+    """
+
+    def __init__(
+        self, threads: int, serve: Callable[[int, int], int], openmp: OpenMP | None = None
+    ) -> None:
+        self.openmp = openmp
         self.words = aligned_zeros(word_count(threads), np.dtype(np.int64))
         self.words[THREADS] = threads
         self.words[DROWSY] = 1

@@ -34,22 +34,6 @@ class StateMemory:
         else:
             self._waiting[slot] = _copy(value, aligned_zeros(slot.shape, slot.dtype))
 
-    def adopt(self, slot: Slot, array: np.ndarray) -> None:
-        """Let the slot lie in someone else's array, which plans then read and write in place.
-
-        Its dimensions may lie in any order, but without gaps. No plan may have used the slot yet.
-        """
-        dims = [k for k, n in enumerate(slot.shape) if n != 1]
-        layout = tuple(sorted(dims, key=lambda k: -array.strides[k]))
-        order = [*layout, *(k for k in range(array.ndim) if k not in layout)]
-        flags = array.transpose(order).flags
-        if (array.shape, array.dtype) != (slot.shape, slot.dtype) or slot in self.layouts:
-            raise ValueError(f"{slot.name!r} is in use, or has another shape or dtype")
-        if not (flags.c_contiguous and flags.aligned and flags.writeable):
-            raise ValueError(f"the array for {slot.name!r} must be dense, aligned and writable")
-        self.layouts[slot], self._placed[slot] = layout, array
-        self._waiting.pop(slot, None)
-
     def address(self, slot: Slot) -> int:
         if slot not in self._placed:
             layout = self.layouts[slot]
@@ -81,14 +65,14 @@ def _copy(value: np.ndarray, target: np.ndarray) -> np.ndarray:
 class Workspace:
     """One arena and one set of threads serve all computations, since they take turns."""
 
-    def __init__(self, machine: Machine, threads: int) -> None:
-        self.machine, self.threads = machine, threads
+    def __init__(self, machine: Machine, threads: int, openmp: pool.OpenMP | None = None) -> None:
+        self.machine, self.threads, self._openmp = machine, threads, openmp
         self._pool: pool.Pool | None = None
 
     @property
     def pool(self) -> pool.Pool:
         if self._pool is None:
-            self._pool = pool.Pool(self.threads, runtime_for(self.machine).serve)
+            self._pool = pool.Pool(self.threads, runtime_for(self.machine).serve, self._openmp)
         return self._pool
 
     @property

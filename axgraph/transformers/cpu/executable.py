@@ -30,7 +30,7 @@ from axgraph.ir.remarks import Missed
 from axgraph.ir.symbolic import Symbolic, typical, value_of
 from axgraph.plan import explain
 from axgraph.plan.ranks import Ranks
-from axgraph.plan.steps import Kernel
+from axgraph.plan.steps import Buffer, Kernel
 from axgraph.plan.text import plan_text
 from axgraph.runtime.cpu import blas_threads
 from axgraph.runtime.cpu.driver import EachTile, Polling
@@ -57,6 +57,8 @@ class CPUExecutable(Executable):
     From then until `unload`, a native function stands in the instance for the method `try_run`.
     """
 
+    _takes_addresses = False
+
     def __init__(
         self,
         artifact: Artifact,
@@ -80,6 +82,11 @@ class CPUExecutable(Executable):
         self._library: Library | None = None
 
     @property
+    def _borrowed(self) -> Sequence[Buffer]:
+        """The state whose addresses each call is given."""
+        return ()
+
+    @property
     def shapes(self) -> Sequence[Shape]:
         lengths = iter(self._latest.tolist())
         return [
@@ -97,10 +104,13 @@ class CPUExecutable(Executable):
         feeds = self._as_entry_takes(feeds)
         if (results := self.try_run(feeds)) is not None:
             return results
-        self._make_room(self._workspace, feeds)
+        self._prepare([x.shape for x in feeds])
+        return accepted(self.try_run(feeds))
+
+    def _prepare(self, shapes: Sequence[Shape]) -> None:
+        self._make_room(self._workspace, shapes)
         if "try_run" not in vars(self):
             vars(self)["try_run"], _ = self._load(self._workspace, timed=False)
-        return _accepted(self.try_run(feeds))
 
     def unload(self) -> None:
         """Let go of all memory but the code's."""
@@ -172,17 +182,17 @@ class CPUExecutable(Executable):
         workspace = self._workspace
         if workspace.is_busy:
             workspace = Workspace(workspace.machine, workspace.threads)
-        self._make_room(workspace, feeds)
+        self._make_room(workspace, [x.shape for x in feeds])
         function, tables = self._load(workspace, timed)
-        return _accepted(function(self._as_entry_takes(feeds))), tables
+        return accepted(function(self._as_entry_takes(feeds))), tables
 
     def _require_memory(self, values: Sequence[int]) -> None:
         explain.require_memory(
             *at_values((self._scheduled.buffers, self._scheduled.scratch_bytes), values)
         )
 
-    def _make_room(self, workspace: Workspace, feeds: Sequence[np.ndarray]) -> None:
-        values = self._values([x.shape for x in feeds])
+    def _make_room(self, workspace: Workspace, shapes: Sequence[Shape]) -> None:
+        values = self._values(shapes)
         self._require_memory(values)
         arena, scratch = at_values(
             (self._scheduled.arena_bytes, self._scheduled.bytes_a_thread), values
@@ -223,13 +233,13 @@ class CPUExecutable(Executable):
             **{
                 b: self._state.address(b.source)
                 for b in self._scheduled.buffers
-                if b.kind == "state"
+                if b.kind == "state" and not self._takes_addresses
             },
         }
         tables = Tables(
             self._scheduled.steps,
             self._scheduled.prologue,
-            (*plan.inputs, *plan.results),
+            (*plan.inputs, *self._borrowed, *plan.results),
             addresses,
             self._closures,
             formulas,
@@ -243,8 +253,9 @@ class CPUExecutable(Executable):
         function = runtime.function(
             tables,
             pool,
-            plan.inputs,
+            (*plan.inputs, *self._borrowed),
             plan.results,
+            takes_addresses=self._takes_addresses,
             is_long=plan.is_stoppable or self._scheduled.cycles > _LONG_CALL,
             poll=addresses.get(CheckSignals(), 0),
             on_halt=partial(_raise_fault, fault),
@@ -253,7 +264,7 @@ class CPUExecutable(Executable):
         return blas_threads.limited(function, self._scheduled.launches, workspace.threads), tables
 
 
-def _accepted(results: list[np.ndarray] | None) -> list[np.ndarray]:
+def accepted(results: list[np.ndarray] | None) -> list[np.ndarray]:
     if results is None:
         raise MemoryError(report("at these lengths, a size of this computation exceeds 2⁶²"))
     return results

@@ -69,17 +69,11 @@ class CPUBackend(Backend):
         self._executables: weakref.WeakSet[CPUExecutable] = weakref.WeakSet()
 
     def compile(self, program: Program, target: Target) -> Executable:
-        return self.load(compiler.compile(replace(program, layouts=self.layouts), target), target)
-
-    def load(self, artifact: compiler.Artifact, target: Target) -> Executable:
-        """The artifact must have been compiled with this back end's `layouts`."""
+        artifact = compiler.compile(replace(program, layouts=self.layouts), target)
         self.layouts.update(artifact.layouts)
         executable = CPUExecutable(artifact, target, self._state, self._workspace, self.ranks)
         self._executables.add(executable)
         return executable
-
-    def adopt(self, slot: Slot, array: np.ndarray) -> None:
-        self._state.adopt(slot, array)
 
     def read(self, slot: Slot) -> np.ndarray:
         return self._state.read(slot)
