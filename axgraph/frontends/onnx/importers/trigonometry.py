@@ -2,26 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 
 import axgraph as ng
 from axgraph import Op
 from axgraph.frontends.onnx.reading.registry import importer
-
-_HUGE = 1e9  # from here on, x² + 1 is x² even in float64
-
-
-def _asinh(x: Op) -> Op:
-    size, square = abs(x), ng.square(x)
-    near = ng.log1p(size + square / (1 + ng.sqrt(1 + square)))
-    value = ng.sign(x) * ng.where(size < _HUGE, near, ng.log(size) + math.log(2))
-    return ng.custom_gradient(value, x, lambda error: error / ng.sqrt(1 + square))
-
-
-def _acosh(x: Op) -> Op:
-    near = ng.log1p(x - 1 + ng.sqrt(x - 1) * ng.sqrt(x + 1))
-    return ng.where(x < _HUGE, near, ng.log(x) + math.log(2))
+from axgraph.frontends.positional.functions import arccosh, arcsinh
 
 
 def _read_once(function: Callable[[Op], Op]) -> Callable[[Op], Op]:
@@ -38,8 +24,8 @@ _FUNCTIONS: dict[str, Callable[[Op], Op]] = {
     "Sinh": ng.sinh,
     "Cosh": ng.cosh,
     "Tanh": ng.tanh,
-    "Asinh": _asinh,
-    "Acosh": _acosh,
+    "Asinh": arcsinh,
+    "Acosh": arccosh,
     "Atanh": ng.arctanh,
 }
 
