@@ -1,0 +1,222 @@
+"""Arithmetic, comparisons and logic. At a kink, a gradient is the one that PyTorch chooses."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import torch
+
+import axgraph as ng
+from axgraph import Op
+from axgraph.frontends.positional import functions
+from axgraph.frontends.positional.tensors import elementwise
+from axgraph.frontends.torch.dtypes import NUMPY_DTYPES
+from axgraph.frontends.torch.operators.operands import (
+    Scalar,
+    computing,
+    in_dtype,
+    is_nan,
+    pointwise,
+    tensor,
+)
+from axgraph.frontends.torch.operators.registry import Call, translator
+from axgraph.graph.dtypes import BOOL, is_float
+from axgraph.ops.elementwise import apply, is_true
+
+_AS_THEY_ARE: dict[str, Callable[..., Op]] = {
+    "abs": ng.absolute,
+    "acos": ng.arccos,
+    "acosh": functions.arccosh,
+    "asin": ng.arcsin,
+    "asinh": functions.arcsinh,
+    "atan": ng.arctan,
+    "atan2": ng.arctan2,
+    "atanh": ng.arctanh,
+    "bitwise_and": partial(apply, "and"),
+    "bitwise_or": partial(apply, "or"),
+    "bitwise_xor": partial(apply, "xor"),
+    "ceil": ng.ceil,
+    "cos": ng.cos,
+    "cosh": ng.cosh,
+    "digamma": ng.digamma,
+    "erf": ng.erf,
+    "erfc": ng.erfc,
+    "erfinv": ng.erfinv,
+    "exp": ng.exp,
+    "expm1": ng.expm1,
+    "floor": ng.floor,
+    "floor_divide": ng.floordivide,
+    "lgamma": ng.lgamma,
+    "log": ng.log,
+    "log1p": ng.log1p,
+    "logaddexp": ng.logaddexp,
+    "mul": ng.multiply,
+    "neg": ng.negative,
+    "reciprocal": ng.reciprocal,
+    "remainder": ng.mod,
+    "round": ng.round,
+    "rsqrt": ng.rsqrt,
+    "sin": ng.sin,
+    "sinh": ng.sinh,
+    "special_log_ndtr": ng.log_ndtr,
+    "sqrt": ng.sqrt,
+    "tan": ng.tan,
+    "tanh": ng.tanh,
+}
+
+for _name, _function in _AS_THEY_ARE.items():
+    pointwise(_name)(_function)
+
+pointwise("exp2")(lambda x: ng.power(2, x))
+pointwise("log2")(lambda x: ng.log(x) / math.log(2))
+pointwise("log10")(lambda x: ng.log(x) / math.log(10))
+pointwise("bitwise_not")(lambda x: apply("xor", x, tensor(-1, x.dtype)))
+pointwise("sign", "sgn")(lambda x: ng.where(is_nan(x), 0, ng.sign(x)))
+
+
+def _scaled_sum(function: Callable[[Op, Op], Op]) -> Callable[..., Op]:
+    def translate(x: Scalar, y: Scalar, factor: Scalar = 1, *, alpha: Scalar = 1, call: Call) -> Op:
+        factor = alpha if isinstance(alpha, Op) or alpha != 1 else factor  # by overload
+        if not isinstance(factor, Op) and factor == 1:
+            return in_dtype(function, call.dtype, x, y)
+        return in_dtype(lambda a, b, c: function(a, b * c), call.dtype, x, y, factor)
+
+    return translate
+
+
+translator("add")(_scaled_sum(ng.add))
+translator("sub")(_scaled_sum(ng.subtract))
+
+
+@pointwise("trunc")
+def trunc(x: Op) -> Op:
+    return ng.where(apply("less", x, 0), ng.ceil(x), ng.floor(x)) if is_float(x.dtype) else x
+
+
+@pointwise("fmod")
+def fmod(x: Op, y: Op) -> Op:
+    """The remainder that has the sign of `x`."""
+    if not is_float(x.dtype):
+        return x - _truncated_quotient(x, y) * y
+    size = ng.mod(abs(x), abs(y))
+    value = ng.broadcast(ng.where(apply("less", x, 0), -size, size), x.axes | y.axes)
+    return ng.custom_gradient(value, [x, y], lambda g: [g, -g * trunc(x / y)])
+
+
+def _truncated_quotient(x: Op, y: Op) -> Op:
+    if is_float(x.dtype):
+        return trunc(x / y)
+    below = x // y
+    return below + ng.cast(apply("less", below, 0) & apply("not_equal", below * y, x), x.dtype)
+
+
+@translator("div")
+def divide(x: Scalar, y: Scalar, *, rounding_mode: str | None = None, call: Call) -> Op:
+    modes: dict[str | None, Callable[..., Op]] = {
+        None: ng.divide,
+        "floor": ng.floordivide,
+        "trunc": _truncated_quotient,
+    }
+    return in_dtype(modes[rounding_mode], call.dtype, x, y)
+
+
+_POWERS: dict[float, Callable[[Op], Op]] = {
+    -2: lambda x: 1 / ng.square(x),
+    -1: ng.reciprocal,
+    -0.5: ng.rsqrt,
+    0.5: ng.sqrt,
+    2: ng.square,
+    3: lambda x: ng.square(x) * x,
+}
+
+
+@translator("pow")
+def power(x: Scalar, y: Scalar, *, call: Call) -> Op:
+    if not isinstance(y, Op) and y in _POWERS:
+        return in_dtype(_POWERS[y], call.dtype, x)
+    return in_dtype(ng.power, call.dtype, x, y)
+
+
+def _extreme(function: str, loses: str, x: Op, y: Op) -> Op:
+    """At a tie, each gets half of the gradient."""
+    value = apply(function, x, y)
+    if not is_float(x.dtype):
+        return value
+
+    def rule(g: Op) -> list[Op]:
+        share = ng.where(apply("equal", x, y), g / 2, g)
+        return [ng.where(apply(loses, a, b), 0, share) for a, b in ((x, y), (y, x))]
+
+    return ng.custom_gradient(value, [x, y], rule)
+
+
+pointwise("maximum")(partial(_extreme, "maximum", "less"))
+pointwise("minimum")(partial(_extreme, "minimum", "greater"))
+
+
+@translator("clamp", "clamp_min")
+def clamp(x: Op, low: Scalar | None, high: Scalar | None = None, *, call: Call) -> Op:
+    """At a tie the gradient goes to `x`, as it does to the second operand of `ng.maximum`."""
+    x = x if low is None else in_dtype(ng.maximum, call.dtype, low, x)
+    return x if high is None else in_dtype(ng.minimum, call.dtype, high, x)
+
+
+@translator("clamp_max")
+def clamp_max(x: Op, high: Scalar, *, call: Call) -> Op:
+    return clamp(x, None, high, call=call)
+
+
+def _shift(function: str, x: Op, count: Op) -> Op:
+    """A count that is negative, or too large, shifts everything out."""
+    bits = 8 * x.dtype.itemsize
+    is_within = apply("greater_equal", count, 0) & apply("less", count, bits)
+    keeps_sign = function == "shift_right" and x.dtype.kind == "i"
+    rest = apply(function, x, bits - 1) if keeps_sign else 0
+    return ng.where(is_within, apply(function, x, count), rest)
+
+
+pointwise("bitwise_left_shift", "__lshift__")(partial(_shift, "shift_left"))
+pointwise("bitwise_right_shift", "__rshift__")(partial(_shift, "shift_right"))
+
+
+def _compare(function: str, x: Op, y: Scalar, *, call: Call) -> Op:
+    dtype = NUMPY_DTYPES[torch.result_type(call.args[0], _as_number(call.args[1]))]
+    return in_dtype(partial(apply, function), dtype, tensor(x, dtype), tensor(y, dtype))
+
+
+def _as_number(x: object) -> torch.Tensor | float:
+    """Only its type counts, so a symbolic number need not give its value away."""
+    kinds = {torch.SymInt: 0, torch.SymFloat: 0.0, torch.SymBool: False}
+    return kinds.get(type(x), x)  # type: ignore[arg-type]
+
+
+_COMPARISONS = {
+    "eq": "equal",
+    "ne": "not_equal",
+    "lt": "less",
+    "le": "less_equal",
+    "gt": "greater",
+    "ge": "greater_equal",
+}
+for _name, _ours in _COMPARISONS.items():
+    translator(_name)(partial(_compare, _ours))
+
+for _name in ("and", "or", "xor"):
+    pointwise(f"logical_{_name}")(partial(apply, _name))  # the result's dtype is bool
+
+translator("logical_not")(lambda x: ~is_true(x))
+translator("isnan")(lambda x: is_nan(tensor(x, computing(x.dtype))))
+translator("isinf")(lambda x: ng.isinf(x) if is_float(x.dtype) else ng.zeros_like(x))
+
+
+@translator("where.self")
+def where(condition: Op, x: Scalar, y: Scalar, *, call: Call) -> Op:
+    operands = tensor(condition, BOOL), tensor(x, call.dtype), tensor(y, call.dtype)
+    return elementwise(ng.where, *operands)
+
+
+@translator("masked_fill")
+def masked_fill(x: Op, mask: Op, value: Scalar, *, call: Call) -> Op:
+    return where(mask, value, x, call=call)
