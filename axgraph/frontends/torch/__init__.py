@@ -20,4 +20,7 @@
 """
 
 from axgraph.frontends.torch import internals  # noqa: F401 (first, since it checks the version)
+from axgraph.frontends.torch.layer import Wrapped, wrap
+from axgraph.frontends.torch.step import compile_step
 
+__all__ = ["Wrapped", "compile_step", "wrap"]
