@@ -47,7 +47,7 @@ def fence_scratch(monkeypatch):
         return offsets, end
 
     def fenced_run(self, feeds):
-        self._make_room(self._workspace, feeds)
+        self._make_room(self._workspace, [x.shape for x in feeds])
         arena = int(self._workspace.pool.words[pool.ARENA])
         own = [ends[buffer] for buffer in self._scheduled.buffers if buffer in ends]
         pages = [arena + end for end in at_values(own, self._values([x.shape for x in feeds]))]

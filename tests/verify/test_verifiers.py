@@ -113,8 +113,21 @@ def test_an_arena_that_forgets_loops(monkeypatch):
             self._moment(step, steps.buffers_of([step]))
 
     monkeypatch.setattr(arena._Timeline, "_walk", flat)
+    x, xs = ng.placeholder({"A": 16, "B": 16}), ng.placeholder({"T": 3})
+    shared = ng.exp(x)  # only the step's first kernel reads it, and later ones need as much room
+
+    def times(a, b):
+        return ng.dot(ng.rename(a, {"B": "K"}), ng.rename(b, {"A": "K"}), "K")
+
+    def step(h, scale):
+        h = times(h, shared)
+        for _ in range(3):
+            h = times(h, h)
+        return h * scale, None
+
+    last, _ = ng.scan(step, x, xs, "T")
     with pytest.raises(VerificationError, match="reuses a buffer that is still needed"):
-        lstm_step().explain()
+        allocate_transformer("cpu", verify=True).computation(last, x, xs).explain()
 
 
 def test_tiles_that_overlap(monkeypatch, eagerly):
