@@ -8,6 +8,7 @@
 | `layer`, `capture`       | `wrap`, and one call of a module on the user's ops              |
 | `naming`, `assumptions`  | the axes of such a call's results, and what it takes of lengths |
 | `partition`              | divides a graph into pieces, and what PyTorch must run itself   |
+| `selections`             | divides what selects by a mask, so that pieces can compute it   |
 | `evaluation`             | runs a graph's nodes on fake tensors, under a recording         |
 | `recording`              | sees each operator that a node calls, and builds our ops for it |
 | `operators`              | the translation of each operator                                |

@@ -37,6 +37,11 @@ _FRAME = re.compile(r'File "(.*)", line (\d+)')
 _PYTORCH = os.path.dirname(torch.__file__) + os.sep
 
 
+def example_of(node: fx.Node) -> Any:
+    """What Dynamo found it to give."""
+    return node.meta.get("example_value")
+
+
 def name_of(node: fx.Node) -> str:
     target = node.target
     if isinstance(target, str):

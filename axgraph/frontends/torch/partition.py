@@ -14,24 +14,23 @@ from torch import Tensor, fx
 from axgraph import Op
 from axgraph.frontends.torch import internals
 from axgraph.frontends.torch.dtypes import Unsupported
-from axgraph.frontends.torch.evaluation import evaluate, location_of, name_of
+from axgraph.frontends.torch.evaluation import evaluate, example_of, location_of, name_of
 from axgraph.frontends.torch.internals import memory_of, tree_leaves
 from axgraph.frontends.torch.pieces import Draft, Piece
 from axgraph.frontends.torch.recording import ReshapedInput
+from axgraph.frontends.torch.selections import divide_selections, first_rows
 from axgraph.frontends.torch.symbols import SYMBOLIC, NeedsNumbers, Symbols, free_symbols
 
+_HOOKS = {"Tensor.register_hook", "register_hook", "Tensor.retain_grad"}
 _BOOKKEEPING = {
-    *(f"Tensor.{name}" for name in ("item", "requires_grad_", "register_hook", "retain_grad")),
+    *_HOOKS,
+    *("Tensor.item", "Tensor.requires_grad_", first_rows.__name__),
     *("_local_scalar_dense", "_local_scalar_dense.default", "item.default"),
     *("_assert", "_check", "_assert_scalar.default", "sym_constrain_range_for_size.default"),
 }
 """Nodes that compute no tensor, and need real ones. PyTorch runs them, and that is no fallback."""
 
 _TRANSFORMS = ("torch._functorch", "torch._C._functorch", "torch.autograd.forward_ad")
-
-
-def example_of(node: fx.Node) -> Any:
-    return node.meta.get("example_value")
 
 
 @contextmanager
@@ -82,6 +81,7 @@ class Partition:
             if (getattr(node.target, "__module__", None) or "").startswith(_TRANSFORMS):
                 self.refused["a transform of torch.func"] = location_of(node)
                 return
+        divide_selections(module)
         self._is_settled, self._is_hopeless = False, False
         while not self._is_settled and not self._is_hopeless:
             self._is_settled = True
@@ -118,6 +118,8 @@ class Partition:
                 self._cut(node)
             elif node.op == "output" or node in self._eager or not self._translate(node):
                 self._cut(node)
+            elif any(name_of(x) in _HOOKS and x.args[0] is node for x in node.users):
+                self._close(node.next)  # so that all of its gradient passes through autograd
 
     def _new_draft(self) -> Draft:
         symbols = Symbols(self._shape_env, self._dimensions, self._sources)
@@ -201,6 +203,11 @@ class Partition:
 
     def _cut(self, node: fx.Node) -> None:
         """End the open piece, and let PyTorch run `node` after it."""
+        self._close(node)
+        self._copy(node)
+
+    def _close(self, node: fx.Node) -> None:
+        """End the open piece before `node`."""
         draft, self._draft = self._draft, self._new_draft()
         self._check_writes(draft)
         inside = set(draft.nodes)
@@ -219,7 +226,6 @@ class Partition:
         for context in self._contexts:
             self._copy(context)
         self._contexts = []
-        self._copy(node)
 
     def _number(self, symbol: sympy.Symbol) -> fx.Node:
         node, dim = self._sources[symbol]
