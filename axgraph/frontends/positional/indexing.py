@@ -60,11 +60,16 @@ def scattered(x: Op, index: Op, updates: Op, reduction: str) -> Op:
     return ng.cast(total / count if is_float(x.dtype) else total // count, x.dtype)
 
 
-def scatter_elements(x: Op, indices: Op, updates: Op, axis: int, reduction: str) -> Op:
-    """The reverse of `gather_elements`, into `x`. See `scattered`."""
+def flat_elements(x: Op, indices: Op, axis: int) -> tuple[Op, Op]:
+    """`x` in one dimension, and the positions there of the elements that `indices` choose."""
     indices = apart(indices)
     parts = [positions(own) for own in indices.axes]
     parts[axis] = indices
     index = ng.broadcast(flat_index("scatter", parts, x.axes), indices.axes)
-    flat = reshaped(x, [dims.product(shape_of(x))])
+    return reshaped(x, [dims.product(shape_of(x))]), index
+
+
+def scatter_elements(x: Op, indices: Op, updates: Op, axis: int, reduction: str) -> Op:
+    """The reverse of `gather_elements`, into `x`. See `scattered`."""
+    flat, index = flat_elements(x, indices, axis)
     return reshaped(scattered(flat, index, updates, reduction), shape_of(x))

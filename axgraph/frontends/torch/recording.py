@@ -21,7 +21,13 @@ from axgraph.frontends.positional.dims import Dim, Size
 from axgraph.frontends.positional.tensors import new_axes, on, reshaped, shape_of
 from axgraph.frontends.torch import internals, operators, strides  # noqa: F401
 from axgraph.frontends.torch.aliases import Alias, ViewCall
-from axgraph.frontends.torch.dtypes import NUMPY_DTYPES, Unsupported, constant_of, require_plain
+from axgraph.frontends.torch.dtypes import (
+    NUMPY_DTYPES,
+    TORCH_DTYPES,
+    Unsupported,
+    constant_of,
+    require_plain,
+)
 from axgraph.frontends.torch.internals import FakeTensor, OpOverload, schema_of, tree_leaves
 from axgraph.frontends.torch.operators.registry import (
     DECOMPOSITIONS,
@@ -35,7 +41,10 @@ from axgraph.graph.op import operand
 from axgraph.ops.conversion import filled
 
 _ABOUT_METADATA = ("prim::", "sym_", "is_", "size", "stride", "numel", "dim", "storage_offset")
-_SEEN_IN_RESULTS = {"dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking"}
+_SEEN_IN_RESULTS = {
+    *("dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking"),
+    *("keepdim", "out_int32"),
+}
 _AUTOCAST_WITHIN = {"einsum"}  # translated whole, but autocast applies to its parts
 
 
@@ -138,8 +147,9 @@ class Recording(internals.TorchDispatchMode):
             return self._into(func, outs, args, kwargs)
         if own := next(filter(None, map(DECOMPOSITIONS.get, keys)), None):
             with self:
-                if (results := own(*args, **kwargs)) is not NotImplemented:
-                    return results
+                parts = own(*args, **kwargs)
+            if parts is not NotImplemented:
+                return self._as_results(func, parts, args, kwargs)
         casts_within = self.autocast is not None and not any(
             map(internals.has_autocast_rule, self._under_way)
         )
@@ -178,8 +188,12 @@ class Recording(internals.TorchDispatchMode):
         if before.position is not None or name == "set_":
             raise ReshapedInput(str(func))
         with self:
-            after = self.alias(getattr(torch.ops.aten, name[:-1])(*args, **kwargs))
+            view = DECOMPOSITIONS.get(name) or getattr(torch.ops.aten, name[:-1])
+            if (viewed := view(*args, **kwargs)) is NotImplemented:
+                raise Unsupported(str(func))
+        after = self._aliases.pop(id(viewed))  # `viewed` dies, and another may get its `id`
         before.fake = torch.ops.aten.alias(args[0])
+        del self._aliases[id(after.fake)]  # once that tensor is gone, another may get its `id`
         after.fake = func(*args, **kwargs)
         return self._noted(after).fake
 
@@ -202,7 +216,7 @@ class Recording(internals.TorchDispatchMode):
         if 0 in shape:
             lens = Lens(lambda x: filled(0, x.dtype, new_axes(shape)), lambda whole, _: whole)
         else:
-            lens = lens._replace(read=lambda x: _conformed(read(x), shape, result.dtype))
+            lens = lens._replace(read=lambda x: _conformed(read(x), shape, TORCH_DTYPES[x.dtype]))
         return self._noted(base.viewed(result, lens, view)).fake
 
     def _translate(
@@ -241,11 +255,14 @@ class Recording(internals.TorchDispatchMode):
             values = [values] if isinstance(values, Op) else values or ()
             for position, value in call.writes.items():
                 self._write(args[position], value, None)
-            for fake, value in zip(fakes, values, strict=True):
+            for k, (fake, value) in enumerate(zip(fakes, values, strict=True)):
                 if schema.returns[0].alias_info and schema.returns[0].alias_info.is_write:
                     self._write(fake, value, sources)
                 elif id(fake) not in self._aliases:
-                    self.bind(fake, value, sources)
+                    is_constant = k > 0 and found.gives_statistics
+                    self.bind(
+                        fake, *((ng.stop_gradient(value), 0) if is_constant else (value, sources))
+                    )
             return results
 
         return self._explaining(finish, [args, kwargs, fakes])
@@ -274,15 +291,21 @@ class Recording(internals.TorchDispatchMode):
         return x
 
     def _decompose(self, func: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        """The operator itself says what strides its results have, and that they are no aliases."""
-        rule, schema = internals.decomposition_of(func), schema_of(func)
+        rule = internals.decomposition_of(func)
         if rule is None:
             raise Unsupported(str(func))
         with self:
             parts = rule(*args, **kwargs)
         if parts is NotImplemented:
             raise Unsupported(str(func))
-        if func.namespace == "prims" or any(x.alias_info for x in schema.returns):
+        return self._as_results(func, parts, args, kwargs)
+
+    def _as_results(
+        self, func: OpOverload, parts: Any, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> Any:
+        """The operator itself says what strides its results have, and that they are no aliases."""
+        gives_aliases = any(x.alias_info for x in schema_of(func).returns)
+        if gives_aliases or func.namespace == "prims" or internals.is_composite(func):
             return parts
         results = func(*args, **kwargs)
         for fake, part in zip(tree_leaves(results), tree_leaves(parts), strict=True):

@@ -6,15 +6,13 @@ import math
 from collections.abc import Callable
 from functools import partial
 
-import torch
-
 import axgraph as ng
-from axgraph import Op
+from axgraph import Op, graph
 from axgraph.frontends.positional import functions
 from axgraph.frontends.positional.tensors import elementwise
-from axgraph.frontends.torch.dtypes import NUMPY_DTYPES
 from axgraph.frontends.torch.operators.operands import (
     Scalar,
+    common_dtype,
     computing,
     in_dtype,
     is_nan,
@@ -47,7 +45,6 @@ _AS_THEY_ARE: dict[str, Callable[..., Op]] = {
     "exp": ng.exp,
     "expm1": ng.expm1,
     "floor": ng.floor,
-    "floor_divide": ng.floordivide,
     "lgamma": ng.lgamma,
     "log": ng.log,
     "log1p": ng.log1p,
@@ -55,7 +52,6 @@ _AS_THEY_ARE: dict[str, Callable[..., Op]] = {
     "mul": ng.multiply,
     "neg": ng.negative,
     "reciprocal": ng.reciprocal,
-    "remainder": ng.mod,
     "round": ng.round,
     "rsqrt": ng.rsqrt,
     "sin": ng.sin,
@@ -69,6 +65,9 @@ _AS_THEY_ARE: dict[str, Callable[..., Op]] = {
 for _name, _function in _AS_THEY_ARE.items():
     pointwise(_name)(_function)
 
+pointwise("angle")(
+    lambda x: ng.where(is_nan(x), ng.stop_gradient(x), ng.less(x, 0, x.dtype) * math.pi)
+)
 pointwise("exp2")(lambda x: ng.power(2, x))
 pointwise("log2")(lambda x: ng.log(x) / math.log(2))
 pointwise("log10")(lambda x: ng.log(x) / math.log(10))
@@ -90,9 +89,33 @@ translator("add")(_scaled_sum(ng.add))
 translator("sub")(_scaled_sum(ng.subtract))
 
 
+@pointwise("hypot")
+def hypot(x: Op, y: Op) -> Op:
+    """It goes by the ratio of the two, so that no square overflows."""
+    long, short = ng.maximum(abs(x), abs(y)), ng.minimum(abs(x), abs(y))
+    value = ng.where(apply("equal", long, 0), 0, long * ng.sqrt(1 + ng.square(short / long)))
+    value = ng.where(ng.isinf(x) | ng.isinf(y), math.inf, value)
+    return ng.custom_gradient(value, [x, y], lambda g: [g * (x / value), g * (y / value)])
+
+
 @pointwise("trunc")
 def trunc(x: Op) -> Op:
     return ng.where(apply("less", x, 0), ng.ceil(x), ng.floor(x)) if is_float(x.dtype) else x
+
+
+def _divisor(y: Op) -> Op:
+    """An integer must not be 0."""
+    if is_float(y.dtype) or (isinstance(y, graph.Constant) and y.value.all()):
+        return y
+    return graph.Require(y, is_true(y), graph.Failure(RuntimeError, "ZeroDivisionError"))
+
+
+pointwise("remainder")(lambda x, y: x % _divisor(y))
+
+
+@pointwise("floor_divide")
+def _floored_quotient(x: Op, y: Op) -> Op:
+    return x // _divisor(y)
 
 
 @pointwise("fmod")
@@ -108,7 +131,7 @@ def fmod(x: Op, y: Op) -> Op:
 def _truncated_quotient(x: Op, y: Op) -> Op:
     if is_float(x.dtype):
         return trunc(x / y)
-    below = x // y
+    below = _floored_quotient(x, y)
     return below + ng.cast(apply("less", below, 0) & apply("not_equal", below * y, x), x.dtype)
 
 
@@ -116,7 +139,7 @@ def _truncated_quotient(x: Op, y: Op) -> Op:
 def divide(x: Scalar, y: Scalar, *, rounding_mode: str | None = None, call: Call) -> Op:
     modes: dict[str | None, Callable[..., Op]] = {
         None: ng.divide,
-        "floor": ng.floordivide,
+        "floor": _floored_quotient,
         "trunc": _truncated_quotient,
     }
     return in_dtype(modes[rounding_mode], call.dtype, x, y)
@@ -156,6 +179,23 @@ pointwise("maximum")(partial(_extreme, "maximum", "less"))
 pointwise("minimum")(partial(_extreme, "minimum", "greater"))
 
 
+pointwise("fmax")(lambda x, y: ng.where(apply("greater_equal", x, y) | is_nan(y), x, y))
+pointwise("fmin")(lambda x, y: ng.where(apply("less_equal", x, y) | is_nan(y), x, y))
+
+
+@translator("signbit", "prims::signbit")
+def has_sign(x: Op) -> Op:
+    """The reciprocal tells −0 from 0. A NaN counts as having none."""
+    x = tensor(x, computing(x.dtype))
+    is_negative = apply("less", x, 0) if x.dtype != BOOL else ng.zeros_like(x)
+    return is_negative | apply("less", 1 / x, 0) if is_float(x.dtype) else is_negative
+
+
+@pointwise("copysign")
+def copysign(x: Op, y: Op) -> Op:
+    return ng.where(has_sign(y), -abs(x), abs(x))
+
+
 @translator("clamp", "clamp_min")
 def clamp(x: Op, low: Scalar | None, high: Scalar | None = None, *, call: Call) -> Op:
     """At a tie the gradient goes to `x`, as it does to the second operand of `ng.maximum`."""
@@ -182,14 +222,8 @@ pointwise("bitwise_right_shift", "__rshift__")(partial(_shift, "shift_right"))
 
 
 def _compare(function: str, x: Op, y: Scalar, *, call: Call) -> Op:
-    dtype = NUMPY_DTYPES[torch.result_type(call.args[0], _as_number(call.args[1]))]
+    dtype = common_dtype(call)
     return in_dtype(partial(apply, function), dtype, tensor(x, dtype), tensor(y, dtype))
-
-
-def _as_number(x: object) -> torch.Tensor | float:
-    """Only its type counts, so a symbolic number need not give its value away."""
-    kinds = {torch.SymInt: 0, torch.SymFloat: 0.0, torch.SymBool: False}
-    return kinds.get(type(x), x)  # type: ignore[arg-type]
 
 
 _COMPARISONS = {

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import axgraph as ng
 from axgraph import Op
-from axgraph.frontends.positional.tensors import new_axes, new_axis
+from axgraph.frontends.positional.tensors import new_axes, new_axis, scalar
 from axgraph.frontends.torch.operators.operands import Scalar, tensor
 from axgraph.frontends.torch.operators.registry import Call, translator
 from axgraph.graph.dtypes import FLOAT64, INT64, is_float
+from axgraph.ops.elementwise import apply
 
 
 def _full(value: Scalar, call: Call) -> Op:
@@ -31,6 +32,17 @@ def ones(*_: object, call: Call) -> Op:
 @translator("fill")
 def full(*args: Scalar, call: Call) -> Op:
     return _full(args[-1], call)
+
+
+@translator("linspace", reads_operands=False)
+def linspace(start: Scalar, end: Scalar, _count: object, *, call: Call) -> Op:
+    """The bounds are converted first. The second half counts back from the end."""
+    first, last = (tensor(tensor(x, call.dtype), FLOAT64) for x in (start, end))
+    at = ng.cast(ng.arange(new_axis(call.shape[0])), FLOAT64)
+    steps = scalar(call.shape[0] - 1, FLOAT64)
+    step = (last - first) / ng.maximum(steps, 1)
+    is_early = apply("less", at, ng.maximum((steps + 1) // 2, 1))
+    return ng.where(is_early, first + step * at, last - step * (steps - at))
 
 
 @translator("arange")

@@ -26,12 +26,14 @@ def dropout(x: Tensor, rate: float, train: bool) -> Any:
     return NotImplemented if train and rate else x
 
 
-@decomposition("resize")
+@decomposition("resize", "resize_")
 def resize(x: Tensor, shape: list[int], memory_format: Any = None) -> Any:
     if memory_format not in (None, torch.contiguous_format) or not x.is_contiguous():
         return NotImplemented
     missing = math.prod(shape) - x.numel()
-    return (torch.constant_pad_nd(x.view(-1), [0, missing]) if missing else x).view(shape)
+    if missing > 0:
+        return torch.constant_pad_nd(x.view(-1), [0, missing]).view(shape)
+    return x.view(-1)[: math.prod(shape)].view(shape)
 
 
 @decomposition("unbind.int")
@@ -50,3 +52,45 @@ def _scattering(view: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
 for _view in ("slice", "select", "diagonal"):
     decomposition(f"{_view}_scatter")(_scattering(getattr(aten, _view)))
+
+
+@decomposition("addbmm")
+def addbmm(start: Tensor, a: Tensor, b: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
+    rows, columns = a.transpose(0, 1).flatten(1), b.flatten(0, 1)
+    return aten.addmm(start, rows, columns, beta=beta, alpha=alpha)
+
+
+@decomposition("bilinear")
+def bilinear(a: Tensor, b: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    y = torch.einsum("...oj,...j->...o", torch.einsum("...i,oij->...oj", a, weight), b)
+    return y if bias is None else y + bias
+
+
+@decomposition("index_reduce")
+def index_reduce(
+    x: Tensor, dim: int, indices: Tensor, source: Tensor, how: str, *, include_self: bool = True
+) -> Tensor:
+    shape = [indices.numel() if k == dim % source.ndim else 1 for k in range(source.ndim)]
+    indices = indices.long().view(shape).expand_as(source)
+    return x.scatter_reduce(dim, indices, source, how, include_self=include_self)
+
+
+@decomposition("put")
+def put(x: Tensor, indices: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
+    return x.flatten().index_put([indices.flatten()], source.flatten(), accumulate).view(x.shape)
+
+
+@decomposition("multinomial")
+def multinomial(
+    weights: Tensor, count: int, replacement: bool = False, *, generator: Any = None
+) -> Any:
+    if generator is not None:
+        return NotImplemented
+    weights = weights.detach().double()
+    is_valid = (weights.isfinite() & (weights >= 0)).all() & (weights.sum(-1) > 0).all()
+    aten._assert_async(is_valid, "multinomial needs finite weights, none negative and not all 0")
+    if not replacement or count == 1:  # a race, in which each has its weight for a rate
+        return (weights / torch.empty_like(weights).exponential_()).topk(count).indices
+    ends = weights.cumsum(-1)
+    draws = torch.rand(*weights.shape[:-1], count, dtype=ends.dtype) * ends[..., -1:]
+    return torch.searchsorted(ends, draws, right=True).clamp(max=weights.shape[-1] - 1)

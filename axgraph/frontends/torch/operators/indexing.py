@@ -8,11 +8,10 @@ from typing import Any
 import axgraph as ng
 from axgraph import Axes, Axis, Op, graph
 from axgraph.frontends.positional import dims, indexing
-from axgraph.frontends.positional.indexing import flat_index, from_front, scattered
+from axgraph.frontends.positional.indexing import flat_index, from_front
 from axgraph.frontends.positional.tensors import (
     apart,
     common_shape,
-    cut,
     elementwise,
     expanded,
     fitted,
@@ -26,8 +25,8 @@ from axgraph.frontends.positional.tensors import (
 )
 from axgraph.frontends.torch.operators.operands import Scalar, along, computing, tensor
 from axgraph.frontends.torch.operators.registry import Call, translator
-from axgraph.graph.dtypes import BOOL, INT64, is_float
-from axgraph.ir.functions import identity_of
+from axgraph.frontends.torch.operators.scattering import combined
+from axgraph.graph.dtypes import BOOL, INT64
 from axgraph.ops.conversion import filled
 from axgraph.ops.elementwise import apply
 from axgraph.ops.indexing import checked_indices
@@ -122,8 +121,8 @@ def index_put(x: Op, indices: list[Op | None], values: Op, accumulate: bool, *_:
     spare = max(len(values.axes) - len(subscript.axes), 0)
     values = expanded(reshaped(values, shape_of(values)[spare:]), subscript.axes)
     values = ng.axes_with_order(values, subscript.shared + subscript.rest)
-    flat, how = ng.broadcast(flat, subscript.shared), "add" if accumulate else "replace"
-    rows = scattered(rows, flat, values, "maximum" if accumulate and x.dtype == BOOL else how)
+    flat = ng.broadcast(flat, subscript.shared)
+    rows = combined(rows, flat, values, "add" if accumulate else "replace")
     order = subscript.indexed + subscript.rest
     return ng.axes_with_order(on(reshaped(rows, [*map(size_of, order)]), order), x.axes)
 
@@ -155,46 +154,6 @@ def _index_into(x: Op, dim: int, indices: Op, source: Op, accumulate: bool) -> O
     indices = checked_indices("index", along(indices, 0)[0], axis)
     subscript: list[Op | None] = [*[None] * place(dim, len(x.axes)), indices]
     return index_put(x, subscript, along(source, dim)[0], accumulate)
-
-
-def _scatter(x: Op, dim: int, indices: Op, source: Scalar, how: str) -> Op:
-    x, axis = along(tensor(x, computing(x.dtype)), dim)
-    if indices.axes.size == 0:
-        return x
-    indices = checked_indices("scatter", along(indices, dim)[0], axis)
-    source = tensor(source, x.dtype)
-    for k, size in enumerate(shape_of(indices) if source.axes else ()):
-        source = cut(source, k, 0, size)
-    how = {"add": "maximum", "multiply": "minimum"}.get(how, how) if x.dtype == BOOL else how
-    source, dim = expanded(source, indices.axes), place(dim, len(x.axes))
-    return indexing.scatter_elements(x, indices, source, dim, how)
-
-
-@translator("scatter")
-def scatter(x: Op, dim: int, indices: Op, source: Scalar, *, reduce: str = "replace") -> Op:
-    return _scatter(x, dim, indices, source, reduce)
-
-
-@translator("scatter_add")
-def scatter_add(x: Op, dim: int, indices: Op, source: Op) -> Op:
-    return _scatter(x, dim, indices, source, "add")
-
-
-_COMBINED = {"sum": "add", "mean": "add", "prod": "multiply", "amax": "maximum", "amin": "minimum"}
-
-
-@translator("scatter_reduce")
-def scatter_reduce(x: Op, dim: int, indices: Op, source: Op, how: str, *, include_self: bool) -> Op:
-    function, x = _COMBINED[how], tensor(x, computing(x.dtype))
-    start = (
-        x if include_self else _scatter(x, dim, indices, identity_of(function, x.dtype), "replace")
-    )
-    total = _scatter(start, dim, indices, source, function)
-    if how != "mean":
-        return total
-    counts = _scatter(filled(include_self, INT64, x.axes), dim, indices, 1, "add")
-    counts = on(ng.cast(ng.maximum(counts, 1), total.dtype), total.axes)
-    return total / counts if is_float(x.dtype) else total // counts
 
 
 @translator("masked_scatter")

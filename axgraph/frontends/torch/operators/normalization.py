@@ -19,7 +19,7 @@ def _affine(y: Op, axes: Axes, weight: Op | None, bias: Op | None = None) -> Op:
     return y if bias is None else y + on(widened(bias), axes)
 
 
-@translator("native_layer_norm")
+@translator("native_layer_norm", gives_statistics=True)
 def native_layer_norm(
     x: Op, shape: list[Size], weight: Op | None, bias: Op | None, epsilon: float
 ) -> tuple[Op, ...]:
@@ -56,7 +56,7 @@ def group_norm(
     return native_group_norm(x, weight, bias, groups, epsilon)[0]
 
 
-@translator("native_batch_norm", "_native_batch_norm_legit.default")
+@translator("native_batch_norm", "_native_batch_norm_legit.default", gives_statistics=True)
 def native_batch_norm(
     x: Op,
     weight: Op | None,
@@ -93,11 +93,11 @@ def batch_norm(*args: Any, call: Call) -> Op:
     return native_batch_norm(*args[:8], call=call)[0]
 
 
-@translator("_native_batch_norm_legit.no_stats")
+@translator("_native_batch_norm_legit.no_stats", gives_statistics=True)
 def batch_norm_without_statistics(*args: Any, call: Call) -> tuple[Op, ...]:
     return native_batch_norm(*args[:3], None, None, *args[3:], call=call)  # type: ignore[call-arg]
 
 
-@translator("_native_batch_norm_legit_no_training")
+@translator("_native_batch_norm_legit_no_training", gives_statistics=True)
 def batch_norm_in_inference(*args: Any, call: Call) -> tuple[Op, ...]:
     return native_batch_norm(*args[:5], False, *args[5:], call=call)  # type: ignore[call-arg]

@@ -6,10 +6,12 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
+import torch
 
 import axgraph as ng
 from axgraph import Axes, Op, graph
 from axgraph.frontends.positional.tensors import axis_at, elementwise, reshaped
+from axgraph.frontends.torch.dtypes import NUMPY_DTYPES
 from axgraph.frontends.torch.operators.registry import Call, translator
 from axgraph.graph.dtypes import is_float, working
 from axgraph.ops.elementwise import apply
@@ -29,6 +31,14 @@ def tensor(x: Scalar, dtype: np.dtype) -> Op:
 def computing(dtype: np.dtype) -> np.dtype:
     """The dtype in which a result of `dtype` is computed."""
     return working(dtype) if is_float(dtype) else dtype
+
+
+def common_dtype(call: Call) -> np.dtype:
+    """That to which PyTorch promotes the first two arguments."""
+    # Only its type counts, so a symbolic number need not give its value away.
+    kinds = {torch.SymInt: 0, torch.SymFloat: 0.0, torch.SymBool: False}
+    first, second = (kinds.get(type(x), x) for x in call.args[:2])
+    return NUMPY_DTYPES[torch.result_type(first, second)]
 
 
 def pointwise(*names: str) -> Callable[[Callable[..., Op]], Callable[..., Op]]:

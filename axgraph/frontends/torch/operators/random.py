@@ -12,7 +12,7 @@ from axgraph.frontends.positional.dims import Size
 from axgraph.frontends.positional.tensors import fitted, new_axes, new_axis
 from axgraph.frontends.torch.operators.operands import Scalar, tensor
 from axgraph.frontends.torch.operators.registry import Call, translator
-from axgraph.graph.dtypes import working
+from axgraph.graph.dtypes import FLOAT64, working
 from axgraph.ops.conversion import widened
 from axgraph.ops.elementwise import apply
 
@@ -30,6 +30,11 @@ def randn(_like: object, *, call: Call) -> Op:
 @translator("uniform", "uniform_")
 def uniform(x: Op, low: float, high: float) -> Op:
     return ng.uniform(x.axes, low, high, dtype=x.dtype)
+
+
+@translator("geometric", "geometric_")
+def geometric(x: Op, chance: float) -> Op:
+    return ng.floor(ng.log1p(-ng.uniform(x.axes, dtype=FLOAT64)) / math.log1p(-chance)) + 1
 
 
 @translator("normal_", "normal_functional")

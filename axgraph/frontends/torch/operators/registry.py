@@ -68,6 +68,8 @@ class Lens(NamedTuple):
 class Translator(NamedTuple):
     """Unless it `reads_operands`, only their shapes and dtypes count, as for `zeros_like`.
 
+    If it `gives_statistics`, the results after the first have no gradient.
+
     A `shape_rule` makes the fake results, where PyTorch would take the operator apart to find them.
     """
 
@@ -75,6 +77,7 @@ class Translator(NamedTuple):
     keywords: frozenset[str]
     is_view: bool
     reads_operands: bool
+    gives_statistics: bool
     shape_rule: Callable[..., Any] | None
 
 
@@ -86,12 +89,15 @@ def translator(
     *names: str,
     is_view: bool = False,
     reads_operands: bool = True,
+    gives_statistics: bool = False,
     shape_rule: Callable[..., Any] | None = None,
 ) -> Callable[[F], F]:
     def register(function: F) -> F:
         parameters = inspect.signature(function).parameters.values()
         keywords = frozenset(p.name for p in parameters if p.kind is p.KEYWORD_ONLY)
-        entry = Translator(function, keywords, is_view, reads_operands, shape_rule)
+        entry = Translator(
+            function, keywords, is_view, reads_operands, gives_statistics, shape_rule
+        )
         TRANSLATORS.update(dict.fromkeys(names, entry))
         return function
 

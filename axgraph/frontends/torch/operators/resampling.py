@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import axgraph as ng
 from axgraph import Axis, Op, graph
@@ -10,7 +12,9 @@ from axgraph.frontends.positional import dims
 from axgraph.frontends.positional.dims import Size
 from axgraph.frontends.positional.tensors import (
     expanded,
+    moved,
     new_axes,
+    new_axis,
     reshaped,
     scalar,
     shape_of,
@@ -56,6 +60,33 @@ def _linear(aligns_corners: bool, x: Op, dim: int, count: Size, factor: float | 
     return low * (1 - share) + high * share
 
 
+def _triangle(distance: Op) -> Op:
+    return ng.maximum(1 - distance, 0)
+
+
+def _cubic(distance: Op) -> Op:
+    """Keys' kernel, with the slope −1/2 at a distance of 1."""
+    near = (1.5 * distance - 2.5) * ng.square(distance) + 1
+    far = ((2.5 - 0.5 * distance) * distance - 4) * distance + 2
+    return ng.where(distance < 1, near, ng.where(distance < 2, far, 0))
+
+
+def _antialiased(
+    kernel: Callable[[Op], Op], aligns: bool, x: Op, dim: int, count: Size, factor: float | None
+) -> Op:
+    """In shrinking, the kernel widens with the step."""
+    old, new = x.axes[dim], new_axis(count)
+    if count == size_of(old):
+        return x
+    step = _step(old, new, factor, x.dtype)
+    if aligns:
+        gaps = scalar(count - 1, x.dtype)
+        step = ng.where(gaps > 0, scalar(size_of(old) - 1, x.dtype) / gaps, 0)
+    centre, at = ((ng.cast(ng.arange(axis), x.dtype) + 0.5) for axis in (new, old))
+    weights = kernel(abs(at - centre * step) / ng.maximum(step, 1))
+    return moved(ng.dot(x, weights / ng.sum(weights, old), old), -1, dim)
+
+
 def _resized(resize: partial[Op], x: Op, factors: tuple[object, ...], call: Call) -> Op:
     """The overload `vec` has the factors in a list, or None; the others have one each."""
     rank = len(x.axes) - 2
@@ -74,6 +105,16 @@ def _upsample_linear(x: Op, _size: object, aligns: bool, *factors: object, call:
     return y if is_float(x.dtype) else ng.floor(y + 0.5)
 
 
+def _upsample_antialiased(
+    kernel: Callable[[Op], Op], x: Op, _size: object, aligns: bool, *factors: object, call: Call
+) -> Any:
+    if not is_float(x.dtype):  # PyTorch computes bytes in fixed point
+        return NotImplemented
+    return _resized(partial(_antialiased, kernel, aligns), widened(x), factors, call)
+
+
+translator("_upsample_bilinear2d_aa")(partial(_upsample_antialiased, _triangle))
+translator("_upsample_bicubic2d_aa")(partial(_upsample_antialiased, _cubic))
 for _rank in (1, 2, 3):
     translator(f"upsample_nearest{_rank}d")(partial(_upsample_nearest, False))
     translator(f"_upsample_nearest_exact{_rank}d")(partial(_upsample_nearest, True))

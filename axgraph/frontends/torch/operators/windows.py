@@ -5,13 +5,16 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 import axgraph as ng
-from axgraph import Op
+from axgraph import Op, graph
 from axgraph.frontends.positional import dims, windows
 from axgraph.frontends.positional.dims import Size
 from axgraph.frontends.positional.indexing import gather_elements
 from axgraph.frontends.positional.tensors import (
     moved,
+    new_axes,
     new_axis,
     positions,
     reshaped,
@@ -87,7 +90,7 @@ def _max_pool(rank: int, x: Op, *options: Any, call: Call) -> Op | tuple[Op, Op]
     return y if len(call.shapes) == 1 else (y, within_sample)
 
 
-def _average_pool(rank: int, x: Op, *options: Any) -> Op:
+def average_pool(rank: int, x: Op, *options: Any) -> Op:
     window, stride, padding, ceil_mode, counts_padding, divisor = (*options, None)[:6]
     x, geometry = _batched(widened(x), rank), _geometry(rank, window, stride, padding, ceil_mode)
     if divisor is None:
@@ -96,7 +99,7 @@ def _average_pool(rank: int, x: Op, *options: Any) -> Op:
     return ng.sum(Windows(slidings).view(x), windows.offsets_of(slidings)) / divisor
 
 
-def _adaptive_average_pool(x: Op, counts: list[Size]) -> Op:
+def adaptive_average_pool(x: Op, counts: list[Size]) -> Op:
     x = widened(x)
     for dim, count in enumerate(counts, len(x.axes) - len(counts)):
         axis, shape = x.axes[dim], shape_of(x)
@@ -116,7 +119,26 @@ def _adaptive_average_pool(x: Op, counts: list[Size]) -> Op:
     return x
 
 
+@translator("adaptive_max_pool2d", "adaptive_max_pool3d")
+def adaptive_max_pool(x: Op, counts: list[Size]) -> tuple[Op, Op]:
+    """A table has the positions in each cell. A cell that is smaller than others repeats some."""
+    rank = len(counts)
+    planes, space = shape_of(x)[:-rank], _numbers(shape_of(x)[-rank:], rank)
+    table = np.zeros((1, 1), np.int64)
+    for length, count in zip(space, _numbers(counts, rank), strict=True):
+        cell = np.arange(count)[:, None]
+        first, end = cell * length // count, -(-(cell + 1) * length // count)
+        at = np.minimum(first + np.arange((end - first).max()), end - 1)
+        table = (table[:, None, :, None] * length + at[:, None]).reshape(len(table) * count, -1)
+    flat = reshaped(tensor(x, computing(x.dtype)), [*planes, dims.product([*space])])
+    places = graph.Constant(table, new_axes(table.shape))
+    winner = ng.argmax(ng.take(flat, places, flat.axes[-1]), over=places.axes[1])
+    found = ng.axes_with_order(ng.take(places, winner, places.axes[1]), winner.axes)
+    shape = [*planes, *counts]
+    return reshaped(gather_elements(flat, found, -1), shape), reshaped(found, shape)
+
+
 for _rank in (1, 2, 3):
     translator(f"max_pool{_rank}d", f"max_pool{_rank}d_with_indices")(partial(_max_pool, _rank))
-    translator(f"avg_pool{_rank}d")(partial(_average_pool, _rank))
-    translator(f"_adaptive_avg_pool{_rank}d")(_adaptive_average_pool)
+    translator(f"avg_pool{_rank}d")(partial(average_pool, _rank))
+    translator(f"_adaptive_avg_pool{_rank}d")(adaptive_average_pool)
