@@ -12,6 +12,7 @@ from axgraph.graph.dtypes import working
 from axgraph.graph.roles import is_shadow_axis
 from axgraph.nn.attention import Attention
 from axgraph.nn.attributes import holders_in
+from axgraph.nn.imported import Imported
 from axgraph.nn.initializers import UniformInit
 from axgraph.nn.layer import Layer, count
 from axgraph.nn.linear import Linear
@@ -23,8 +24,9 @@ from axgraph.nn.subgraph import SubGraph
 class LoRA:
     """`LoRA(rank, alpha)(layer)` is a layer that adds `alpha / rank · B·A` to each weight matrix.
 
-    `layer` is a dense or attention layer that has been called, or any layer that holds such ones.
-    It is frozen, so that only `A` and `B` train. `alpha` is `rank` by default.
+    `layer` is a dense or attention layer or a wrapped module that has been called, a model from
+    ONNX, or any layer that holds such ones. It is frozen, so that only `A` and `B` train. `alpha`
+    is `rank` by default.
     """
 
     def __init__(self, rank: int, alpha: float | None = None, *, name: str | None = None) -> None:
@@ -32,7 +34,8 @@ class LoRA:
         self.alpha = float(rank if alpha is None else alpha)
 
     def __call__(self, layer: Layer) -> Adapted:
-        return Adapted(layer, self.rank, self.alpha / self.rank, self.name or "LoRA")
+        make = _AdaptedModel if isinstance(layer, Imported) and layer._has_own_inputs else Adapted
+        return make(layer, self.rank, self.alpha / self.rank, self.name or "LoRA")
 
 
 class Adapted(Layer):
@@ -52,8 +55,7 @@ class Adapted(Layer):
         self._remainders: dict[ng.Op, ng.Op | None] = {}
         layer.freeze()
         axis = ng.make_axis(rank)
-        for weight in weights:
-            outputs = ng.Axes([own for own in weight.axes if is_shadow_axis(own)])
+        for weight, outputs in weights.items():
             inputs, dtype = weight.axes - outputs, working(weight.dtype)
             bound, name = 1 / math.sqrt(max(math.prod(inputs.lengths), 1)), weight.given_name or "W"
             start = UniformInit(-bound, bound)
@@ -77,7 +79,10 @@ class Adapted(Layer):
     @property
     def variables(self) -> dict[str, ng.Op]:
         """The factors, and once it has been called the layer's own."""
-        return self._keyed([*super().variables.values(), *self.A.values(), *self.B.values()])
+        factors = [*self.A.values(), *self.B.values()]
+        if isinstance(self.layer, Imported):
+            return self.layer.variables | self._keyed(factors)
+        return self._keyed([*super().variables.values(), *factors])
 
     def merge(self) -> ng.Op:
         """An op that adds the products to the layer's weights and zeroes `B`. No result changes.
@@ -103,7 +108,8 @@ class Adapted(Layer):
             return read.scope in scopes
 
         if self.initialized:
-            refuse_other_uses(self.outputs.values(), self.A, set(self._reads).__contains__)
+            results = [op for call in self._calls_in_force() for op in call.results]
+            refuse_other_uses(results, self.A, set(self._reads).__contains__)
         else:
             refuse_other_uses(getattr(self.layer, "outputs", {}).values(), self.A, is_the_layers)
         factors = set(self.B.values())
@@ -121,15 +127,37 @@ class Adapted(Layer):
                 refuse_other_uses(affected.intersection(graph.args), self.A, is_the_layers)
 
 
-def _projecting(layer: Any) -> list[Linear | Attention]:
-    return [x for x in holders_in(layer) if isinstance(x, Linear | Attention) and x.initialized]
+class _AdaptedModel(Adapted):
+    """Of a model that comes with its inputs. It has the same, and `outputs` of its own for them."""
+
+    def __init__(self, layer: Layer, rank: int, scale: float, name: str) -> None:
+        super().__init__(layer, rank, scale, name)
+        self(*layer.inputs.values())
+
+    @property
+    def inputs(self) -> dict[str, ng.Op]:
+        return self.layer.inputs
+
+    @property
+    def outputs(self) -> dict[str, ng.Op]:
+        return dict(zip(self.layer.outputs, self._calls[0].results, strict=True))
 
 
-def _matrices(layer: Any) -> list[ng.Op]:
-    found: list[ng.Op] = []
+def _projecting(layer: Any) -> list[Linear | Attention | Imported]:
+    kinds = Linear, Attention, Imported
+    return [x for x in holders_in(layer) if isinstance(x, kinds) and x.initialized]
+
+
+def _matrices(layer: Any) -> dict[ng.Op, ng.Axes]:
+    """The weights to adapt, each with its axes for the outputs."""
+    found: dict[ng.Op, ng.Axes] = {}
     for part in _projecting(layer):
-        found += part.W.values() if isinstance(part, Attention) else [part.W]
+        if isinstance(part, Imported):
+            found |= {weight: weight.axes - inputs for weight, inputs in part._matrices().items()}
+            continue
+        for weight in part.W.values() if isinstance(part, Attention) else [part.W]:
+            found[weight] = ng.Axes([own for own in weight.axes if is_shadow_axis(own)])
     if not found or any(getattr(weight, "member", None) is not None for weight in found):
-        remedy = "Give a dense or attention layer that has been called, and is no ensemble."
+        remedy = "Give a dense, attention or imported layer that has been called, and no ensemble."
         raise ValueError(report(f"LoRA: {layer!r} has no weight matrix to adapt", remedy=remedy))
-    return list(dict.fromkeys(found))
+    return found

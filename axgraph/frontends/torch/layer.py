@@ -24,6 +24,7 @@ from axgraph.frontends.torch.dtypes import (
 from axgraph.graph.names import NameScope
 from axgraph.graph.turns import in_turn
 from axgraph.nn import Layer, SubGraph
+from axgraph.nn.imported import Imported, with_adapters
 
 
 def wrap(module: torch.nn.Module, *, name: str | None = None) -> Wrapped:
@@ -38,7 +39,7 @@ def wrap(module: torch.nn.Module, *, name: str | None = None) -> Wrapped:
     return Wrapped(module, name or type(module).__name__)
 
 
-class Wrapped(Layer):
+class Wrapped(Imported):
     """What `wrap` gives. Its parts are in the modes that the module's are in, unless it is told.
 
     Attributes:
@@ -100,11 +101,16 @@ class Wrapped(Layer):
         stored = {id(x): self._stored[k] for k, x in self._tensors().items() if k in self._stored}
         capture = captured(module, stored, args, kwargs)
         outputs = self._named(capture)
+        made = [*outputs.values(), *capture.writes.values(), *capture.checks]
+        adapted = dict(zip(made, with_adapters(made, since), strict=True))
+        outputs = {key: adapted[x] for key, x in outputs.items()}
+        checks = [adapted[x] for x in capture.checks]
         writes = [
-            in_turn(ng.assign(x, on(new, x.axes)), since) for x, new in capture.writes.items()
+            in_turn(ng.assign(x, on(adapted[new], x.axes)), since)
+            for x, new in capture.writes.items()
         ]
-        if writes or capture.checks:  # the results read what the tensors held before
-            effects = [ng.doall([*outputs.values(), *capture.checks]), ng.doall(writes)]
+        if writes or checks:  # the results read what the tensors held before
+            effects = [ng.doall([*outputs.values(), *checks]), ng.doall(writes)]
             outputs = {key: ng.sequential([*effects, x]) for key, x in outputs.items()}
         return copy.deepcopy(capture.result, stored | outputs)
 
