@@ -52,8 +52,11 @@ class Verdict(NamedTuple):
     detail: str = ""
 
 
-def cases_of(name, dtype, count, seed=0, in_place=False):
-    """Up to `count` of an entry's samples, chosen by the seed."""
+def cases_of(name, dtype, count, seed=0, in_place=False, coarse=False):
+    """Up to `count` of an entry's samples, chosen by the seed.
+
+    If they are `coarse`, the floats are a few whole numbers, and so full of ties and zeros.
+    """
     entry = ENTRIES[name]
     function = entry.inplace_variant if in_place else entry.op
     if function is None or dtype not in entry.supported_dtypes("cpu"):
@@ -62,6 +65,9 @@ def cases_of(name, dtype, count, seed=0, in_place=False):
     torch.manual_seed(seed)
     samples = entry.sample_inputs("cpu", dtype, has_gradient and dtype.is_floating_point)
     samples = [x for x in samples if not (in_place and x.broadcasts_input)]
+    for x in _tensors([(x.input, x.args) for x in samples]) if coarse else ():
+        if x.is_floating_point() and x.layout == torch.strided and x.is_contiguous():
+            x.detach().copy_((x / 3 if x.numel() and x.abs().max() > 3 else x).round() + 0.0)
     if name in _TIES_ARE_ARBITRARY:
         for x in (sample.input.detach() for sample in samples):
             x.copy_(torch.randperm(x.numel()).view(x.shape) - x.numel() // 2)
@@ -215,18 +221,18 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--dynamic", action="store_true")
     parser.add_argument("--in-place", action="store_true")
+    parser.add_argument("--coarse", action="store_true")
     options = parser.parse_args()
     faulthandler.enable()
     logging.disable(logging.CRITICAL)
     torch.set_num_threads(1)
     entries, samples = Counter(), Counter()
+    choice = options.samples, options.seed, options.in_place, options.coarse
     for name in options.names:
         cases = [
             case
             for dtype in options.dtypes
-            for case in cases_of(
-                name, getattr(torch, dtype), options.samples, options.seed, options.in_place
-            )
+            for case in cases_of(name, getattr(torch, dtype), *choice)
         ]
         if verdicts := verdicts_on(cases, options.dynamic):
             samples.update(verdict.kind for verdict in verdicts)

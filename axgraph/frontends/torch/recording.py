@@ -193,7 +193,6 @@ class Recording(internals.TorchDispatchMode):
                 raise Unsupported(str(func))
         after = self._aliases.pop(id(viewed))  # `viewed` dies, and another may get its `id`
         before.fake = torch.ops.aten.alias(args[0])
-        del self._aliases[id(after.fake)]  # once that tensor is gone, another may get its `id`
         after.fake = func(*args, **kwargs)
         return self._noted(after).fake
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -13,13 +12,11 @@ import axgraph as ng
 from axgraph import Axis, Op
 from axgraph.frontends.onnx.reading import known
 from axgraph.frontends.onnx.reading.registry import chosen, importer
-from axgraph.frontends.positional import dims
+from axgraph.frontends.positional import dims, sampling
 from axgraph.frontends.positional.dims import Dim, Size
 from axgraph.frontends.positional.tensors import (
-    apart,
     axis_at,
     new_axis,
-    on,
     positions,
     scalar,
     size_of,
@@ -38,15 +35,6 @@ _ROUNDINGS = {
     "ceil": ng.ceil,
 }
 _RADII = {"nearest": 0, "linear": 1, "bilinear": 1, "cubic": 2, "bicubic": 2}
-
-
-def _weight(distance: Op, radius: int, a: float = -0.75) -> Op:
-    """The linear kernel, of radius 1, or the cubic one."""
-    d = abs(distance)
-    if radius == 1:
-        return ng.relu(1 - d)
-    near, far = ((a + 2) * d - (a + 3)) * d * d + 1, a * (((d - 5) * d + 8) * d - 4)
-    return ng.where(d <= 1, near, ng.where(d < 2, far, 0))
 
 
 class _Resizing(NamedTuple):
@@ -92,7 +80,7 @@ class _Resizing(NamedTuple):
         reach = math.ceil(radius / squeeze)
         taps = Axis(2 * reach)
         index = ng.cast(ng.floor(at), INT64) + (positions(taps) + (1 - reach))
-        weights = _weight((index - at) * squeeze, radius, self.cubic_coeff_a)
+        weights = sampling.kernel((index - at) * squeeze, radius, self.cubic_coeff_a)
         inside = ng.clip(index, 0, last)
         weights = weights * ng.equal(inside, index) if self.exclude_outside else weights
         weights = ng.cast(weights / ng.sum(weights, taps), x.dtype)
@@ -185,45 +173,10 @@ def upsample(x: Op, scales: Op | Sequence[float], *, mode: str = "nearest") -> O
     return resize(x, None, factors, mode=mode, **options)
 
 
-def _mirrored(at: Op, low: Op | float, high: Op) -> Op:
-    period = 2 * (high - low)
-    turned = ng.where(period, (at - low) % period, 0)
-    return low + ng.minimum(turned, period - turned)
-
-
 @importer("GridSample")
 def grid_sample(
     x: Op, grid: Op, *, mode: str = "linear", padding_mode: str = "zeros", align_corners: int = 0
 ) -> Op:
-    x, radius = apart(x), chosen("mode", mode, _RADII)
+    radius = chosen("mode", mode, _RADII)
     chosen("padding_mode", padding_mode, dict.fromkeys(["zeros", "border", "reflection"]))
-    grid = on(widened(grid), x.axes[:1] + apart(grid).axes[1:])
-    space, margin = x.axes[2:], 0.0 if align_corners else 0.5
-
-    def taps(axis: Axis, coordinate: Op) -> list[tuple[Op, Op]]:
-        """The indices along `axis` that a point reads, each with its weight."""
-        last = scalar(size_of(axis) - 1, grid.dtype)
-
-        def within(at: Op) -> Op:
-            return _mirrored(at, -margin, last + margin) if padding_mode == "reflection" else at
-
-        at = (coordinate + 1) / 2 * (last + 2 * margin) - margin
-        if radius < 2 and padding_mode != "zeros":
-            at = ng.clip(within(at), 0, last)
-        places = [ng.floor(at) + k for k in range(1 - radius, radius + 1)] or [apply("rint", at)]
-        found = []
-        for position in places:
-            inside = ng.clip(within(position), 0, last)
-            weight = _weight(position - at, radius) if radius else ng.constant(1)
-            weight = weight * ng.equal(inside, position) if padding_mode == "zeros" else weight
-            found.append((ng.cast(inside, INT64), weight))
-        return found
-
-    flat = ng.flatten(x, space) if len(space) > 1 else x
-    total: Any = 0
-    for corner in itertools.product(*(taps(a, grid[..., -1 - k]) for k, a in enumerate(space))):
-        index, weight = scalar(0), ng.constant(1)
-        for axis, (position, share) in zip(space, corner, strict=True):
-            index, weight = index * scalar(size_of(axis)) + position, weight * share
-        total = total + ng.take(flat, index, flat.axes[2]) * weight
-    return ng.cast(ng.axes_with_order(total, x.axes[:2] + grid.axes[1:-1]), x.dtype)
+    return sampling.grid_sample(x, grid, radius, padding_mode, bool(align_corners))

@@ -66,6 +66,26 @@ def bilinear(a: Tensor, b: Tensor, weight: Tensor, bias: Tensor | None = None) -
     return y if bias is None else y + bias
 
 
+@decomposition("rrelu")
+def rrelu(
+    x: Tensor, low: float = 1 / 8, high: float = 1 / 3, train: bool = False, generator: Any = None
+) -> Any:
+    if not train:
+        return aten.leaky_relu(x, (low + high) / 2)
+    if generator is not None:
+        return NotImplemented
+    return torch.where(x > 0, x, x * torch.empty_like(x).uniform_(low, high))
+
+
+@decomposition("index_fill")
+def index_fill(x: Tensor, dim: int, indices: Tensor, value: Any) -> Tensor:
+    """A place that is named twice counts once in the gradient of `value`."""
+    shape = [n if k == dim % x.ndim else 1 for k, n in enumerate(x.shape)]
+    chosen = x.new_zeros(math.prod(shape), dtype=torch.bool)
+    chosen = chosen.index_put([indices.flatten()], chosen.new_ones(()))
+    return x.masked_fill(chosen.view(shape), value)
+
+
 @decomposition("index_reduce")
 def index_reduce(
     x: Tensor, dim: int, indices: Tensor, source: Tensor, how: str, *, include_self: bool = True
@@ -73,6 +93,11 @@ def index_reduce(
     shape = [indices.numel() if k == dim % source.ndim else 1 for k in range(source.ndim)]
     indices = indices.long().view(shape).expand_as(source)
     return x.scatter_reduce(dim, indices, source, how, include_self=include_self)
+
+
+@decomposition("take")
+def take(x: Tensor, indices: Tensor) -> Tensor:
+    return aten.index(x.flatten(), [indices])
 
 
 @decomposition("put")

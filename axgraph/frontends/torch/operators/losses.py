@@ -2,13 +2,9 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 import axgraph as ng
-from axgraph import Axis, Op, graph
-from axgraph.frontends.positional import dims
-from axgraph.frontends.positional.dims import Size
-from axgraph.frontends.positional.tensors import apart, fitted, new_axes, on, reshaped, shape_of
+from axgraph import Axis, Op
+from axgraph.frontends.positional.tensors import fitted, on, reshaped
 from axgraph.frontends.torch.operators.registry import translator
 from axgraph.ops.conversion import widened
 from axgraph.ops.elementwise import apply, masked_multiply
@@ -93,38 +89,3 @@ def binary_cross_entropy_of_chances(y: Op, targets: Op, weights: Op | None, redu
 
     each = ng.custom_gradient(ng.axes_with_order((t - 1) * no - t * yes, y.axes), [y, t], rule)
     return _reduced(each if weights is None else each * fitted(weights, y.axes), reduction)
-
-
-@translator("ctc_loss.IntList")
-def ctc(
-    scores: Op,
-    labels: Op,
-    frames: list[Size],
-    lengths: list[Size],
-    blank: int,
-    reduction: int,
-    zero_infinity: bool,
-) -> Op:
-    """PyTorch does not normalise the `scores`, yet gives the gradient as if they had been."""
-    counts = np.array([*map(dims.fixed, lengths)])
-    scores = apart(reshaped(scores, [shape_of(scores)[0], len(counts), shape_of(scores)[-1]]))
-    time, samples, classes = scores.axes
-    if len(labels.axes) == 1:  # the transcripts follow one another
-        at = np.cumsum(counts)[:, None] - counts[:, None] + np.arange(counts.max())
-        at = np.minimum(at, counts.sum() - 1)
-        labels = ng.take(labels, graph.Constant(at, new_axes(at.shape)), labels.axes[0])
-    heard, written = (
-        graph.Constant(np.array([*map(dims.fixed, x)]), ng.Axes(samples)) for x in (frames, lengths)
-    )
-    labels = on(labels, samples + apart(labels).axes[1])
-    each = ng.ctc_loss(scores, labels, heard, written, time=time, classes=classes, blank=blank)
-    is_heard, is_hopeless = apply("less", ng.arange(time), heard), ng.isinf(each)
-
-    def rule(g: Op) -> Op:
-        slope = g * (ng.exp(scores) - ng.softmax(scores, classes))
-        return ng.where(is_heard, ng.where(is_hopeless, 0 if zero_infinity else np.nan, slope), 0)
-
-    excess = ng.sum(ng.where(is_heard, ng.logsumexp(scores, classes), 0), time)
-    each = each + ng.custom_gradient(-excess, scores, rule)
-    each = ng.where(is_hopeless, 0, each) if zero_infinity else each
-    return _reduced(each / ng.maximum(written, 1) if reduction == _MEAN else each, reduction)

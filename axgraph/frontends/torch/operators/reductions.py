@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TypeAlias
 
+import torch
+
 import axgraph as ng
 from axgraph import Axes, Op, graph
 from axgraph.frontends.torch.operators.operands import (
@@ -19,7 +21,7 @@ from axgraph.frontends.torch.operators.operands import (
     tensor,
 )
 from axgraph.frontends.torch.operators.registry import Call, translator
-from axgraph.graph.dtypes import BOOL, INT32
+from axgraph.graph.dtypes import BOOL, FLOAT64, INT32
 from axgraph.ops.conversion import widened
 from axgraph.ops.elementwise import apply, is_true
 from axgraph.ops.reductions import reduced
@@ -95,6 +97,8 @@ def norm(x: Op, order: float, over: Axes) -> Op:
 
 @translator("linalg_vector_norm")
 def vector_norm(x: Op, order: float, dims: Dims, _keepdim: bool, *, call: Call) -> Op:
+    if order == 0 and torch.is_grad_enabled():
+        raise ValueError("of order 0 it has a history, and yet gives no gradient")
     return norm(_in_result_dtype(x, call), float(order), reduced_axes(x, dims))
 
 
@@ -132,7 +136,8 @@ def cumprod(x: Op, dim: int, *, call: Call) -> Op:
 
 @translator("logcumsumexp")
 def logcumsumexp(x: Op, dim: int) -> Op:
-    return ng.logcumsumexp(*along(x, dim))
+    """As in PyTorch, in float64: the gradient takes differences of large results."""
+    return ng.logcumsumexp(*along(ng.cast(x, FLOAT64), dim))
 
 
 def _running_extreme(function: str, x: Op, dim: int) -> tuple[Op, Op]:

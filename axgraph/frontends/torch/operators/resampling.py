@@ -8,7 +8,7 @@ from typing import Any
 
 import axgraph as ng
 from axgraph import Axis, Op, graph
-from axgraph.frontends.positional import dims
+from axgraph.frontends.positional import dims, sampling
 from axgraph.frontends.positional.dims import Size
 from axgraph.frontends.positional.tensors import (
     expanded,
@@ -85,6 +85,13 @@ def _antialiased(
     centre, at = ((ng.cast(ng.arange(axis), x.dtype) + 0.5) for axis in (new, old))
     weights = kernel(abs(at - centre * step) / ng.maximum(step, 1))
     return moved(ng.dot(x, weights / ng.sum(weights, old), old), -1, dim)
+
+
+@translator("grid_sampler", "grid_sampler_2d", "grid_sampler_3d")
+def grid_sample(x: Op, grid: Op, interpolation: int, padding: int, aligns: bool) -> Op:
+    """PyTorch numbers the modes: linear, nearest and cubic."""
+    paddings = "zeros", "border", "reflection"
+    return sampling.grid_sample(x, grid, (1, 0, 2)[interpolation], paddings[padding], aligns)
 
 
 def _resized(resize: partial[Op], x: Op, factors: tuple[object, ...], call: Call) -> Op:

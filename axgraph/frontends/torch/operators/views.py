@@ -21,6 +21,7 @@ from axgraph.frontends.positional.tensors import (
     reshaped,
     shape_of,
     size_of,
+    start_within,
     transposed,
 )
 from axgraph.frontends.torch.operators.registry import Call, Lens, view
@@ -87,7 +88,8 @@ def select(dim: int, index: Size) -> Lens:
         return index + dims.less(index, 0) * size_of(axis_at(x, dim))
 
     def read(x: Op) -> Op:
-        axis, span = axis_at(x, dim), graph.Span(None, dims.extent(position(x)))
+        axis = axis_at(x, dim)
+        span = graph.Span(None, start_within(axis, position(x), position(x)))
         return graph.Slice(x, [span if own == axis else graph.Span(own) for own in x.axes])
 
     def write(whole: Op, part: Op) -> Op:
