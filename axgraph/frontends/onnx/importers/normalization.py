@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import axgraph as ng
-from axgraph import Op
+from axgraph import Op, graph
+from axgraph.axes import SERIALS
 from axgraph.frontends.onnx.reading.files import dtype_of
 from axgraph.frontends.onnx.reading.registry import chosen, importer
 from axgraph.frontends.positional.tensors import (
@@ -16,6 +17,10 @@ from axgraph.frontends.positional.tensors import (
     standardised,
     with_ones,
 )
+from axgraph.graph.dtypes import INT64
+from axgraph.graph.turns import in_turn
+from axgraph.nn import Layer
+from axgraph.nn.inference import only_for_training
 from axgraph.ops.conversion import widened
 
 
@@ -31,16 +36,44 @@ def batch_normalization(
     momentum: float = 0.9,
     training_mode: int = 0,
     spatial: int = 1,
+    outputs: int = 1,
 ) -> tuple[Op, ...]:
+    """Before operator set 14, a node asks for training by having further outputs."""
     kept = x.axes[1:2] if spatial else x.axes[1:]
-    scale, bias, *stored = (on(each, kept) for each in (scale, bias, mean, variance))
-    wide, statistics, updated = widened(x), [widened(each) for each in stored], []
-    if training_mode:
-        statistics = [ng.mean(wide, out_axes=kept), ng.variance(wide, out_axes=kept)]
-        for old, new in zip(stored, statistics, strict=True):
-            updated.append(ng.cast(momentum * old + (1 - momentum) * new, old.dtype))
-    y = (wide - statistics[0]) * (scale / ng.sqrt(statistics[1] + epsilon)) + bias
-    return ng.cast(y, x.dtype), *updated
+    wide, stored = widened(x), [mean, variance]
+
+    def normalised(mean: Op, variance: Op) -> Op:
+        y = (wide - mean) * (on(scale, kept) / ng.sqrt(variance + epsilon)) + on(bias, kept)
+        return ng.cast(y, x.dtype)
+
+    if not (training_mode or outputs > 1) or Layer.inference_mode:
+        before = [on(each, kept) for each in stored]
+        return normalised(*map(widened, before)), *before, *before
+    with only_for_training():
+        batch = [ng.mean(wide, out_axes=kept), ng.variance(wide, out_axes=kept)]
+
+    def moved(old: Op, new: Op) -> Op:
+        """An empty batch leaves it as it is."""
+        blend = momentum * widened(on(old, kept)) + (1 - momentum) * new
+        count = graph.Size(x.axes - kept, INT64)
+        return ng.where(count, ng.cast(blend, old.dtype), on(old, kept))
+
+    pairs, writes = list(zip(stored, batch, strict=True)), []
+    for old, new in pairs:
+        if (storage := _storage_under(old)) is not None:
+            since = next(SERIALS)
+            writes.append(in_turn(ng.assign(storage, on(moved(storage, new), storage.axes)), since))
+    results = [normalised(*batch), *(moved(*pair) for pair in pairs), *batch]
+    effects = [ng.doall(results[1:3]), *writes] if writes else []
+    return tuple(ng.sequential([*effects, y]) if effects else y for y in results)
+
+
+def _storage_under(statistic: Op) -> Op | None:
+    """None if the model is fed the statistic, or computes it, and so has nowhere to keep it."""
+    while statistic.kind in ("read", "cast", "rename"):
+        statistic = statistic.args[0]
+    is_stored = isinstance(statistic, graph.Storage) and not statistic.is_placeholder
+    return statistic if is_stored else None
 
 
 @importer("LayerNormalization")

@@ -17,6 +17,9 @@ from axgraph.frontends.onnx.reading.registry import importer
 from axgraph.frontends.positional import dims
 from axgraph.frontends.positional.tensors import new_axes, new_axis, positions, reshaped
 from axgraph.graph.dtypes import BOOL, FLOAT32, is_float
+from axgraph.nn import Layer
+from axgraph.nn.inference import only_for_training
+from axgraph.ops.conversion import widened
 
 
 @importer("Constant")
@@ -110,6 +113,13 @@ def dropout(
     x: Op, ratio: Op | float | None = None, training: Op | None = None, *, seed: int | None = None
 ) -> tuple[Op, Op]:
     is_training = training is not None and known.integer(training)
-    if is_training and (not isinstance(ratio, Op) or known.array(ratio).any()):
-        raise ValueError("training mode is not supported\nExport the model for inference.")
-    return x, ng.constant(True, x.axes, BOOL)
+    rate = 0.0 if not is_training else known.array(ratio).item() if isinstance(ratio, Op) else 0.5
+    if not 0 <= rate <= 1:
+        raise ValueError(f"the ratio must be from 0 to 1, not {rate}")
+    if not rate or Layer.inference_mode:
+        return x, ng.constant(True, x.axes, BOOL)
+    if seed is not None:
+        raise ValueError("the attribute 'seed' is not supported in training mode")
+    with only_for_training():
+        is_kept = ng.less(ng.uniform(x.axes), 1 - rate, dtype=BOOL)
+    return ng.cast(ng.where(is_kept, widened(x), 0) * (1 / (1 - rate or 1)), x.dtype), is_kept

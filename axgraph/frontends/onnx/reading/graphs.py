@@ -18,17 +18,15 @@ from axgraph.frontends.onnx.reading.files import array_of
 from axgraph.frontends.onnx.reading.operators import (
     Operators,
     Opsets,
-    all_nodes,
     opsets_of,
     standard_body,
     title,
 )
 from axgraph.frontends.onnx.reading.registry import Importer
 from axgraph.frontends.onnx.reading.shape_arithmetic import followed, may_be_followed
+from axgraph.frontends.onnx.reading.weights import weights_of
 from axgraph.frontends.positional.dims import OpenLength
-from axgraph.frontends.positional.tensors import new_axes
 from axgraph.graph.context import changed_context
-from axgraph.graph.dtypes import is_float
 
 DEEPEST = 50
 """How many functions may call each other in a row."""
@@ -59,26 +57,14 @@ class Scope:
     path: Path
     operators: Operators
     opsets: Opsets
+    weights: list[ng.Op]
     values: ChainMap[str, Any] = field(default_factory=ChainMap)
     attributes: Mapping[str, AttributeProto] = field(default_factory=dict)
     depth: int = 0
 
     def store(self, graph: GraphProto) -> None:
-        """Make the tensors for a graph's initialisers."""
-        if graph.sparse_initializer:
-            raise ValueError("sparse initialisers are not supported")
-        statistics = _running_statistics(graph)
-        for tensor in graph.initializer:
-            with about(f"initialiser {tensor.name!r}"):
-                self.values[tensor.name] = self._stored(tensor, tensor.name in statistics)
-
-    def _stored(self, tensor: TensorProto, is_statistic: bool) -> ng.Op:
-        data = array_of(tensor, self.path)
-        axes = new_axes(data.shape)
-        if not (is_float(data.dtype) and data.ndim and data.size):
-            return ng.constant(data, axes, data.dtype)
-        storage = ng.persistent_tensor if is_statistic else ng.variable
-        return storage(axes, data.dtype, data, name=tensor.name)
+        """Let the nodes refer to a graph's initialisers."""
+        self.values.update(weights_of(graph, self.weights))
 
     def value(self, name: str) -> Any:
         if name not in self.values:
@@ -195,14 +181,3 @@ class Subgraph:
         inner = replace(self._scope, values=self._scope.values.new_child(given))
         inner.run(self._graph.node)
         return [inner.value(entry.name) for entry in self._graph.output]
-
-
-def _running_statistics(graph: GraphProto) -> set[str]:
-    """The values that are, or are merely passed on as, a batch norm's mean or variance."""
-    names: set[str] = set()
-    for node in reversed(list(all_nodes(graph.node))):
-        if node.op_type == "BatchNormalization":
-            names.update(node.input[3:5])
-        elif node.op_type in ("Identity", "Cast") and names.intersection(node.output):
-            names.update(node.input)
-    return names
