@@ -5,26 +5,30 @@ Dynamo traces the call on empty tensors. The graph is translated, and never run.
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Callable, Mapping, Sequence
+import logging
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, fx
 
 from axgraph import Op
-from axgraph.errors import report
+from axgraph.errors import AxisError, report
 from axgraph.frontends.torch import assumptions, internals
 from axgraph.frontends.torch.backend import refusal
 from axgraph.frontends.torch.dtypes import NUMPY_DTYPES, TORCH_DTYPES, constant_of
 from axgraph.frontends.torch.internals import tree_leaves, tree_map_only
 from axgraph.frontends.torch.layouts import typical
 from axgraph.frontends.torch.partition import Partition, example_of
+from axgraph.frontends.torch.probing import Probe, twin
 from axgraph.frontends.torch.step import LOGGED_ONCE, with_own_code
 from axgraph.graph.op import Tie, operand
 
-_TRIAL_LENGTHS = (32, 8, 256, 3)  # for an open axis: the module must take one of them
+_TRIAL_LENGTHS = (32, 256, 8, 3)  # for an open axis: the module must take one of them
+_PRODUCTS = r"linear|conv(_transpose)?\dd|matmul|b?mm|addmm|baddbmm"
 
 
 @dataclass
@@ -58,20 +62,64 @@ def captured(module: torch.nn.Module, stored: Mapping[int, Op], args: Any, kwarg
         try:
             return _Tracer(stored, ops, length).run(module, args, kwargs)
         except internals.TracedCodeError as error:
-            failures.append(error)
+            failures.append(_misfit(ops, _cause_of(error)))
+        except assumptions.TooShort as error:
+            failures.append(AxisError(report(str(error), remedy="Set the inputs' lengths.")))
         except internals.Untraceable as error:
             problem = "wrap: PyTorch cannot capture this module as one graph"
             failures.append(NotImplementedError(report(problem, *str(error).splitlines()[:12])))
     raise failures[0]
 
 
+@contextmanager
+def _without_tracebacks() -> Iterator[None]:
+    """PyTorch logs each shape error that it raises. We report it, or get past it by trial."""
+    logger = logging.getLogger(internals.FakeTensor.__module__)
+
+    def is_no_error(record: logging.LogRecord) -> bool:
+        return record.levelno < logging.ERROR
+
+    logger.addFilter(is_no_error)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_no_error)
+
+
+def _misfit(ops: Iterable[Op], cause: str) -> ValueError:
+    inputs = ", ".join(f"{op.dtype}{op.axes}" for op in ops)
+    return ValueError(report(f"wrap: the module fails on {inputs or 'these arguments'}", cause))
+
+
+def _cause_of(error: Exception) -> str:
+    """The operator's own complaint, without Dynamo's advice."""
+    found = re.search(r"(?:call_\w+ (?:<[\w -]*?)?(\w+)(?: of| at|>|\().*)?: got (.*)", str(error))
+    return ": ".join(filter(None, found.groups())) if found else str(error)
+
+
+def _check_products(graph: fx.Graph, ops: Iterable[Op]) -> None:
+    """PyTorch multiplies only tensors of one dtype, but does not look at that while it traces."""
+    names = {node: getattr(node.target, "__name__", node.target) for node in graph.nodes}
+    if torch.is_autocast_enabled("cpu") or "_enter_autocast" in names.values():
+        return
+    for node, name in names.items():
+        if node.op.startswith("call") and re.fullmatch(_PRODUCTS, name):
+            operands = [x for x in map(example_of, node.all_input_nodes) if isinstance(x, Tensor)]
+            dtypes = dict.fromkeys(str(x.dtype) for x in operands)
+            if len(dtypes) > 1:
+                raise _misfit(ops, f"{name} is given both {' and '.join(dtypes)}")
+
+
 class _Tracer:
     def __init__(self, stored: Mapping[int, Op], ops: Sequence[Op], length: int) -> None:
-        self._stored, self._capture = stored, Capture()
+        self._stored, self._length, self._capture = stored, length, Capture()
         self._empties = {op: _empty_for(op, length) for op in ops}
         self._given = {id(x): op for op, x in self._empties.items()}
         self._error: Exception | None = None
         self._made: list[Any] = []
+        self._graph: fx.GraphModule | None = None
+        self._inputs: dict[fx.Node, Any] = {}
+        self._supplied: dict[fx.Node, Op] = {}
 
     def run(self, module: torch.nn.Module, args: Any, kwargs: Any) -> Capture:
         traced = torch.compile(with_own_code(_calling), backend=self._translate, fullgraph=True)
@@ -79,12 +127,24 @@ class _Tracer:
             torch.inference_mode(False),
             torch.enable_grad(),
             internals.every_number_fixed(),
+            _without_tracebacks(),
             internals.without_logging("debug", "info", "warning", *LOGGED_ONCE),
         ):
-            result = traced(module, *tree_map_only(Op, self._empties.__getitem__, (args, kwargs)))
+            empties = tree_map_only(Op, self._empties.__getitem__, (args, kwargs))
+            result = traced(twin(module), *empties)
+        if self._graph is not None:
+            _check_products(self._graph.graph, self._empties)
         if self._error is not None:
             raise self._error
         self._capture.result = result
+        if self._graph is not None:
+            written = [
+                x for x in module.parameters() if self._stored.get(id(x)) in self._capture.writes
+            ]
+            state = [*module.buffers(), *written]
+            call = module, (args, kwargs), self._graph, self._inputs, self._given
+            probe = Probe(*call, state, result, self._made)
+            self._capture.ties = assumptions.ties(self._supplied, probe, self._length)
         for op, x in self._empties.items():  # one may be returned as it is
             self._capture.outputs[id(x)] = read = operand(op)
             self._capture.inputs[read] = op
@@ -92,12 +152,11 @@ class _Tracer:
 
     def _translate(self, module: fx.GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
         """The back end. An error is kept for later, since Dynamo would wrap it in its own."""
-        results = module.graph.output_node().args[0]
-        self._made = [_empty_like(example_of(x)) for x in results]
+        self._made = [_empty_like(example_of(x)) for x in _results_of(module)]
+        self._graph = module
+        self._inputs = dict(zip(module.graph.find_nodes(op="placeholder"), inputs, strict=True))
         try:
-            self._fill(
-                module, dict(zip(module.graph.find_nodes(op="placeholder"), inputs, strict=True))
-            )
+            self._fill(module, self._inputs)
         except (NotImplementedError, ValueError) as error:
             self._error = error
         return lambda *_: self._made
@@ -105,18 +164,26 @@ class _Tracer:
     def _fill(self, module: fx.GraphModule, inputs: dict[fx.Node, Any]) -> None:
         capture, known = self._capture, {**self._stored, **self._given}
         with internals.outside_tracing():
-            supplied = {
+            self._supplied = supplied = {
                 node: known[id(x)] if id(x) in known else constant_of(x)
                 for node, x in inputs.items()
                 if isinstance(x, Tensor) and x.dtype in NUMPY_DTYPES
             }
+        assumptions.require_room(supplied)
         partition = Partition(module, supplied)
         if partition.refused or partition.interrupted:
             raise refusal(partition.refused or partition.interrupted)
+        results = list(zip(_results_of(module), self._made, strict=True))
+        if not partition.drafts:  # it computes nothing, and hands on what it has
+            for node, made in results:
+                if node in supplied:
+                    capture.outputs[id(made)] = read = operand(supplied[node])
+                    if id(inputs[node]) in self._given:
+                        capture.inputs[read] = supplied[node]
+            return
         draft = partition.drafts[-1]
-        capture.ties = assumptions.ties(supplied, draft.recording.symbols)
         capture.checks = draft.recording.checks
-        for node, made in zip(module.graph.output_node().args[0], self._made, strict=True):
+        for node, made in results:
             if isinstance(made, Tensor):
                 capture.outputs[id(made)] = draft.recording.alias(draft.values[node]).read()
         for node, own, alias in zip(draft.inputs, draft.operands, draft.aliases, strict=True):
@@ -127,6 +194,10 @@ class _Tracer:
             elif alias.writes:
                 problem = "wrap: the module writes to a tensor that is no buffer or parameter"
                 raise NotImplementedError(report(problem, remedy="Give it to register_buffer."))
+
+
+def _results_of(module: fx.GraphModule) -> Sequence[fx.Node]:
+    return cast(Sequence[fx.Node], module.graph.output_node().args[0])
 
 
 def _empty_for(op: Op, length: int) -> Tensor:
@@ -142,12 +213,3 @@ def _empty_like(example: Any) -> Any:
         if isinstance(example, Tensor):
             return torch.empty([typical(n) for n in example.shape], dtype=example.dtype)
         return typical(example)
-
-
-def twin(module: torch.nn.Module) -> torch.nn.Module:
-    """A copy that shares the tensors, so that tracing can set its attributes without harm."""
-    tensors = [*module.parameters(), *module.buffers()]
-    tensors += [
-        x for part in module.modules() for x in vars(part).values() if isinstance(x, Tensor)
-    ]
-    return copy.deepcopy(module, {id(x): x for x in tensors})

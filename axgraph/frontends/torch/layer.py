@@ -15,12 +15,13 @@ from axgraph.errors import report
 from axgraph.frontends.positional import dims
 from axgraph.frontends.positional.tensors import new_axes, on, size_of
 from axgraph.frontends.torch import naming
-from axgraph.frontends.torch.capture import Capture, captured, twin
+from axgraph.frontends.torch.capture import Capture, captured
 from axgraph.frontends.torch.dtypes import (
     NUMPY_DTYPES,
     from_numpy,
     to_numpy,
 )
+from axgraph.frontends.torch.probing import twin
 from axgraph.graph.names import NameScope
 from axgraph.graph.turns import in_turn
 from axgraph.nn import Layer, SubGraph
