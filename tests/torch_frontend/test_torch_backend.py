@@ -230,6 +230,11 @@ def test_writes_on_both_sides_of_an_operator_that_we_lack():
 
 
 def test_transforms_of_torch_func():
+    def each(row, w):
+        return (w @ row).softmax(0) * row.sum()
+
+    check(lambda x, w: torch.vmap(each, (1, None))(x, w), leaf(3, 4), leaf(5, 3))
+    check(lambda x: torch.vmap(lambda r: torch.fft.fft(r * 2).abs())(x), leaf(3, 4), fallback=True)
     check(lambda x: torch.func.vmap(torch.func.grad(torch.sin))(x), leaf(3), fallback=True)
 
 

@@ -212,6 +212,20 @@ def test_a_function_that_dynamo_cuts_in_two():
     compare(on_all(optim.Adam), make_model=Branching, clip_norm=0.5)
 
 
+def test_a_function_that_is_only_cut_by_its_first_call(fused):
+    class SettingUp(Net):
+        is_ready = False
+
+        def forward(self, words, labels):
+            loss, logits = super().forward(words, labels)
+            if not self.is_ready:
+                torch.compiler.disable(setattr)(self, "is_ready", True)
+            return loss * 2, logits
+
+    compare(on_all(optim.Adam), make_model=SettingUp)
+    assert fused == [True, True]  # the first step had no piece to offer
+
+
 def test_a_bad_label_changes_nothing():
     model = Net()
     optimizer, before = optim.Adam(model.parameters()), copy.deepcopy(model.state_dict())

@@ -29,7 +29,12 @@ from axgraph.frontends.positional.tensors import (
     shape_of,
 )
 from axgraph.frontends.torch.dtypes import Unsupported
-from axgraph.frontends.torch.internals import HigherOrderOperator, tree_leaves, tree_map_only
+from axgraph.frontends.torch.internals import (
+    HigherOrderOperator,
+    is_batched,
+    tree_leaves,
+    tree_map_only,
+)
 from axgraph.frontends.torch.recording import Recording
 from axgraph.graph.context import changed_context
 
@@ -73,7 +78,7 @@ def evaluate(node: fx.Node, value_of: Callable[[fx.Node], Any], recording: Recor
         with recording:
             results = function(*args, **kwargs)
     for x in tree_leaves(results):
-        if isinstance(x, Tensor):
+        if isinstance(x, Tensor) and not is_batched(x):
             recording.alias(x)
     return results
 

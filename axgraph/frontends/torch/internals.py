@@ -129,6 +129,11 @@ def is_wrapped_number(node: Any) -> bool:
     return bool(getattr(node.meta.get("grapharg"), "pass_arg_as_tensor", False))
 
 
+def is_batched(x: Any) -> bool:
+    """Whether it is `vmap`'s wrapper around a tensor."""
+    return torch._C._functorch.is_batchedtensor(x)
+
+
 def version_of(x: Any) -> int:
     """How often the tensor has been written."""
     return 0 if x.is_inference() else x._version

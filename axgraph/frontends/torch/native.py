@@ -208,14 +208,14 @@ class Native:
     def _shapes_of_cotangents(self, fed: list[Shape]) -> list[Shape]:
         axes = [x.storage.axes for x in self.definition.cotangents]
         if not any(None in own.lengths for own in axes):
-            return [own.lengths for own in axes]  # type: ignore[misc]
+            return [own.lengths for own in axes]
         lengths = self._source.lengths.bind(list(zip(self._source.parameters, fed, strict=False)))
         return [lengths.shape(own) for own in axes]
 
 
 def _slot(x: Operand) -> nodes.Slot:
     dtype = x.storage.dtype
-    return nodes.Slot("tensor", x.storage.axes.lengths, dtype, np.zeros((), dtype))  # type: ignore[arg-type]
+    return nodes.Slot("tensor", x.storage.axes.lengths, dtype, np.zeros((), dtype))
 
 
 def _unless_plain(order: Order) -> Order | None:

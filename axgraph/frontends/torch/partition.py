@@ -31,12 +31,14 @@ _BOOKKEEPING = {
 """Nodes that compute no tensor, and need real ones. PyTorch runs them, and that is no fallback."""
 
 _TRANSFORMS = ("torch._functorch", "torch._C._functorch", "torch.autograd.forward_ad")
+_VMAP = ("_vmap_", "_add_batch_dim", "_remove_batch_dim", "lazy_load_decompositions")
+"""What `vmap` does happens before the recording sees an operator, so it needs no translation."""
 
 
 @contextmanager
 def tracing(module: fx.GraphModule) -> Iterator[Any]:
     """Where the module's nodes can be evaluated. Gives the keeper of its symbols."""
-    mode = internals.detect_fake_mode([example_of(node) for node in module.graph.nodes])
+    mode: Any = internals.detect_fake_mode([example_of(node) for node in module.graph.nodes])
     is_on = torch.is_grad_enabled()
     with (
         mode,
@@ -78,8 +80,9 @@ class Partition:
         self.refused: dict[str, Any] = {}
         self.graph: fx.Graph | None = None
         for node in module.graph.nodes:
-            if (getattr(node.target, "__module__", None) or "").startswith(_TRANSFORMS):
-                self.refused["a transform of torch.func"] = location_of(node)
+            is_transform = (getattr(node.target, "__module__", None) or "").startswith(_TRANSFORMS)
+            if is_transform and not name_of(node).startswith(_VMAP):
+                self.refused["a derivative by torch.func"] = location_of(node)
                 return
         divide_selections(module)
         self._is_settled, self._is_hopeless = False, False
@@ -102,7 +105,7 @@ class Partition:
         """One pass. What it learns on the way may unsettle it, and so call for another."""
         self.graph = self._graph = fx.Graph()
         self.drafts: list[Draft] = []
-        self._last = None
+        self._last, self._vmaps = None, 0
         self.written: set[fx.Node] = set()
         self._copies: dict[fx.Node, fx.Node] = {}
         self._objects: dict[fx.Node, Any] = {}  # what is neither a tensor nor a number
@@ -111,7 +114,13 @@ class Partition:
         self._dimensions: set[sympy.Symbol] = set()
         self._draft = self._new_draft()
         for node in self._module.graph.nodes:
-            if node.op in ("placeholder", "get_attr") or self._can_run_early(node):
+            if name_of(node).startswith("_vmap_"):  # it enters or leaves one
+                self._vmaps += 1 if "increment" in name_of(node) else -1
+                self._draft.values[node] = evaluate(node, self._value_of, self._draft.recording)
+                self._draft.nodes.append(node)
+            elif self._is_hopeless:
+                continue
+            elif node.op in ("placeholder", "get_attr") or self._can_run_early(node):
                 self._copy(node)
             elif name_of(node) in _BOOKKEEPING:
                 self.interrupted.setdefault(name_of(node), location_of(node))
@@ -204,10 +213,14 @@ class Partition:
     def _cut(self, node: fx.Node) -> None:
         """End the open piece, and let PyTorch run `node` after it."""
         self._close(node)
-        self._copy(node)
+        if not self._is_hopeless:
+            self._copy(node)
 
     def _close(self, node: fx.Node) -> None:
         """End the open piece before `node`."""
+        if self._vmaps:  # its tensors cannot leave a piece
+            self._is_hopeless = True
+            return
         draft, self._draft = self._draft, self._new_draft()
         self._check_writes(draft)
         inside = set(draft.nodes)

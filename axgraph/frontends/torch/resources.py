@@ -44,10 +44,10 @@ def _openmp() -> OpenMP | None:
     if not torch.backends.openmp.is_available() or not os.path.exists(path):
         return None
     library = ctypes.CDLL(path)
-    entries = [getattr(library, name, None) for name in ("GOMP_parallel", "omp_get_thread_num")]
-    return (
-        OpenMP(*(ctypes.cast(x, ctypes.c_void_p).value for x in entries)) if all(entries) else None
-    )
+    if not hasattr(library, "GOMP_parallel"):
+        return None
+    entries = library.GOMP_parallel, library.omp_get_thread_num
+    return OpenMP(*(ctypes.cast(x, ctypes.c_void_p).value or 0 for x in entries))
 
 
 _spare: list[np.ndarray] = []

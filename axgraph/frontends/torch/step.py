@@ -39,6 +39,7 @@ class _Step:
     optimizer: Any
     clip_norm: float | None
     is_taken: bool = False
+    graphs: int = 0  # that have been captured during it
 
 
 _STEP: ContextVar[_Step | None] = ContextVar("axgraph_torch_step", default=None)
@@ -70,21 +71,45 @@ def compile_step(
         raise ValueError(f"compile_step: expected an optimizer of PyTorch's, not {optimizer!r}")
     if clip_norm is not None and not (isinstance(clip_norm, Real) and clip_norm > 0):
         raise ValueError(f"compile_step: clip_norm must be a positive number, not {clip_norm!r}")
-    traced = torch.compile(
-        with_own_code(_marking), backend=_BACKENDS[bool(fallback)], recompile_limit=_MOST_CAPTURES
-    )
+    return _Stepper(function, optimizer, clip_norm, _BACKENDS[bool(fallback)])
 
-    def gradients(args: Any, kwargs: Any) -> tuple[Any, bool]:
-        """The result, and whether the update has been made too."""
-        parameters = [p for group in optimizer.param_groups for p in group["params"]]
+
+class _Stepper:
+    def __init__(
+        self, function: Callable[..., Any], optimizer: Any, clip_norm: float | None, backend: Any
+    ) -> None:
+        self._function, self._optimizer, self._clip_norm = function, optimizer, clip_norm
+        self._backend, self._is_first = backend, True
+        self._traced = self._untraced()
+
+    def _untraced(self) -> Any:
+        options: Any = {"backend": self._backend, "recompile_limit": _MOST_CAPTURES}
+        return torch.compile(with_own_code(_marking), **options)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(self._optimizer, torch.optim.LBFGS):  # it asks for gradients again and again
+            results: list[Any] = []
+            self._optimizer.step(lambda: _loss_in(_noted(results, self._run(args, kwargs)[0])))
+            return results[0]
+        result, is_updated = self._run(args, kwargs)
+        if not is_updated:
+            self._optimizer.step()
+        return result
+
+    def _run(self, args: Any, kwargs: Any) -> tuple[Any, bool]:
+        """The result, and whether the update has been made too; otherwise `.grad` is filled."""
+        parameters = [p for group in self._optimizer.param_groups for p in group["params"]]
         if any(p.grad is not None for p in parameters):
-            optimizer.zero_grad()
-        token = _STEP.set(call := _Step(optimizer, clip_norm))
+            self._optimizer.zero_grad()
+        token = _STEP.set(call := _Step(self._optimizer, self._clip_norm))
         try:
             with without_logging(*LOGGED_ONCE):
-                result = traced(function, args, kwargs)
+                result = self._traced(self._function, args, kwargs)
         finally:
             _STEP.reset(token)
+        if self._is_first and call.graphs > 1:
+            self._traced = self._untraced()  # often only a first call's set-up divides the graph
+        self._is_first = False
         if call.is_taken:
             return result, True
         if (loss := _loss_in(result)) is None:
@@ -93,21 +118,9 @@ def compile_step(
                 f'mapping with "loss", and it gave a {type(result).__name__} without one'
             )
         loss.backward()
-        if clip_norm is not None:
-            torch.nn.utils.clip_grad_norm_(parameters, clip_norm)
+        if self._clip_norm is not None:
+            torch.nn.utils.clip_grad_norm_(parameters, self._clip_norm)
         return tree_map_only(Tensor, Tensor.detach, result), False
-
-    def step(*args: Any, **kwargs: Any) -> Any:
-        if isinstance(optimizer, torch.optim.LBFGS):  # it asks for the gradients again and again
-            results: list[Any] = []
-            optimizer.step(lambda: _loss_in(_noted(results, gradients(args, kwargs)[0])))
-            return results[0]
-        result, is_updated = gradients(args, kwargs)
-        if not is_updated:
-            optimizer.step()
-        return result
-
-    return step
 
 
 def _noted(results: list[Any], result: Any) -> Any:
@@ -144,13 +157,16 @@ def _mark(loss: Tensor) -> None:
 
 @collector_paused()
 def _compile(module: fx.GraphModule, _inputs: Sequence[Any], fallback: bool) -> Callable[..., Any]:
+    if (step := _STEP.get()) is not None:
+        step.graphs += 1
     marks = module.graph.find_nodes(op="call_function", target=_mark)
     if not marks:
         return runner(module, Partition(module), fallback)
     (loss,), output = marks[-1].args, module.graph.output_node()
     for mark in marks:
         module.graph.erase_node(mark)
-    output.args = ((*output.args[0], loss),)
+    results: Any = output.args[0]
+    output.args = ((*results, loss),)
     module.recompile()
     partition = Partition(module)
     if (found := partition.ending_in(loss)) and loss.meta["example_value"].numel() == 1:
@@ -162,7 +178,7 @@ def _compile(module: fx.GraphModule, _inputs: Sequence[Any], fallback: bool) -> 
 
 def _stepping(function: Any, fusion: Fusion, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
     step = _STEP.get()
-    outputs = step and fusion.step(tensors, step.optimizer, step.clip_norm)
+    outputs = None if step is None else fusion.step(tensors, step.optimizer, step.clip_norm)
     if step is None or outputs is None:
         return function(tensors)
     step.is_taken = True
