@@ -1,0 +1,1 @@
+"""Models written for PyTorch, which axgraph runs unchanged."""
