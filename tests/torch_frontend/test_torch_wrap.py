@@ -267,6 +267,13 @@ def test_code_that_depends_on_a_length_is_right_or_refused(numpy, function):
             assert "traced for lengths" in str(error) and count != 32
 
 
+def test_a_copied_graph_keeps_its_checks(numpy):
+    module, x = Calling(lambda m, x: x.sum(0) + (1 if len(x) else 2)), rows()
+    x, y = pickle.loads(pickle.dumps((x, wrap(module)(x))))
+    with pytest.raises(ng.AxisError, match="N=0"):
+        numpy.computation(y, x)(np.zeros((0, 4)))
+
+
 def test_a_length_that_is_set_takes_its_own_branch(numpy):
     layer = wrap(Calling(lambda m, x: x + 1 if len(x) == 1 else x - 1))
     close(ng.evaluate(layer(ng.constant(0, {"N": 1}))), [1])

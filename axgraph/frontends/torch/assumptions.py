@@ -78,7 +78,10 @@ def ties(supplied: Mapping[fx.Node, Op], probe: Probe, traced_at: int) -> list[T
     found = []
     for condition in (*firm, *_needed(doubtful, firm, axes, probe, traced_at)):
         used = sorted(condition.free_symbols, key=str)
-        check = functools.partial(_checked, condition, {s: axes[s].label for s in used})
+        # PyTorch's symbols are positive, so that a copy of `s != 0` would simplify to True.
+        own = {s: sympy.Symbol(str(s), integer=True, nonnegative=True) for s in used}
+        names = {own[s]: axes[s].label for s in used}
+        check = functools.partial(_checked, condition.xreplace(own), names)
         length = Length.derive(check, *(axes[s].extent for s in used))
         found.append(Tie(Axis().with_extent(length), Axis(1)))
     return found
