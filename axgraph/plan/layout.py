@@ -22,6 +22,8 @@ from axgraph.target import Target
 
 Order = Sequence[int]
 
+_WORTH_A_COPY = 16  # times that each element is read
+
 
 def lay_out(program: Program, target: Target) -> Program:
     """The new program's `layouts` also have the slots that it is the first to use."""
@@ -48,6 +50,13 @@ def _reordered(index: IndexMap, domain: Order, base_shape: Shape, base: Order) -
     return IndexMap.of(domain, len(index.dims)).then(index).then(_restoring(base_shape, base))
 
 
+def _copied(x: Node, order: Order) -> Node:
+    """`x`, as a view of a copy that lies in `order`."""
+    moved = build.transpose(x, order)
+    copy = build.assemble([moved], [IndexMap.identity(len(order))], moved.shape)
+    return build.view(copy, x.shape, _restoring(x.shape, order))
+
+
 class _Scope:
     """Converts the nodes of the program, or of one scan's body."""
 
@@ -56,13 +65,25 @@ class _Scope:
         self._layouts = layouts
         self.logical = logical  # the value of each old node but a view, as a view of a new node
         self._new: dict[Node, tuple[Node, Order]] = {}  # and that new node, with its order
+        self._copies: dict[Node, Node] = {}
         self._scans: dict[Node, list[tuple[Node, Order]]] = {}
 
     def value(self, node: Node) -> Node:
         base, index = build.unview(node)
         if base is node:
             return self.logical[node]
-        return build.view(self.logical[base], node.shape, index, node.origin)
+        is_reused = typical(node.size) >= _WORTH_A_COPY * typical(base.size)
+        whole = self._for_heavy_work(base) if is_reused else self.logical[base]
+        return build.view(whole, node.shape, index, node.origin)
+
+    def _for_heavy_work(self, node: Node) -> Node:
+        """Its value, from a copy if it lies awkwardly."""
+        order = self._ranking.working_order(node) if node in self._new else None
+        if order is None or order == self._new[node][1]:
+            return self.logical[node]
+        if node not in self._copies:
+            self._copies[node] = _copied(self.logical[node], order)
+        return self._copies[node]
 
     def arranged(self, node: Node, order: Order) -> Node:
         new, own = self._new.get(node, (node, None))
@@ -96,10 +117,7 @@ class _Scope:
         for operand in matmul.args:
             feed = build.unview(operand)[0]
             if build.slides(operand) and self._is_misplaced_feed(feed):
-                order = self._ranking.order(feed)
-                moved = build.transpose(feed, order)
-                copy = build.assemble([moved], [IndexMap.identity(len(order))], moved.shape)
-                self.logical[feed] = build.view(copy, feed.shape, _restoring(feed.shape, order))
+                self.logical[feed] = _copied(feed, self._ranking.order(feed))
 
     def _read_feeds_from(self, whole: nodes.Assemble) -> None:
         """Once padding or joining has rearranged a feed, later uses read that copy."""
@@ -122,6 +140,8 @@ class _Scope:
         order = self._ranking.order(node)
         if isinstance(node, nodes.State):
             order = self._layouts.setdefault(node.slot, order)
+        elif isinstance(node, nodes.Contract):
+            order = self._ranking.working_order(node) or order
         return self._in_order(node, order), order
 
     def _in_order(self, node: Node, order: Order) -> Node:

@@ -73,8 +73,25 @@ class Ranking:
         fine = {k: self._elementwise.find(ids[k]) for k in dims}
         if all(own in self._pinned for own in fine.values()):
             return tuple(sorted(dims, key=lambda k: self._pinned[fine[k]]))
+        return self._free_order(node)
+
+    def _free_order(self, node: Node) -> tuple[int, ...]:
+        """The order that it would have if no state's were settled."""
+        ids = self._dims[node]
+        fine = {k: self._elementwise.find(ids[k]) for k, n in enumerate(node.shape) if n != 1}
         ties = {k: self._ties.get(own, own) for k, own in fine.items()}
-        return tuple(sorted(dims, key=lambda k: (self._ranks[self._classes.find(ids[k])], ties[k])))
+        return tuple(sorted(fine, key=lambda k: (self._ranks[self._classes.find(ids[k])], ties[k])))
+
+    def working_order(self, node: Node) -> tuple[int, ...] | None:
+        """A better order for heavy work, if a settled one ends in too short a dimension.
+
+        PyTorch's filters, for one, have their taps innermost, where vectors run along channels.
+        """
+        order = self.order(node)
+        if len(order) < 2 or typical(node.shape[order[-1]]) >= _MANY_CHANNELS:
+            return None
+        free = self._free_order(node)
+        return free if typical(node.shape[free[-1]]) > typical(node.shape[order[-1]]) else None
 
     def _break_ties(self) -> dict[int, int]:
         """Two dimensions of one class, as a mask has, lie as in what they are broadcast to."""
