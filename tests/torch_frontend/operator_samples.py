@@ -34,7 +34,7 @@ VERDICTS = CRASHED, WRONG, REFUSED, AGREES, NOT_CAPTURED = (
 )
 """An entry gets the first of these that any of its samples does."""
 
-_TIES_ARE_ARBITRARY = {"topk", "kthvalue"}  # PyTorch does not say which of equal elements they find
+_TIES_ARE_ARBITRARY = {"topk", "kthvalue", "msort"}  # PyTorch leaves the order of ties open
 _TOLERANCES = {torch.float64: 1e-7, torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 5e-2}
 
 

@@ -51,6 +51,13 @@ def test_entries_with_formulas_of_their_own_agree(names):
     assert verdicts_on(cases) == [(AGREES, "")] * len(cases)
 
 
+def test_gradients_at_kinks_are_pytorchs():
+    losses = "multi_margin_loss multilabel_margin_loss binary_cross_entropy kl_div"
+    names = ["clamp", "logit", *(f"nn.functional.{x}" for x in losses.split())]
+    cases = [case for x in names for case in cases_of(x, torch.float32, 3, seed=2, coarse=True)]
+    assert verdicts_on(cases) == [(AGREES, "")] * len(cases)
+
+
 def test_the_verdicts_tell_faults_apart():
     def kind(function):
         (verdict,) = verdicts_on([Case(function, (leaf(3),))])

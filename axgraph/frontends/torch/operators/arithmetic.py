@@ -98,6 +98,28 @@ def hypot(x: Op, y: Op) -> Op:
     return ng.custom_gradient(value, [x, y], lambda g: [g * (x / value), g * (y / value)])
 
 
+@pointwise("xlogy")
+def xlogy(x: Op, y: Op) -> Op:
+    def product(a: Op) -> Op:
+        return ng.where(apply("equal", a, 0) & ~is_nan(y), 0, a * ng.log(y))
+
+    is_flat = apply("equal", x, 0) & apply("less_equal", y, 0)
+    return ng.custom_gradient(
+        product(x), [x, y], lambda g: [ng.where(is_flat, 0, product(g)), g * x / y]
+    )
+
+
+@translator("logit")
+def logit(x: Op, margin: float | None, *, call: Call) -> Op:
+    x = tensor(x, computing(call.dtype))
+    low, beyond = (0, math.nan) if margin is None else (margin, 0)
+    y = x if margin is None else ng.where(apply("less", x, low), low, ng.minimum(x, 1 - low))
+    is_within = apply("greater_equal", x, low) & apply("less_equal", x, 1 - low)
+    return ng.custom_gradient(
+        ng.log(y / (1 - y)), x, lambda g: ng.where(is_within, g / (x * (1 - x)), beyond)
+    )
+
+
 @pointwise("trunc")
 def trunc(x: Op) -> Op:
     return ng.where(apply("less", x, 0), ng.ceil(x), ng.floor(x)) if is_float(x.dtype) else x
@@ -199,6 +221,13 @@ def copysign(x: Op, y: Op) -> Op:
 @translator("clamp", "clamp_min")
 def clamp(x: Op, low: Scalar | None, high: Scalar | None = None, *, call: Call) -> Op:
     """At a tie the gradient goes to `x`, as it does to the second operand of `ng.maximum`."""
+    if isinstance(low, Op) and isinstance(high, Op):  # a `low` that equals `high` gets none
+        low = in_dtype(
+            lambda a, b: ng.where(apply("equal", a, b), ng.stop_gradient(a), a),
+            call.dtype,
+            low,
+            high,
+        )
     x = x if low is None else in_dtype(ng.maximum, call.dtype, low, x)
     return x if high is None else in_dtype(ng.minimum, call.dtype, high, x)
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import axgraph as ng
 from axgraph import Axis, Op
-from axgraph.frontends.positional.tensors import fitted, on, reshaped
+from axgraph.frontends.positional.tensors import fitted, on, reshaped, shape_of
+from axgraph.frontends.torch.operators.operands import along
 from axgraph.frontends.torch.operators.registry import translator
 from axgraph.ops.conversion import widened
 from axgraph.ops.elementwise import apply, masked_multiply
@@ -85,7 +86,37 @@ def binary_cross_entropy_of_chances(y: Op, targets: Op, weights: Op | None, redu
     yes, no = ng.maximum(ng.log(y), -100), ng.maximum(ng.log1p(-y), -100)
 
     def rule(g: Op) -> list[Op]:
-        return [g * (y - t) / ng.maximum(y * (1 - y), 1e-12), g * (no - yes)]
+        return [g * (y - t) / ng.maximum(y * (1 - y), 1e-12), g * ng.log((1 - y) / y)]
 
     each = ng.custom_gradient(ng.axes_with_order((t - 1) * no - t * yes, y.axes), [y, t], rule)
     return _reduced(each if weights is None else each * fitted(weights, y.axes), reduction)
+
+
+@translator("multi_margin_loss")
+def multi_margin(
+    scores: Op, labels: Op, power: float, margin: float, weights: Op | None, reduction: int
+) -> Op:
+    """A class that just keeps the margin gets no gradient."""
+    scores = widened(along(scores, 0)[0])
+    labels, classes = _labels_beside(labels, scores), _classes(scores)
+    short = ng.relu(scores + (margin - ng.take(scores, labels, classes)))
+    short = ng.where(
+        apply("equal", ng.arange(classes), labels), 0, short * short if power == 2 else short
+    )
+    each = ng.mean(short, classes)
+    each = each if weights is None else each * ng.take(weights, labels, weights.axes[0])
+    return _reduced(each, reduction)
+
+
+@translator("multilabel_margin_loss")
+def multilabel_margin(scores: Op, labels: Op, reduction: int) -> Op:
+    """A sample's labels end before the first that is negative."""
+    scores = widened(along(scores, 0)[0])
+    classes, listed = scores.axes[-1], scores.axes[-1].alias()
+    labels = on(reshaped(labels, shape_of(scores)), scores.axes[:-1] + listed)
+    counts = apply("equal", ng.cumsum(apply("less", labels, 0), listed), 0)
+    is_label = ng.max(counts & apply("equal", labels, ng.arange(classes)), listed)
+    short = ng.relu(1 - ng.take(scores, ng.where(counts, labels, 0), classes) + scores)
+    return _reduced(
+        ng.mean(ng.sum(ng.where(counts & ~is_label, short, 0), listed), classes), reduction
+    )

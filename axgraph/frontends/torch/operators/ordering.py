@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import Any
 
 import axgraph as ng
 from axgraph import Axis, Op, graph
@@ -48,10 +47,10 @@ def top_k(x: Op, k: Size, dim: int, largest: bool, _sorted: bool) -> tuple[Op, O
 
 
 @translator("histc")
-def histogram(x: Op, bins: int, low: Scalar, high: Scalar) -> Any:
+def histogram(x: Op, bins: int, low: Scalar, high: Scalar) -> Op:
     x = widened(reshaped(x, [dims.product(shape_of(x))]))
     if isinstance(low, Op) or isinstance(high, Op):
-        return NotImplemented
+        raise TypeError("the bounds must be numbers")
     first, last = tensor(low, x.dtype), tensor(high, x.dtype)
     if low == high:  # the range is then that of the data
         first, last = ng.min(x, x.axes), ng.max(x, x.axes)
