@@ -251,7 +251,7 @@ class Recording(internals.TorchDispatchMode):
                 values = [filled(0, call.dtype, new_axes(shape)) for shape in shapes]
             elif (values := translate()) is NotImplemented:
                 return NotImplemented
-            values = [values] if isinstance(values, Op) else values or ()
+            values = [values] if isinstance(values, Op) else values or []
             for position, value in call.writes.items():
                 self._write(args[position], value, None)
             for k, (fake, value) in enumerate(zip(fakes, values, strict=True)):

@@ -72,10 +72,10 @@ _ON_OPS: dict[str, Callable[..., Op]] = {
     "FloorToInt": lambda x: ng.cast(ng.floor(x), INT64),
     "CeilToInt": lambda x: ng.cast(ng.ceil(x), INT64),
     "OpaqueUnaryFn_sqrt": lambda x: ng.sqrt(ng.cast(x, FLOAT64)),
-    **dict.fromkeys(["FloorDiv", "CleanDiv"], ng.floordivide),
-    **dict.fromkeys(["Mod", "PythonMod"], ng.mod),
-    **dict.fromkeys(["Pow", "PowByNatural", "FloatPow"], ng.power),
-    **dict.fromkeys(["FloatTrueDiv", "IntTrueDiv"], lambda a, b: ng.cast(a, FLOAT64) / b),
+    **dict.fromkeys(["FloorDiv", "CleanDiv"], _folded(ng.floordivide)),
+    **dict.fromkeys(["Mod", "PythonMod"], _folded(ng.mod)),
+    **dict.fromkeys(["Pow", "PowByNatural", "FloatPow"], _folded(ng.power)),
+    **dict.fromkeys(["FloatTrueDiv", "IntTrueDiv"], _folded(lambda a, b: ng.cast(a, FLOAT64) / b)),
 }
 
 

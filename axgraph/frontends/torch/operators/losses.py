@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import axgraph as ng
 from axgraph import Axis, Op
 from axgraph.frontends.positional.tensors import fitted, on, reshaped, shape_of
@@ -48,7 +50,7 @@ def cross_entropy(
 ) -> Op:
     logits, axis = widened(logits), _classes(logits)
     weights = None if weights is None else on(widened(weights), [axis])
-    options = {"label_smoothing": smoothing, "weights": weights}
+    options: dict[str, Any] = {"label_smoothing": smoothing, "weights": weights}
     if len(labels.axes) == len(logits.axes) and labels.dtype.kind not in "iu":
         return _reduced(
             ng.cross_entropy(logits, on(labels, logits.axes), axis, **options), reduction

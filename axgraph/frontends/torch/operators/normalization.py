@@ -93,18 +93,22 @@ def batch_norm(*args: Any, call: Call) -> Op:
     return native_batch_norm(*args[:8], call=call)[0]
 
 
+def _inserted(args: tuple[Any, ...], position: int, *missing: Any) -> tuple[Any, ...]:
+    return *args[:position], *missing, *args[position:]
+
+
 @translator("_native_batch_norm_legit.no_stats", gives_statistics=True)
 def batch_norm_without_statistics(*args: Any, call: Call) -> tuple[Op, ...]:
-    return native_batch_norm(*args[:3], None, None, *args[3:], call=call)  # type: ignore[call-arg]
+    return native_batch_norm(*_inserted(args, 3, None, None), call=call)
 
 
 @translator("_batch_norm_with_update", gives_statistics=True)
 def batch_norm_in_training(*args: Any, call: Call) -> tuple[Op, ...]:
     """The last result is an empty workspace."""
-    results = native_batch_norm(*args[:5], True, *args[5:], call=call)  # type: ignore[call-arg]
+    results = native_batch_norm(*_inserted(args, 5, True), call=call)
     return *results, ng.constant(0)
 
 
 @translator("_native_batch_norm_legit_no_training", gives_statistics=True)
 def batch_norm_in_inference(*args: Any, call: Call) -> tuple[Op, ...]:
-    return native_batch_norm(*args[:5], False, *args[5:], call=call)  # type: ignore[call-arg]
+    return native_batch_norm(*_inserted(args, 5, False), call=call)

@@ -45,7 +45,7 @@ def grouped_product(x: Op, weights: Op, ends: Op | None, bias: Op | None = None,
     """Runs of rows, each with a matrix of its own. Rows after the last run give zeros."""
     if ends is None or bias is not None or (len(x.axes), len(weights.axes)) != (2, 3):
         return NotImplemented
-    (rows, inner), (groups, _, columns) = x.axes, apart(weights).axes
+    (rows, inner), (groups, columns) = x.axes, apart(weights).axes[::2]
     weights, ends = on(weights, [groups, inner, columns]), on(ends, [groups])
     passed = ng.sum(ng.cast(apply("less_equal", ends, ng.arange(rows)), INT32), groups)
     last = ng.max(ng.arange(groups), groups)

@@ -11,12 +11,13 @@ from torch import Tensor
 
 import axgraph as ng
 from axgraph import Axis, Op
+from axgraph.frontends.positional import dims
 from axgraph.frontends.positional.tensors import (
     apart,
+    cut,
     joined,
     new_axis,
     on,
-    reshaped,
     size_of,
     transposed,
 )
@@ -26,17 +27,17 @@ from axgraph.frontends.torch.operators.registry import translator
 from axgraph.ops.conversion import widened
 
 State: TypeAlias = tuple[Op, ...]
-Cell: TypeAlias = Callable[[Op, Op, State], State]
+Cell: TypeAlias = Callable[[list[Op], list[Op], State], State]
 """From the input's and the hidden state's parts of each gate, and the state, to the next state."""
 
 
-def _lstm(given: Op, past: Op, state: State) -> State:
+def _lstm(given: list[Op], past: list[Op], state: State) -> State:
     admit, keep, new, show = (given[k] + past[k] for k in range(4))
     memory = ng.sigmoid(keep) * state[1] + ng.sigmoid(admit) * ng.tanh(new)
     return ng.sigmoid(show) * ng.tanh(memory), memory
 
 
-def _gru(given: Op, past: Op, state: State) -> State:
+def _gru(given: list[Op], past: list[Op], state: State) -> State:
     reset, keep = (ng.sigmoid(given[k] + past[k]) for k in range(2))
     new = ng.tanh(given[2] + reset * past[2])
     return (new + keep * (state[0] - new),)
@@ -47,26 +48,28 @@ def _one_way(
 ) -> tuple[Op, State]:
     """`x` is on (time, batch, feature). `weights` may end with an LSTM's projection."""
     (time, batch, feature), units = x.axes, size_of(starts[-1].axes[-1])
-    gate, hidden = new_axis(size_of(weights[0].axes[0]) // units), new_axis(units)
+    gates, hidden = apart(weights[0]).axes[0], new_axis(units)
     projection = weights[-1] if len(weights) % 2 else None
     shown = hidden if projection is None else new_axis(size_of(projection.axes[0]))
     before = shown.alias()
 
-    def by_gate(w: Op, *last: Axis) -> Op:
-        axes = [gate, hidden, *last]
-        return on(reshaped(w, [size_of(axis) for axis in axes]), axes)
+    def product(number: int, x: Op, inner: Axis) -> Op:
+        """The gates stay one axis, so that the weights are used, and updated, as they lie."""
+        y = ng.dot(x, on(weights[number], [gates, inner]), inner)
+        return y + on(weights[number + 2], [gates]) if has_biases else y
 
-    given, recurrent = ng.dot(by_gate(weights[0], feature), x, feature), by_gate(weights[1], before)
-    given = given + by_gate(weights[2]) if has_biases else given
+    def by_gate(x: Op) -> list[Op]:
+        starts = range(0, dims.fixed(size_of(gates)), dims.fixed(units))
+        return [on(cut(x, -1, start, units), [batch, hidden]) for start in starts]
 
     def step(state: State, given: Op) -> tuple[State, Op]:
-        past = ng.dot(recurrent, ng.rename(state[0], {shown: before}), before)
-        h, *rest = cell(given, past + by_gate(weights[3]) if has_biases else past, state)
+        past = product(1, on(ng.axes_with_order(state[0], [batch, shown]), [batch, before]), before)
+        h, *rest = cell(by_gate(given), by_gate(past), state)
         h = h if projection is None else ng.dot(on(projection, [shown, hidden]), h, hidden)
         return (h, *rest), h
 
     first = tuple(on(x, [batch, axis]) for x, axis in zip(starts, (shown, hidden), strict=False))
-    last, outputs = ng.scan(step, first, given, time, reverse)
+    last, outputs = ng.scan(step, first, product(0, x, feature), time, reverse)
     return ng.axes_with_order(outputs, [time, batch, shown]), last
 
 
@@ -121,8 +124,8 @@ def _fake_results(
 _CELLS: dict[str, Cell] = {
     "lstm": _lstm,
     "gru": _gru,
-    "rnn_tanh": lambda given, past, _: (ng.tanh(given + past)[0],),
-    "rnn_relu": lambda given, past, _: (ng.relu(given + past)[0],),
+    "rnn_tanh": lambda given, past, _: (ng.tanh(given[0] + past[0]),),
+    "rnn_relu": lambda given, past, _: (ng.relu(given[0] + past[0]),),
 }
 for _name, _cell in _CELLS.items():
     translator(f"{_name}.input", shape_rule=_fake_results)(partial(_layers, _cell))

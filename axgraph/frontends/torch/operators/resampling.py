@@ -6,6 +6,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 import axgraph as ng
 from axgraph import Axis, Op, graph
 from axgraph.frontends.positional import dims, sampling
@@ -25,7 +27,7 @@ from axgraph.graph.dtypes import FLOAT32, INT32, is_float
 from axgraph.ops.conversion import widened
 
 
-def _step(old: Axis, new: Axis, factor: float | None, dtype: object) -> Op:
+def _step(old: Axis, new: Axis, factor: float | None, dtype: np.dtype) -> Op:
     """How far apart the new positions lie among the old."""
     if factor:
         return ng.constant(1 / factor, dtype=dtype)

@@ -83,7 +83,7 @@ def scatter_reduce(x: Op, dim: int, indices: Op, source: Op, how: str, *, includ
     if indices.axes.size == 0:
         return x
     function, (flat, index, values) = _COMBINED[how], _flattened(x, dim, indices, source)
-    counts = graph.Scatter(filled(1, INT64, index.axes), index, 0, flat.axes)
+    counts: Op = graph.Scatter(filled(1, INT64, index.axes), index, 0, flat.axes)
     neutral = tensor(identity_of(function, flat.dtype), flat.dtype)
     start = flat if include_self else ng.where(apply("equal", counts, 0), flat, neutral)
     total = combined(start, index, values, function, rival=flat)

@@ -91,7 +91,8 @@ def _max_pool(rank: int, x: Op, *options: Any, call: Call) -> Op | tuple[Op, Op]
 
 
 def average_pool(rank: int, x: Op, *options: Any) -> Op:
-    window, stride, padding, ceil_mode, counts_padding, divisor = (*options, None)[:6]
+    window, stride, padding, ceil_mode, counts_padding = options[:5]
+    divisor = options[5] if rank > 1 else None
     x, geometry = _batched(widened(x), rank), _geometry(rank, window, stride, padding, ceil_mode)
     if divisor is None:
         return windows.average_pool(x, count_include_pad=counts_padding, **geometry)
