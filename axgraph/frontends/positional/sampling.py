@@ -24,7 +24,7 @@ def kernel(distance: Op, radius: int, a: float = -0.75) -> Op:
 
 def _mirrored(at: Op, low: Op | float, high: Op) -> Op:
     period = 2 * (high - low)
-    turned = ng.where(period, (at - low) % period, 0)
+    turned = ng.where(period, abs(at - low) % period, 0)
     return low + ng.minimum(turned, period - turned)
 
 
