@@ -114,6 +114,7 @@ def restore(
         pairs |= upgrades.refiled({key: op for key, (op, _) in keyed.items()}, saved, pairs, fits)
         found = {key: contents.tensors[saved] for key, saved in pairs.items()}
         found |= upgrades.stand_ins(keyed, pairs)
+        found |= upgrades.once_unstored(keyed, found)
         values, misfits = _fitted(found, {key: keyed[key] for key in wanted}, whole)
         trains = any(map(is_of_optimizer, wanted.values()))
         paired = set(pairs.values())

@@ -2,6 +2,9 @@
 
 An optimizer says, in a tensor's metadata, how to do without it. `formerly` is the role under which
 a file may hold it, and `if_missing` the number to fill it with otherwise.
+
+The ONNX importer says which tensors were once constants, or tied to others that were merely equal.
+Their `formerly_stored_in` is None, or the one tensor that stood for them all.
 """
 
 from __future__ import annotations
@@ -74,3 +77,23 @@ def stand_ins(keyed: Keyed, pairs: Mapping[str, str]) -> dict[str, Tensor]:
     keys = {op: key for key, (op, _) in keyed.items()}
     values = fills(keys, {op for op, key in keys.items() if key in pairs})
     return {keys[op]: Tensor(x, axis_names(op.axes), True) for op, x in values.items()}
+
+
+def once_unstored(keyed: Keyed, found: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """What a checkpoint implies for such tensors, and for an optimizer's state of them."""
+
+    def place(op: Storage) -> tuple[Storage, str | None]:
+        return op.metadata.get("state_of", op), op.metadata.get("role")
+
+    saved = {place(op): found[key] for key, (op, _) in keyed.items() if key in found}
+    implied = {}
+    for key, (op, slot) in keyed.items():
+        owner, role = place(op)
+        if not found or key in found or "formerly_stored_in" not in getattr(owner, "metadata", ()):
+            continue
+        former = owner.metadata["formerly_stored_in"]
+        if former is None or (former, None) in saved:
+            twin = saved.get((former, role))
+            value = np.broadcast_to(slot.initial, slot.shape) if twin is None else twin.array
+            implied[key] = Tensor(value, axis_names(op.axes), role is not None)
+    return implied

@@ -12,7 +12,8 @@ import axgraph.transformers as ngt
 from axgraph import nn
 from axgraph.frontends import onnx
 from axgraph.nn.inference import for_inference
-from axgraph.optimizers import GradientDescentMomentum
+from axgraph.optimizers import Adam, GradientDescentMomentum
+from axgraph.training import load_checkpoint, save_checkpoint
 
 torch = pytest.importorskip("torch")
 
@@ -163,3 +164,23 @@ def test_a_call_checks_its_inputs(tmp_path):
         model(ng.cast(x, np.float64))
     with pytest.raises(ng.AxisError, match="5"):
         model(ng.placeholder({"N": 2, "F": 5}))
+
+
+def test_a_checkpoint_from_when_equal_weights_were_tied_and_scalars_constant(tmp_path, monkeypatch):
+    def trainer():
+        model, transformer = onnx.load(tmp_path / "net.onnx"), ngt.allocate_transformer("numpy")
+        y = model.outputs["y"]
+        update = Adam(0.1)(ng.mean(ng.square(y - 1), out_axes=()))
+        return model, transformer, transformer.computation([y, update], model.inputs["x"])
+
+    exported(Net().eval(), tmp_path)
+    x = np.random.default_rng(0).standard_normal((5, 4))
+    with monkeypatch.context() as patch:
+        patch.setattr(onnx.reading.weights, "_is_traced_by_pytorch", lambda _: False)
+        older, transformer, step = trainer()
+    step(x)
+    save_checkpoint(transformer, tmp_path / "older")
+    model, transformer, resumed = trainer()
+    load_checkpoint(transformer, tmp_path / "older")
+    assert {"scale", "equal.weight"} <= model.variables.keys() - older.variables.keys()
+    np.testing.assert_allclose(resumed(x)[0], step(x)[0], rtol=1e-6)

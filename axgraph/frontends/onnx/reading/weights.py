@@ -26,8 +26,8 @@ def take_weights(
     """An op for each initialiser. In `model` it leaves only the name, and the op's number."""
     weights: list[ng.Op] = []
     is_traced = _is_traced_by_pytorch(model)
-    if is_traced:
-        _separate_copies(model.graph)
+    sources = _separate_copies(model.graph) if is_traced else {}
+    named: dict[str, ng.Op] = {}
     for graph in _graphs_in(model):
         if graph.sparse_initializer:
             raise ValueError("sparse initialisers are not supported")
@@ -38,6 +38,11 @@ def take_weights(
             with about(f"initialiser {name!r}"):
                 op = _stored(array_of(tensor, path), name, name in statistics, is_parameter)
                 tensor.CopyFrom(TensorProto(name=name, int64_data=[len(weights)]))
+            if name in sources or (op.is_persistent and not op.axes):  # for older checkpoints
+                twin = named[sources[name]] if name in sources and op.axes else None
+                for each in [op] if twin is None else [op, twin]:
+                    each.metadata["formerly_stored_in"] = twin
+            named[name] = op
             weights.append(op)
     return weights
 
@@ -76,14 +81,14 @@ def _is_traced_by_pytorch(model: ModelProto) -> bool:
     )
 
 
-def _separate_copies(graph: GraphProto) -> None:
-    """Give each weight its own initialiser again.
+def _separate_copies(graph: GraphProto) -> dict[str, str]:
+    """Give each weight its own initialiser again, and return the name that each is a copy of.
 
     Of weights that are merely equal the exporter stores one, and an `Identity` under the name of
     each other. One that is tied has a single name, and no such node.
     """
     tensors = {tensor.name: tensor for tensor in graph.initializer}
-    outputs = {entry.name for entry in graph.output}
+    outputs, sources = {entry.name for entry in graph.output}, {}
     for k, node in reversed(list(enumerate(graph.node))):
         if node.op_type != "Identity" or len(node.input) != 1 or len(node.output) != 1:
             continue
@@ -92,8 +97,9 @@ def _separate_copies(graph: GraphProto) -> None:
         if source in tensors and is_weight:
             copy = graph.initializer.add()
             copy.CopyFrom(tensors[source])
-            copy.name = name
+            copy.name, sources[name] = name, source
             graph.node[k].output[0] = ""  # the node stays, so that the others keep their numbers
+    return sources
 
 
 def _running_statistics(graph: GraphProto) -> set[str]:
