@@ -8,6 +8,7 @@ from functools import partial
 
 from axgraph.autodiff.elementwise import PARTIALS, scaled
 from axgraph.graph import Op
+from axgraph.ops.activations import normal_density
 from axgraph.ops.conversion import widened
 from axgraph.ops.elementwise import absolute, apply, exp, maximum, sin, sqrt, square, where
 
@@ -56,6 +57,7 @@ _SLOPES: dict[str, list[Callable[..., Op]]] = {
     "erfc": [lambda out, x: exp(-square(x)) * (-2 / _ROOT_OF_PI)],
     "erfcx": [lambda out, x: 2 * x * out - 2 / _ROOT_OF_PI],
     "erfinv": [lambda out, x: exp(square(out)) * (_ROOT_OF_PI / 2)],
+    "ndtr": [lambda out, x: normal_density(x)],
     "log_ndtr": [_hazard],
     "lgamma": [lambda out, x: apply("digamma", x)],
     "digamma": [lambda out, x: _trigamma(x)],

@@ -16,6 +16,7 @@ from axgraph.ir import nodes
 from axgraph.ir.nodes import Node
 from axgraph.ir.ordering import ordered
 from axgraph.ir.program import Program, rebuilt
+from axgraph.plan.slopes import condensed_values
 
 _MADE_AGAIN = (nodes.Input, nodes.State, nodes.Constant, nodes.Iota, nodes.View)
 
@@ -50,6 +51,7 @@ def cut(program: Program, early_results: int) -> tuple[Program, Program]:
         fault=program.fault * (not checks_early),
     )
     known = set(first.order)
+    known.update(way[-1] for way in condensed_values(program.order) if way[0] in known)
 
     def is_residual(node: Node) -> bool:
         if isinstance(node, nodes.State):

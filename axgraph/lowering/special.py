@@ -125,6 +125,13 @@ def _erfc(x: _Tensor) -> _Tensor:
     return tail.where(x < 0, 2 - tail)
 
 
+def _ndtr(x: _Tensor) -> _Tensor:
+    """The normal distribution function, to a rounding of 1. Its derivative shares the `exp`."""
+    t = 3.5 / (abs(x) + 3.5)
+    tail = _apply("exp", x * x * -0.5) * t * (t - 1).polynomial(coefficients.NORMAL_TAIL)
+    return (1 - tail).where(x < 0, tail)
+
+
 def _log_ndtr(x: _Tensor) -> _Tensor:
     scaled = _erfcx(abs(x) * math.sqrt(0.5)) * 0.5
     above = _apply("log1p", -(_gaussian(abs(x), 0.5) * scaled))
@@ -208,6 +215,7 @@ EXPANSIONS: dict[str, Callable[..., _Tensor]] = {
     "erfc": _erfc,
     "erfcx": _erfcx,
     "erfinv": _erfinv,
+    "ndtr": _ndtr,
     "log_ndtr": _log_ndtr,
     "lgamma": _lgamma,
     "digamma": _digamma,

@@ -15,7 +15,6 @@ from axgraph.ops.elementwise import (
     absolute,
     apply,
     clip,
-    erf,
     exp,
     log,
     log1p,
@@ -61,7 +60,7 @@ def softsign(x: Operand) -> Op:
 
 
 def gelu(x: Operand, approximate: bool = False) -> Op:
-    """x times the standard normal distribution function of x, computed with `erf`.
+    """x times the standard normal distribution function of x.
 
     If it may be `approximate`, that function is (1 + tanh(√(2/π)·(x + 0.044715·x³))) / 2.
     """
@@ -70,10 +69,23 @@ def gelu(x: Operand, approximate: bool = False) -> Op:
     x = operand(as_op(x))
     wide = widened(x)
     if approximate in (True, "tanh"):
-        chance = sigmoid(math.sqrt(8 / math.pi) * wide * (1 + 0.044715 * wide * wide))
-    else:
-        chance = 0.5 + 0.5 * erf(wide * math.sqrt(0.5))
-    return converted(wide * chance, floating(x.dtype))
+        scale, squares = math.sqrt(8 / math.pi), wide * wide
+        chance = sigmoid(wide * (scale + 0.044715 * scale * squares))
+        inner = scale + 3 * 0.044715 * scale * squares
+        return gated("gelu", x, wide, chance, lambda: chance * (1 - chance) * inner)
+    return gated("gelu", x, wide, apply("ndtr", wide), lambda: normal_density(wide))
+
+
+def normal_density(x: Op) -> Op:
+    return exp(x * x * -0.5) * (1 / math.sqrt(2 * math.pi))
+
+
+def gated(kind: str, x: Op, wide: Op, gate: Op, gate_slope: Callable[[], Op]) -> Op:
+    """`wide · gate`, where both are functions of `x`.
+
+    Its derivative is one factor, which a training step can store in place of its parts.
+    """
+    return unit(kind, x, wide * gate, lambda _, g: masked_multiply(g, gate + wide * gate_slope()))
 
 
 def safelog(x: Operand, limit: float = -50.0) -> Op:

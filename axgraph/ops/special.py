@@ -7,7 +7,7 @@ import math
 from axgraph.graph import CustomGradient, Op
 from axgraph.graph.dtypes import floating, is_float
 from axgraph.graph.op import operand
-from axgraph.ops.activations import softplus
+from axgraph.ops.activations import gated, softplus
 from axgraph.ops.conversion import Operand, as_op, common_dtype, converted, operands_in, widened
 from axgraph.ops.elementwise import (
     absolute,
@@ -131,5 +131,6 @@ def log_sigmoid(x: Operand) -> Op:
 
 def silu(x: Operand) -> Op:
     """x · sigmoid(x)."""
-    wide = operand(widened(x))
-    return converted(wide * sigmoid(wide), floating(as_op(x).dtype))
+    x = operand(as_op(x))
+    gate = sigmoid(wide := widened(x))
+    return gated("silu", x, wide, gate, lambda: gate * (1 - gate))

@@ -14,8 +14,10 @@ from itertools import pairwise
 
 from axgraph.ir import nodes
 from axgraph.ir.nodes import Node
+from axgraph.ir.ordering import ordered
 from axgraph.ir.symbolic import typical
 from axgraph.plan.groups import Group, Groups
+from axgraph.plan.slopes import condensed_values
 from axgraph.plan.work import Work
 from axgraph.target import Target
 
@@ -36,6 +38,10 @@ def fuse(
 
 def _candidates(work: Sequence[Work], groups: Groups, in_loop: bool) -> Iterator[tuple[Work, Work]]:
     """The pairs worth merging, the surest gains first."""
+    computing = {item.node: item for item in work if item.kind == "compute"}
+    for way in condensed_values(ordered(item.node for item in work)):
+        items = [computing[node] for node in way if node in computing]
+        yield from ((maker, user) for user in items for maker in user.fusable if maker in items)
     # A value that one kernel alone uses is never stored if it is computed there.
     uses = Counter(maker for item in work for maker in (*item.fusable, *item.finished))
     edges = [(maker, item) for item in reversed(work) for maker in item.fusable]

@@ -130,3 +130,11 @@ def test_masks_and_infinite_sums(exact_factory):
         [-np.inf, 1000, np.inf, np.nan],
     ]
     np.testing.assert_allclose(found, expected, 1e-7)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_gelu_is_right_to_a_rounding_of_its_argument(dtype):
+    x = both_signs(spread(1e-9, 40, dtype)).astype(dtype)
+    with mpmath.workdps(40):
+        exact = np.array([float(v) * mpmath.ncdf(float(v)) for v in x], float)
+    assert np.all(abs(computed("gelu", x) - exact) <= 4 * np.spacing(abs(x)))

@@ -2,10 +2,13 @@
 
 import re
 
+import numpy as np
 import pytest
+from plans import plan_of, program_of
 
 import axgraph as ng
 from axgraph.optimizers import Adam, GradientDescentMomentum
+from axgraph.plan import steps
 from axgraph.transformers import allocate_transformer
 
 N, F, H = ng.make_axes({"N": 64, "F": 256, "H": 512})
@@ -63,3 +66,14 @@ def test_buffers_are_reused_down_a_deep_network():
         return x
 
     assert scratch_bytes(network(30)) <= 1.1 * scratch_bytes(network(4))
+
+
+@pytest.mark.parametrize("width", [24, 300])
+@pytest.mark.parametrize("function", [ng.gelu, ng.silu, lambda x: ng.gelu(x, approximate=True)])
+def test_a_gated_activation_stores_its_result_and_its_slope_alone(function, width):
+    x = ng.placeholder({"N": 40, "F": 16})
+    first, second = ng.variable({"F": 16, "H": width}), ng.variable({"H": width, "G": 8})
+    loss = ng.sum(ng.square(ng.dot(function(ng.dot(x, first) + 1), second)), out_axes=())
+    plan = plan_of(program_of(ng.deriv(loss, [first, second]), x))
+    wide = {b for b in steps.buffers_of(plan.steps) if np.prod(b.shape) == 40 * width}
+    assert len(wide) == 3  # the third is the gradient

@@ -34,7 +34,7 @@ def assert_same(ours, theirs, rtol=1e-4, atol=1e-5):
 
 
 def outcome(function, args):
-    """Its results, its arguments afterwards, and their gradients for a weighted sum of the results."""
+    """Its results, its arguments afterwards, and their gradients for a sum of the results."""
     args = copy.deepcopy(args)
     results = function(*args)
     ends = [x for x in tree_leaves(results) if getattr(x, "requires_grad", False)]

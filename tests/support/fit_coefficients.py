@@ -23,9 +23,19 @@ def arctan(z):
     return (mp.atan(mp.sqrt(z)) / mp.sqrt(z) - 1) / z
 
 
+def normal_tail(t):
+    x = 3.5 / t - 3.5
+    return mp.ncdf(-x) * mp.exp(x * x / 2) / t
+
+
 FITS = {
     "ARCTAN": ("(arctan(x) / x − 1) / x² in x², for |x| ≤ 1/2", arctan, lambda _: [0, 0.25]),
     "ERFCX": ("erfcx(x) (x + 1/2) in (x − 4) / (x + 4), for x ≥ 0", erfcx, lambda _: [-1, 1]),
+    "NORMAL_TAIL": (
+        "Φ(−x) exp(x² / 2) / t in t − 1, where t = 3.5 / (x + 3.5), until Φ(−x) is negligible",
+        lambda u: normal_tail(1 + u),
+        lambda bits: [3.5 / (3.5 + mp.sqrt(2 * bits * mp.log(2))) - 1, 0],
+    ),
     "ERFINV_MIDDLE": (
         "erfinv(x) / x in w − 3, for w = −log(1 − x²) up to 6",
         lambda t: erfinv(t + 3),

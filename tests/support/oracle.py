@@ -13,6 +13,7 @@ from axgraph import graph
 FUNCTIONS = {
     "sigmoid": special.expit,
     "erf": special.erf,
+    "ndtr": special.ndtr,
     "floordivide": np.floor_divide,
     "masked_multiply": lambda mask, x: np.where(mask == 0, 0, mask * x),
     "and": np.bitwise_and,

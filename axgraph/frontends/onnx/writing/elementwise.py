@@ -59,6 +59,7 @@ def _floordivide(x: Op, y: Op) -> Op:
 _OF_FLOATS: dict[str, Callable[..., Op]] = {
     "expm1": lambda x: ng.tanh(x / 2) * (ng.exp(x) + 1),
     "log1p": _log1p,
+    "ndtr": lambda x: 0.5 + 0.5 * ng.erf(x * math.sqrt(0.5)),
     "masked_multiply": lambda mask, x: ng.where(ng.equal(mask, 0, dtype=BOOL), 0, mask * x),
     "floordivide": _floordivide,
 }
