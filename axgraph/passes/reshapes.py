@@ -23,6 +23,8 @@ from axgraph.ir.program import Program, rebuilt
 from axgraph.ir.symbolic import typical
 from axgraph.passes.matching import is_expanding
 
+_DEEPEST_MASK = 3  # ops
+
 Splits = dict[int, Shape]
 """For some dimensions, the lengths of the items that each is split into, outermost first."""
 
@@ -143,8 +145,24 @@ def _through_merge(view: Node) -> Node:
     return view
 
 
+def _as_operand(x: Node, splits: Splits) -> Node:
+    """What is made of small tensors alone, as a mask is, is made again in the finer shape."""
+    if not _is_spread_out(x):
+        return _through_merge(_split(x, splits))
+    args = tuple(_as_operand(arg, splits) for arg in x.args)
+    return replace(x, args=args, shape=args[0].shape)
+
+
+def _is_spread_out(x: Node, depth: int = _DEEPEST_MASK) -> bool:
+    def is_small(arg: Node) -> bool:
+        return 2 * typical(build.unview(arg)[0].size) <= typical(x.size)
+
+    is_map = isinstance(x, nodes.Map) and depth > 0
+    return is_map and all(is_small(arg) or _is_spread_out(arg, depth - 1) for arg in x.args)
+
+
 def _in_finer_shape(node: nodes.Map | nodes.Reduce | nodes.Contract, splits: Splits) -> Node:
-    args = tuple(_through_merge(_split(x, splits)) for x in node.args)
+    args = tuple(_as_operand(x, splits) for x in node.args)
     _, space = _splitting(node.args[0].shape, splits)
     if isinstance(node, nodes.Map):
         inner: Node = replace(node, args=args, shape=args[0].shape)

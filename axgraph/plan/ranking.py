@@ -216,7 +216,9 @@ class Ranking:
         # store heads innermost, where the product needs each head's features to be contiguous.
         for children, parent, longer in self._beside:
             is_batch = any(_Tier.BATCH in uses[find(child)] for child in children)
-            if is_batch and any(uses[find(dim)] == {_Tier.FEATURE} for dim in longer):
+            is_data = any(keys[find(child)][0] == 0 for child in children)  # as merged tokens are
+            has_weights = any(uses[find(dim)] == {_Tier.FEATURE} for dim in longer)
+            if is_batch and has_weights and not is_data:
                 is_mixed = any(uses[find(child)] == {_Tier.FEATURE} for child in children)
                 uses[find(parent)].update([_Tier.BATCH] * (not is_mixed))
         # The items of a dimension stay where it was, the one with the largest step outermost.
