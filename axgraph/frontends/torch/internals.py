@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import importlib
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from axgraph import extras
@@ -58,12 +59,16 @@ def every_number_fixed() -> Any:
     return dynamo_config.patch(automatic_dynamic_shapes=False, specialize_float=True)
 
 
-def without_logging(*methods: str) -> Any:
+@contextmanager
+def without_logging(*methods: str) -> Iterator[None]:
     """Within this, Dynamo skips these methods of loggers, which would otherwise end its graph."""
     skipped = {getattr(logging.Logger, name, None) for name in methods} - {None}
-    return dynamo_config.patch(
-        ignore_logging_functions=dynamo_config.ignore_logging_functions | skipped
-    )
+    skipped |= dynamo_config.ignore_logging_functions
+    undo = dynamo_config._make_closure_patcher(ignore_logging_functions=skipped)()
+    try:
+        yield
+    finally:
+        undo()
 
 
 def capture_whole(operator: OpOverload, shape_rule: Callable[..., Any]) -> None:
