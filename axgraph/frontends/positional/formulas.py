@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
+from axgraph.errors import AxisIndexError, report
 from axgraph.frontends.positional import dims
 from axgraph.frontends.positional.dims import ENDLESS, Size
 from axgraph.ir import symbolic
@@ -38,6 +39,12 @@ def expression(length: Length, given: Mapping[Length, Size] | None = None) -> Si
             except TypeError:
                 found[part] = dims.of(part)
     return found[length]
+
+
+def checked_start(start: int, end: int, count: int, length: int) -> int:
+    if end > length and count > 0:
+        raise AxisIndexError(report(f"position {end - 1} is outside a dimension of {length}"))
+    return start
 
 
 def _twin(formula: Any) -> Callable[..., Size]:
@@ -102,6 +109,7 @@ def _spread_full(spread: Spread, places: Size, size: Size) -> Size:
 
 _TWINS: dict[Any, Callable[..., Size]] = {
     position_within: lambda axis, position, length: position + length * (position < 0),
+    checked_start: lambda start, *_: start,
     slice_start: lambda entry, length: _sliced(entry, length)[0],
     slice_length: lambda entry, length: _sliced(entry, length)[1],
     exact_quotient: lambda what, above, *n: dims.product(n[:above]) // dims.product(n[above:]),

@@ -14,7 +14,7 @@ import axgraph as ng
 from axgraph import Axes, Axis, Op, graph
 from axgraph.frontends.positional import dims
 from axgraph.frontends.positional.dims import Dim, Size
-from axgraph.frontends.positional.formulas import expression
+from axgraph.frontends.positional.formulas import checked_start, expression
 from axgraph.graph.dtypes import INT64
 from axgraph.lengths import Length
 
@@ -98,8 +98,17 @@ def cut(x: Op, dim: int, start: Size, count: Size, step: int = 1) -> Op:
     axis = axis_at(x, dim)
     if (start, count, step) == (0, size_of(axis), 1):
         return x
-    span = graph.Span(new_axis(count), dims.extent(start), step)
+    first = start_within(axis, start, start + (count - 1) * max(step, 0), count)
+    span = graph.Span(new_axis(count), first, step)
     return graph.Slice(x, [span if own == axis else graph.Span(own) for own in x.axes])
+
+
+def start_within(axis: Axis, start: Size, last: Size, count: Size = 1) -> Length:
+    """`start` as a length. If the feed decides whether `last` is within, each call checks."""
+    if dims.less(last, size_of(axis)) == 1 or count == 0:
+        return dims.extent(start)
+    sizes = start, last + 1, count, size_of(axis)
+    return Length.derive(checked_start, *map(dims.extent, sizes))
 
 
 def joined(parts: Sequence[Op], dim: int) -> Op:
