@@ -1,8 +1,8 @@
 """Make a grouped product of one whose factor is gathered from a stack of matrices.
 
-    w = gather(stack, chosen)  [N, M, C]        sort the rows into blocks, each of one matrix
-    y = contract(x, w)         [N, M]      →    y[block] = contract(x[block], its matrix), for each
-                                                put the rows back in their order
+    w = gather(stack, chosen)  [N, M, C]        for each matrix of the stack
+    y = contract(x, w)         [N, M]      →        for each block of the rows that chose it
+                                                        y[block] = contract(x[block], the matrix)
 
 That is a mixture of experts, as it is plainly written, which would store a matrix for each row and
 use it once. The stack's gradient, a scatter of outer products, is grouped in the same way.
@@ -28,8 +28,9 @@ from axgraph.ir.symbolic import typical, typical_product
 from axgraph.passes.matching import joint_dims, operands_of, spread, under_permutation
 
 _SMALLEST_MATRIX = 1024  # elements; a smaller one is gathered as quickly as rows are sorted
-_FEWEST_ROWS, _MOST_ROWS = 4, 128  # in a block: to use a matrix a few times; to fill microkernels
-_BLOCKS_A_MATRIX = 4  # on average. Each matrix wastes up to one on padding
+_MICROTILE_ROWS = 12  # a multiple of all their heights; a block has a whole number of these
+_MOST_ROWS = 120  # in a block
+_ROWS_A_BLOCK_COSTS = 10  # beside its own, to pass over its matrix
 _SHARED_ENOUGH = 16  # rows that use one gathered matrix, so that it is a batched product already
 
 
@@ -54,9 +55,8 @@ class _Routes:
     """Rows that are sorted by their matrix, and padded so that each block has just one.
 
     Attributes:
-        places: For each row, where it goes.
         rows: For each place, by block: its row, or the number of rows if it is padding.
-        matrices: For each block, its matrix.
+        firsts, sizes: For each matrix, its first block, and how many it has.
     """
 
     def __init__(self, chosen: Node, count: int, height: int) -> None:
@@ -69,29 +69,38 @@ class _Routes:
         totals = build.transpose(build.narrow(ranks, 1, n - 1, 1), [0])
         sizes = apply("floordivide", apply("add", totals, height - 1), height)
         ends = build.prefix("add", sizes, 0)
-        starts = apply("multiply", apply("subtract", ends, sizes), height)
+        self.firsts, self.sizes = apply("subtract", ends, sizes), build.cast(sizes, np.int64)
+        starts = apply("multiply", self.firsts, height)
         places = apply("add", spread(starts, [0], space), apply("subtract", ranks, 1))
-        self.places = build.reduce("add", apply("where", is_own, places, 0), [0])
+        places = build.reduce("add", apply("where", is_own, places, 0), [0])
         padding = build.full(n, (self.blocks * height,), np.int32, origin)
-        args = build.iota((n,), 0), self.places, padding
+        args = build.iota((n,), 0), places, padding
         rows = nodes.Scatter(
             args, padding.shape, padding.dtype, origin, IndexMap.of([None], 1), 0, "replace"
         )
         self.rows = build.reshape(rows, (self.blocks, height))
-        space = self.blocks, count
-        is_past = apply("less_equal", spread(ends, [1], space), build.iota(space, 0))
-        self.matrices = build.reduce("add", build.cast(is_past, np.int32), [1])
 
-    def sorted(self, x: Node) -> Node:
-        """`x`, whose dimension 0 is the rows, by block. Padding repeats the last row."""
-        shape = self.blocks, self.height, *x.shape[1:]
-        index = IndexMap.of([None, None, *range(1, len(x.shape))], len(x.shape))
-        return build.gather(x, spread(self.rows, [0, 1], shape), index, 0)
+    def over_blocks(
+        self, step: Callable[..., Node], start: Node, first: Node, size: Node, *shared: Node
+    ) -> Node:
+        """The last `step(carry, a block's rows, *shared)`, over the blocks of one matrix.
 
-    def unsorted(self, x: Node) -> Node:
-        flat = build.reshape(x, (self.blocks * self.height, *x.shape[2:]))
-        index = IndexMap.of([None, *range(1, len(flat.shape))], len(flat.shape))
-        return build.gather(flat, spread(self.places, [0], (self.n, *x.shape[2:])), index, 0)
+        `shared` begins with the stand-in for `rows`, which the step is not given.
+        """
+
+        def body(remaining: Node, block: Node, carry: Node, table: Node, *rest: Node) -> list[Node]:
+            rows = _rows_of(table, build.reshape(block, (1,)))
+            new = step(carry, build.transpose(rows, [1]), *rest)
+            return [apply("subtract", remaining, 1), apply("add", block, 1), new]
+
+        return _loop(body, [size, first, start], [], shared, self.blocks)[2]
+
+
+def _rows_of(x: Node, rows: Node) -> Node:
+    """`x` at these positions of its dimension 0. Padding repeats the last."""
+    shape = *rows.shape, *x.shape[1:]
+    index = IndexMap.of([None, *range(1, len(x.shape))], len(x.shape))
+    return build.gather(x, spread(rows, [0], shape), index, 0)
 
 
 def _routes_for(
@@ -112,8 +121,9 @@ def _routes_for(
     chosen = build.transpose(indices, rows)
     key = *build.unview(chosen), chosen.shape, count
     if key not in known:
-        usual = typical(n) // typical(count) // _BLOCKS_A_MATRIX
-        height = min(max(1 << usual.bit_length() >> 1, _FEWEST_ROWS), _MOST_ROWS)
+        # Each matrix wastes half a block on padding, and each block has its own cost.
+        best = math.sqrt(2 * _ROWS_A_BLOCK_COSTS * typical(n) / typical(count))
+        height = min(max(round(best / _MICROTILE_ROWS), 1) * _MICROTILE_ROWS, _MOST_ROWS)
         known[key] = _Routes(build.reshape(chosen, (n,)), count, height)
     return known[key]
 
@@ -131,10 +141,13 @@ def _in_role_order(indices: Node, dims: Sequence[int]) -> list[int]:
 
 
 def _loop(
-    step: Callable[..., Node], start: Node | None, sequences: Sequence[Node], shared: Sequence[Node]
-) -> Node:
-    """What `step` gives for each block, stacked; or with a `start`, its last carry."""
-    starts, origin = [start] if start else [], sequences[0].origin
+    step: Callable[..., Sequence[Node]],
+    starts: Sequence[Node],
+    sequences: Sequence[Node],
+    shared: Sequence[Node],
+    most_steps: int = 0,
+) -> list[Node]:
+    """A scan's results. Without `sequences`, it is an open one."""
     shapes = [
         *(x.shape for x in starts),
         *(x.shape[1:] for x in sequences),
@@ -142,8 +155,9 @@ def _loop(
     ]
     given = zip(shapes, (*starts, *sequences, *shared), strict=True)
     parameters = tuple(build.parameter(shape, x.dtype, x.origin) for shape, x in given)
-    body = nodes.Body(parameters, (step(*parameters),))
-    return build.scan(body, starts, sequences, shared, sequences[0].shape[0], origin=origin)[0]
+    body = nodes.Body(parameters, tuple(step(*parameters)))
+    length, origin = sequences[0].shape[0] if sequences else most_steps, shared[-1].origin
+    return build.scan(body, starts, sequences, shared, length, False, origin, not sequences)
 
 
 def _product(node: nodes.Contract, side: int, known: dict[Any, _Routes]) -> Node | None:
@@ -164,13 +178,28 @@ def _product(node: nodes.Contract, side: int, known: dict[Any, _Routes]) -> Node
     shape = routes.height, *(space[k] for k in (*columns, *depth))
     summed = range(1 + len(columns), len(shape))
 
-    def step(block: Node, chosen: Node, stack: Node) -> Node:
-        matrix = build.gather(stack, spread(chosen, [], shape[1:]), matrix_index, lookup.dim)
-        factors = spread(matrix, range(1, len(shape)), shape), spread(block, [0, *summed], shape)
-        return build.contract_like(node, factors[side], factors[1 - side], summed)
+    def block(found: Node, own: Node, x: Node, matrix: Node) -> Node:
+        factors = (
+            spread(matrix, range(1, len(shape)), shape),
+            spread(_rows_of(x, own), [0, *summed], shape),
+        )
+        y = build.contract_like(node, factors[side], factors[1 - side], summed)
+        index = IndexMap.of([None, *range(1, len(y.shape))], len(y.shape))
+        args = y, spread(own, [0], y.shape), found
+        return nodes.Scatter(args, found.shape, found.dtype, node.origin, index, 0, "replace")
 
-    blocks = routes.sorted(_as_rows(x, rows, depth))
-    found = routes.unsorted(_loop(step, None, [blocks, routes.matrices], [stack]))
+    def matrix(found: Node, own: Node, first: Node, size: Node, *shared: Node) -> list[Node]:
+        return [routes.over_blocks(block, found, first, size, *shared, own)]
+
+    by_matrix = IndexMap(
+        (lookup.dim, *matrix_index.dims), (1, *matrix_index.steps), matrix_index.offsets
+    )
+    matrices = build.view(stack, (stack.shape[lookup.dim], *shape[1:]), by_matrix)
+    # The padding's results go to one more row.
+    start = build.full(0, (routes.n + 1, *(space[k] for k in columns)), node.dtype, node.origin)
+    shared = [routes.rows, _as_rows(x, rows, depth)]
+    (found,) = _loop(matrix, [start], [matrices, routes.firsts, routes.sizes], shared)
+    found = build.narrow(found, 0, 0, routes.n)
     dims = [*rows, *columns]
     found = build.reshape(found, [space[k] for k in dims], node.origin)
     total = build.reduce(
@@ -190,6 +219,7 @@ def _gradient(node: nodes.Scatter, known: dict[Any, _Routes]) -> Node | None:
     own = [[k for k in joint_dims([x]) if k in within] for x in factors]
     is_outer = all(own) and sorted(own[0] + own[1]) == within
     is_plain = all(followed(node.index, space, node.shape, k) is not None for k in within)
+    is_plain &= len(within) == sum(n != 1 for k, n in enumerate(node.shape) if k != node.dim)
     if not isinstance(product, nodes.Map) or not is_outer or not is_plain or node.dtype.kind != "f":
         return None
     if not (routes := _routes_for(node, indices, rows, node.shape[node.dim], known)):
@@ -197,19 +227,24 @@ def _gradient(node: nodes.Scatter, known: dict[Any, _Routes]) -> Node | None:
     shape, last = (*(space[k] for k in within), routes.height), len(within)
     index = IndexMap.of(within, len(space)).then(node.index)
 
-    def step(total: Node, left: Node, right: Node, chosen: Node) -> Node:
+    def block(total: Node, places: Node, *both: Node) -> Node:
         x, y = (
-            spread(block, [last, *map(within.index, dims)], shape)
-            for block, dims in zip((left, right), own, strict=True)
+            spread(_real_rows_of(factor, places), [last, *map(within.index, dims)], shape)
+            for factor, dims in zip(both, own, strict=True)
         )
         outer = build.contract(x, y, [last], product.origin, product.function != "multiply")
-        chosen = spread(chosen, [], outer.shape)
-        return apply("add", total, build.scatter(outer, chosen, node.shape, index, node.dim))
+        return apply("add", total, outer)
 
-    def by_block(x: Node, dims: Sequence[int]) -> Node:
-        blocks = routes.sorted(_as_rows(x, rows, dims))
-        is_real = spread(apply("less", routes.rows, routes.n), [0, 1], blocks.shape)
-        return apply("where", is_real, blocks, 0, origin=node.origin)
+    def matrix(first: Node, size: Node, *shared: Node) -> list[Node]:
+        zeros = build.full(0, shape[:-1], node.dtype, node.origin)
+        return [routes.over_blocks(block, zeros, first, size, *shared)]
 
-    zeros = build.full(0, node.shape, node.dtype, node.origin)
-    return _loop(step, zeros, [*map(by_block, factors, own), routes.matrices], [])
+    shared = [routes.rows, *map(_as_rows, factors, [rows] * 2, own)]
+    (stack,) = _loop(matrix, [], [routes.firsts, routes.sizes], shared)
+    return spread(stack, [node.dim, *(index.dims[k] for k in range(last))], node.shape)
+
+
+def _real_rows_of(x: Node, rows: Node) -> Node:
+    """As `_rows_of`, with zeros for padding."""
+    found = _rows_of(x, rows)
+    return apply("where", spread(apply("less", rows, x.shape[0]), [0], found.shape), found, 0)

@@ -57,7 +57,8 @@ class Assignment:
 
     Attributes:
         accesses: Where each value lies. It starts with what the scope is given.
-        in_place: The scatters that update state, or a carry, where it lies.
+        in_place: The scatters that update state, or a carry, where it lies; and the results of
+            inner loops that alone take a carry over, and hand it back.
         copies: The destinations that no value is computed straight into.
         replaced: The given values that a destination overwrites.
         results_of: The results that are used, of each loop and each call.
@@ -89,6 +90,10 @@ class Assignment:
     def _updates_in_place(self, destination: Destination) -> bool:
         """Nothing may have to wait for such a scatter, since it cannot be put aside if need be."""
         value, _, old = destination
+        if isinstance(value, nodes.ScanResult) and isinstance(old, nodes.Parameter):
+            scan, k = value.scan, value.position
+            is_carried_on = scan.is_open <= k < scan.carries and scan.args[k] is old
+            return is_carried_on and self._uses[old] == self._uses[value] == 1
         return (
             isinstance(value, nodes.Scatter)
             and value.args[2:] == (old,)

@@ -53,6 +53,7 @@ class Ranking:
         self._weights: set[Node] = set()  # what no feed affects
         self._pins: list[tuple[int, int]] = []
         self._looked_up: list[int] = []
+        self._gathered: list[int] = []  # the same, for long rows that are no weights
         self._channels: list[int] = []  # of depthwise filters
         self._layouts = layouts
 
@@ -142,6 +143,9 @@ class Ranking:
             case nodes.Gather(args=(table, _), dim=dim) if table in self._weights:
                 has_rows = any(n != 1 for k, n in enumerate(table.shape) if k != dim)
                 self._looked_up += [self._dims[table][dim]] * has_rows
+            case nodes.Gather(args=(table, indices), dim=dim):
+                row = typical(node.size) // max(typical(build.unview(indices)[0].size), 1)
+                self._gathered += [self._dims[table][dim]] * (row >= _MANY_CHANNELS)
             case nodes.Scan():
                 self._enter(node)
             case nodes.ScanResult(position=position, scan=scan) if position >= scan.carries:
@@ -205,8 +209,6 @@ class Ranking:
             uses[find(dim)].add(tier)
         for dim in self._looked_up:  # a table's rows lie together
             uses[find(dim)] = uses[find(dim)] or {_Tier.BATCH}
-            if uses[find(dim)] == {_Tier.FEATURE}:
-                keys[find(dim)] = _FIRST_KEY
         for dim in self._channels:  # they fill a vector as well as the windows' rows do
             uses[find(dim)] = uses[find(dim)] or {_Tier.SLIDING}
         for dim, key in self._keys:
@@ -226,6 +228,9 @@ class Ranking:
             child, parent = find(child), find(parent)
             uses[child] |= uses[parent]
             keys[child] = min(keys[child], (*keys[parent][:3], *place))
+        for dim in (*self._looked_up, *self._gathered):
+            if uses[find(dim)] == {_Tier.FEATURE}:
+                keys[find(dim)] = _FIRST_KEY
         return {root: (min(uses[root], default=_Tier.DATA), keys[root]) for root in roots}
 
 

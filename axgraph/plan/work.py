@@ -161,11 +161,13 @@ class Breakdown:
 
     def _deliver(self, values: Sequence[Node], targets: Sequence[Access]) -> list[Work]:
         """The work that leaves each value at its target."""
-        return [
-            self._makers[value] if self.accesses.get(value) == target else self._copy(value, target)
-            for value, target in zip(values, targets, strict=True)
-            if value.size
-        ]
+        found = []
+        for value, target in zip(values, targets, strict=True):
+            if value.size and self.accesses.get(value) != target:
+                found.append(self._copy(value, target))
+            elif value.size and value in self._makers:  # a carry may lie there from the start
+                found.append(self._makers[value])
+        return found
 
     def _copy(self, value: Node, target: Access) -> Work:
         return self._add(Work("copy", value, value.shape, target), elementwise=[value])

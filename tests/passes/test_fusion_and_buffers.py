@@ -77,3 +77,21 @@ def test_a_gated_activation_stores_its_result_and_its_slope_alone(function, widt
     plan = plan_of(program_of(ng.deriv(loss, [first, second]), x))
     wide = {b for b in steps.buffers_of(plan.steps) if np.prod(b.shape) == 40 * width}
     assert len(wide) == 3  # the third is the gradient
+    applied = [getattr(x, "function", "") for k in steps.leaves(plan.steps) for x in k.code]
+    assert applied.count("exp") + applied.count("sigmoid") == 1
+
+
+@pytest.mark.parametrize("rows", [7, 300])
+def test_an_inner_loop_updates_the_outer_ones_state_where_it_lies(rows):
+    start, places = ng.placeholder({"R": rows, "C": 5}), ng.placeholder({"I": 3, "J": 2}, np.int32)
+
+    def inner(table, place):
+        return ng.put(table, place, "R", ng.cast(place, np.float32)), None
+
+    last, _ = ng.scan(lambda table, own: ng.scan(inner, table, own, "J"), start, places, "I")
+    plan = plan_of(program_of([last], start, places))
+    (outer,) = (step for step in plan.steps if isinstance(step, steps.Loop))
+    assert len({b for b in steps.buffers_of(outer.steps) if b.shape == (rows, 5)}) == 1
+    found = allocate_transformer("cpu").computation(last, start, places)
+    expected = np.minimum(np.arange(rows), 6) % 6
+    np.testing.assert_array_equal(found(0, np.arange(6).reshape(3, 2))[:, 0], expected)
