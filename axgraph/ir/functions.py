@@ -71,6 +71,8 @@ FUNCTIONS: dict[str, Function] = {
     "multiply": Function(np.multiply, 2, "iuf"),
     # A product that is 0 wherever its first operand is, even if the second is NaN or infinite.
     "masked_multiply": Function(_masked_multiply, 2, "f", 3),
+    # x · y + z. Whether the product is rounded depends on the processor.
+    "multiply_add": Function(lambda x, y, z: x * y + z, 3, "f"),
     "divide": Function(np.divide, 2, "f", 8),
     "floordivide": Function(np.floor_divide, 2, "iuf", 80),
     "mod": Function(np.mod, 2, "iuf", 80),

@@ -11,7 +11,7 @@ from fractions import Fraction
 from itertools import zip_longest
 from typing import Any
 
-from axgraph.ir import build, nodes
+from axgraph.ir import build
 from axgraph.ir.nodes import Node
 from axgraph.lowering import coefficients
 
@@ -25,10 +25,10 @@ def _operator(function: str, is_reflected: bool = False) -> Callable[..., _Tenso
 
 
 class _Tensor:
-    """A node with operators."""
+    """A node with operators. What they make has the `origin`."""
 
-    def __init__(self, node: Node) -> None:
-        self.node, self.dtype = node, node.dtype
+    def __init__(self, node: Node, origin: Any) -> None:
+        self.node, self.dtype, self.origin = node, node.dtype, origin
 
     __add__, __radd__ = _operator("add"), _operator("add")
     __mul__, __rmul__ = _operator("multiply"), _operator("multiply")
@@ -40,10 +40,12 @@ class _Tensor:
     def full(self, number: Any) -> _Tensor:
         if isinstance(number, _Tensor):
             return number
-        return _Tensor(build.full(number, self.node.shape, self.dtype, self.node.origin))
+        return _Tensor(build.full(number, self.node.shape, self.dtype, self.origin), self.origin)
 
     def bits_as(self, kind: str) -> _Tensor:
-        return _Tensor(build.bitcast(self.node, f"{kind}{self.dtype.itemsize}"))
+        return _Tensor(
+            build.bitcast(self.node, f"{kind}{self.dtype.itemsize}", self.origin), self.origin
+        )
 
     def where(self, condition: _Tensor, chosen: Any) -> _Tensor:
         """This tensor, but `chosen` where the condition holds."""
@@ -56,12 +58,14 @@ class _Tensor:
     def polynomial(self, terms: Sequence[Any] | dict[int, Any]) -> _Tensor:
         *rest, last = terms[self.dtype.itemsize] if isinstance(terms, dict) else terms
         for term in reversed(rest):
-            last = self * last + term
+            last = _apply("multiply_add", self, last, term)
         return last
 
 
 def _apply(function: str, *operands: Any) -> _Tensor:
-    return _Tensor(build.apply(function, *(getattr(x, "node", x) for x in operands)))
+    origin = next(x.origin for x in operands if isinstance(x, _Tensor))
+    made = build.apply(function, *(getattr(x, "node", x) for x in operands), origin=origin)
+    return _Tensor(made, origin)
 
 
 def _tan(x: _Tensor) -> _Tensor:
@@ -224,5 +228,4 @@ EXPANSIONS: dict[str, Callable[..., _Tensor]] = {
 
 def expanded(function: str, operands: Sequence[Node], origin: Any) -> Node:
     """The operands are float32 or float64, and have one shape."""
-    own = (nodes.Map((x,), x.shape, x.dtype, origin, "cast") for x in operands)
-    return EXPANSIONS[function](*map(_Tensor, own)).node
+    return EXPANSIONS[function](*(_Tensor(x, origin) for x in operands)).node

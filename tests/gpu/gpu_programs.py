@@ -50,7 +50,7 @@ def every_function(dtype, casts=DTYPES):
     results["bitcast"] = build.bitcast(x, f"u{dtype.itemsize}")
     for name, function in FUNCTIONS.items():
         if dtype.kind in function.kinds:
-            operands = [build.apply("less", x, y), x, y] if name == "where" else [x, y]
+            operands = [build.apply("less", x, y), x, y] if name == "where" else [x, y, 1]
             results[name] = build.apply(name, *operands[: function.arity])
     return list(results), Program(tuple(inputs), tuple(results.values())), feeds
 

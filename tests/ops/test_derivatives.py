@@ -31,7 +31,7 @@ def test_every_primitive_has_a_rule():
     bases = {graph.Op, graph.Result}
     assert primitives - set(RULES) == bases | {graph.Assign, graph.DoAll, graph.ComputationOp}
     on_floats = {name for name, f in FUNCTIONS.items() if "f" in f.kinds and not f.gives_bool}
-    assert on_floats <= set(PARTIALS) | STEPWISE
+    assert on_floats - set(PARTIALS) - STEPWISE == {"multiply_add"}  # which only lowering makes
 
 
 @pytest.mark.parametrize(

@@ -123,6 +123,7 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "subtract": operator.sub,
     "multiply": operator.mul,
     "masked_multiply": lambda mask, x: mask.differs(0.0).select(mask * x, 0.0),
+    "multiply_add": Value.fma,
     "divide": operator.truediv,
     "floordivide": lambda x, y: _divmod(x, y)[0],
     "mod": lambda x, y: _divmod(x, y)[1],
