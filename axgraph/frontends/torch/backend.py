@@ -11,6 +11,7 @@ from torch import Tensor, fx
 
 from axgraph.frontends.torch.layouts import Overlaps
 from axgraph.frontends.torch.partition import Partition, example_of
+from axgraph.frontends.torch.symbols import free_symbols
 from axgraph.support.collector import collector_paused
 
 _LOG = logging.getLogger("axgraph.torch")
@@ -50,7 +51,14 @@ def runner(module: fx.GraphModule, partition: Partition, fallback: bool) -> Call
         return run
     inputs = module.graph.find_nodes(op="placeholder")
     tensors = [k for k, x in enumerate(inputs) if _is_in_memory(example_of(x))]
-    overlaps = Overlaps([k for k, at in enumerate(tensors) if inputs[at] in partition.written])
+    written = {k for k, at in enumerate(tensors) if inputs[at] in partition.written}
+    examples = [example_of(inputs[at]) for at in tensors]
+    settled = {
+        k
+        for k, x in enumerate(examples)
+        if (k in written or isinstance(x, torch.nn.Parameter)) and not free_symbols(x)
+    }
+    overlaps = Overlaps(len(tensors), written, settled)
     return lambda *args: (module.forward if overlaps([args[k] for k in tensors]) else run)(*args)
 
 

@@ -52,35 +52,36 @@ class Fusion:
         }
         if len(homes) != sum(len(group["params"]) for group in groups):
             return None  # the function has left gradients of its own
-        names = [rule.state(group) for group in groups]
+        wanted = [k for k in self._reached if tensors[k].requires_grad]
+        if not internals.are_plain_leaves([tensors[k] for k in wanted]):
+            return None
+        positions = tuple([k for k in wanted if id(tensors[k]) in homes])
+        weights = [tensors[k] for k in positions]
+        own = [(homes[id(x)], optimizer.state.get(x, {})) for x in weights]
         cohorts: dict[tuple[int, float], int] = {}
-        trained: list[_Trained] = []
-        states: list[Tensor] = []
+        members = tuple([cohorts.setdefault((g, rule.age(x)), len(cohorts)) for g, x in own])
+        names = [rule.state(group) for group in groups]
         new: list[tuple[Tensor, str, Tensor]] = []
-        for position in self._reached:
-            if not (x := tensors[position]).requires_grad:
-                continue
-            if not x.is_leaf or internals.has_hooks(x):
-                return None
-            if (home := homes.get(id(x))) is None:
-                continue
-            state = optimizer.state.get(x, {})
-            trained.append(
-                _Trained(position, cohorts.setdefault((home, rule.age(state)), len(cohorts)))
-            )
-            for name in names[home]:
-                if (kept := state.get(name)) is None:
-                    new.append((x, name, kept := rule.start(name, x, groups[home])))
-                states.append(kept)
+
+        def start(x: Tensor, name: str, group: Group) -> Tensor:
+            new.append((x, name, rule.start(name, x, group)))
+            return new[-1][2]
+
+        states = [
+            kept if (kept := state.get(name)) is not None else start(x, name, groups[g])
+            for x, (g, state) in zip(weights, own, strict=True)
+            for name in names[g]
+        ]
         settings = [groups[home] for home, _ in cohorts]
-        if not trained or any(x.get("differentiable") or x.get("capturable") for x in settings):
+        if not weights or any(x.get("differentiable") or x.get("capturable") for x in settings):
             return None
         numbers = [rule.numbers(groups[home], age) for home, age in cohorts]
         switches = tuple(bool(x[name]) for x in settings for name in (*rule.switches, "maximize"))
-        key = rule, tuple(trained), switches, clip_norm is None, tuple([x.dtype for x in states])
+        key = rule, positions, members, switches, clip_norm is None, *[x.dtype for x in states[:1]]
         if key not in self._steps:
             if any(x.sources for x in self._function.writes.values() if _needs_history(x, tensors)):
                 return None
+            trained = list(map(_Trained, positions, members))
             update = _Update(self._function, rule, settings, numbers)
             self._steps[key] = update.finished(self._loss, trained, states, clip_norm is not None)
         function, overlaps = self._steps[key]
@@ -130,7 +131,9 @@ class _Update:
             self._update(own, gradient, {name: next(remaining) for name in names})
         outputs = [x._replace(sources=0) for x in self._function.outputs]
         function = Function(self._operands, outputs, self._writes, self._function.checks)
-        return function, Overlaps(list(self._writes))
+        kept = (k for k, x in enumerate(self._operands) if x.is_parameter or k in self._writes)
+        settled = {k for k in kept if self._operands[k].is_static}
+        return function, Overlaps(len(self._operands), set(self._writes), settled)
 
     def _clipped(self, gradients: list[Op]) -> list[Op]:
         """As `clip_grad_norm_` does it."""

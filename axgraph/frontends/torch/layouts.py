@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from itertools import pairwise
 from typing import Any, TypeAlias
 
@@ -55,25 +55,30 @@ def span(x: torch.Tensor) -> tuple[int, int]:
 
 
 class Overlaps:
-    """Tells whether tensors that are to be written share memory with any others in a list."""
+    """Tells whether tensors that are to be written share memory with any others in a list.
 
-    def __init__(self, written: Sequence[int]) -> None:
-        self._written = frozenset(written)
-        # Where all lay when they were last found apart, and the sorted spans of the written ones.
-        self._cleared: tuple[list[tuple[int, int]], list[tuple[int, int]]] = [], []
+    The `settled` ones have fixed shapes and seldom move. They are only looked at when one has.
+    """
+
+    def __init__(self, count: int, written: Set[int], settled: Set[int]) -> None:
+        self._written, self._settled = sorted(written), sorted(settled)
+        self._unwritten = sorted(set(range(count)) - written)
+        self._unsettled = sorted(set(range(count)) - settled)
+        self._writes_stay = written <= settled
+        # Where they lay when they were last found apart, and the sorted spans of the written ones.
+        self._cleared: tuple[list[int], list[tuple[int, int]]] = [], []
 
     def __call__(self, tensors: Sequence[torch.Tensor]) -> bool:
-        """Most tensors stay where they are from call to call, so only the others are looked at."""
-        places, (before, spans) = [(x.data_ptr(), x.nbytes) for x in tensors], self._cleared
-        suspects = [k for k, x in enumerate(places) if not before or x != before[k]]
-        if not self._written.isdisjoint(suspects):
-            spans = sorted(span(tensors[k]) for k in self._written if places[k][1])
+        places = [tensors[k].data_ptr() for k in self._settled]
+        (before, spans), suspects = self._cleared, self._unsettled
+        if places != before or not self._writes_stay:
+            spans = sorted(span(tensors[k]) for k in self._written if tensors[k].numel())
+            suspects = self._unwritten
             if any(a[1] > b[0] for a, b in pairwise(spans)):
                 return True
-            suspects = [k for k in range(len(places)) if k not in self._written]
-        for start, end in (span(tensors[k]) for k in suspects if places[k][1]):
+        for start, end in (span(tensors[k]) for k in suspects):
             nearest = bisect_left(spans, (end, 0)) - 1
-            if nearest >= 0 and spans[nearest][1] > start:
+            if start < end and nearest >= 0 and spans[nearest][1] > start:
                 return True
         self._cleared = places, spans
         return False

@@ -120,6 +120,7 @@ class Native:
         self.streams = self._source.streams
         self._dtypes = [TORCH_DTYPES[x.storage.dtype] for x in operands]
         self._orders = [_unless_plain(x.order) for x in operands]
+        self._settled: list[int] | None = None  # where the state lay when it was last checked
         self._compilers: dict[int, tuple[Plans, _Borrower]] = {}
         self._sizes: dict[tuple[Any, ...], _Sizes] = {}
 
@@ -127,33 +128,44 @@ class Native:
         self, given: Sequence[Tensor], seed: Tensor | None = None
     ) -> tuple[list[Tensor], Record]:
         """The operands that are written must not overlap any other."""
-        tensors = [
-            x if order is None and x.is_contiguous() else _laid_out(x, order)
-            for x, order in zip(given, self._orders, strict=True)
-        ]
-        if [x.dtype for x in tensors] != self._dtypes:
-            raise RuntimeError("a tensor has another dtype than PyTorch foresaw when it traced")
+        tensors, words = list(given), list(map(Tensor.data_ptr, given))
+        places = [words[k] for k in self._slots]
+        is_settled, copied = places == self._settled, []
+        for k in self._fed if is_settled else range(len(given)):
+            self._check(k, given[k])
+            if (x := _laid_out(given[k], self._orders[k])) is not given[k]:
+                tensors[k], words[k] = x, x.data_ptr()
+                copied.append(k)
+        if not is_settled and self._slots.keys().isdisjoint(copied):
+            self._settled = places
         if seed is None and self.streams:
             seed = torch.empty(2, dtype=torch.int64, device="cpu").random_()
         with resources.LOCK:
             try:
-                results, record = self._run(tensors, seed, not self.definition.cotangents)
+                results, record = self._run(tensors, words, seed, not self.definition.cotangents)
             except Fault:  # a guard's
-                results, record = self._run(tensors, seed, False)
+                results, record = self._run(tensors, words, seed, False)
         if writes := self.definition.writes:
-            for k in writes:
-                if tensors[k] is not given[k]:
-                    given[k].detach().copy_(tensors[k])
+            for k in filter(writes.__contains__, copied):
+                given[k].detach().copy_(tensors[k])
             torch.autograd.graph.increment_version([given[k] for k in writes])
         return results, record
 
+    def _check(self, position: int, x: Tensor) -> None:
+        """A plan trusts its addresses, so they must lead to what it was made for."""
+        own, slot = self.definition.operands[position], self._slots.get(position)
+        if x.dtype != self._dtypes[position] or x.ndim != len(own.order) or not x.is_cpu:
+            raise RuntimeError(f"a compiled function expected {own.storage!r}, and got {x.type()}")
+        if slot is not None and tuple(x.shape[dim] for dim in own.order) != slot.shape:
+            raise RuntimeError(f"a compiled function expected {own.value!r}, and got {x.shape}")
+
     def _run(
-        self, tensors: list[Tensor], seed: Tensor | None, guards: bool
+        self, tensors: list[Tensor], words: list[int], seed: Tensor | None, guards: bool
     ) -> tuple[list[Tensor], Record]:
-        key = torch.get_num_threads(), guards, *[x.shape for x in tensors]
+        key = torch.get_num_threads(), guards, *[tensors[k].shape for k in self._fed]
         sizes = self._sizes.get(key) or self._sizes_for(key)
         results = sizes.first.new_results()
-        words = [x.data_ptr() for x in (*tensors, *results)]
+        words = [*words, *map(Tensor.data_ptr, results)]
         kept: list[Tensor] = []
         if sizes.second is not None:
             residuals = resources.block(sizes.residual_bytes)
@@ -185,14 +197,11 @@ class Native:
 
     def _sizes_for(self, key: tuple[Any, ...]) -> _Sizes:
         (threads, guards, *logical), definition = key, self.definition
-        shapes = [
-            tuple(n[dim] for dim in x.order)
-            for n, x in zip(logical, definition.operands, strict=True)
-        ]
-        for shape, x in zip(shapes, definition.operands, strict=True):
-            if any(n not in (None, m) for m, n in zip(shape, x.storage.axes.lengths, strict=True)):
-                raise RuntimeError(f"a tensor has the shape {shape}, where {x.storage.axes} is due")
-        fed = [shapes[k] for k in self._fed]
+        orders = [definition.operands[k].order for k in self._fed]
+        fed = [tuple(n[dim] for dim in order) for n, order in zip(logical, orders, strict=True)]
+        for shape, due in zip(fed, self._source.feed_shapes, strict=False):
+            if any(n not in (None, m) for m, n in zip(shape, due, strict=True)):
+                raise RuntimeError(f"a compiled function expected the shape {due}, and got {shape}")
         late = self._shapes_of_cotangents(fed)
         if threads not in self._compilers:
             borrower = _Borrower(resources.target_for(threads), definition, self._slots, len(fed))
