@@ -252,7 +252,7 @@ class Reader(nn.Module):
         self.layer = kind(8)
 
     def forward(self, words):
-        x = self.first(self.table(words).transpose(1, 2)).transpose(1, 2)
+        x = F.max_pool1d(self.first(self.table(words).transpose(1, 2)), 2, 1).transpose(1, 2)
         y = self.layer(x)
         return (y[0] if isinstance(y, tuple) else y)[:, 1:].flatten(0, 1) / words.shape[1] ** 0.5
 
@@ -297,6 +297,16 @@ def test_shapes_and_numbers_that_depend_on_the_data():
         return places * 2, x * x.sum().item(), x[x > 0].sum(), torch.masked_select(x, x < 0)
 
     check(function, leaf(3, 4))
+    check(torch.argwhere, torch.zeros(2, 0, 3))
+
+
+def test_a_float_that_decides_a_shape():
+    def function(x, factor):
+        return F.interpolate(x, scale_factor=factor, mode="bilinear", recompute_scale_factor=True)
+
+    ours = compiled(function, dynamic=True)
+    for args in [(leaf(2, 3, 4, 4), 0.6), (leaf(2, 3, 4, 4), 1.7)]:
+        assert_same(outcome(ours, args), outcome(function, args))
 
 
 def test_dropout_has_its_rate_and_repeats_after_a_seed():

@@ -19,6 +19,7 @@ if torch.__version__.split(".")[:2] != SUPPORTED.split("."):
         f'Run: pip install "torch=={SUPPORTED}.*"'
     )
 
+import sympy
 from torch._decomp import decomposition_table
 from torch._dispatch.python import enable_python_dispatcher
 from torch._dynamo import config as dynamo_config
@@ -89,6 +90,19 @@ def capture_whole(operator: OpOverload, shape_rule: Callable[..., Any]) -> None:
     operator._dispatch_cache.clear()
 
 
+def trace_as(operator: OpOverload, equivalent: Callable[..., Any]) -> None:
+    """Let tracing use an equivalent of a composite operator whose own code fixes the sizes."""
+    for key in (torch.DispatchKey.CompositeImplicitAutograd, torch.DispatchKey.Autograd):
+        if key not in operator.py_kernels:
+            operator.py_impl(key)(equivalent)
+
+
+def guard_on(shape_env: Any, symbol: Any) -> None:
+    """Make Dynamo capture again for any other value of the symbol."""
+    value = shape_env.backed_var_to_val[symbol]
+    shape_env.evaluate_expr(sympy.Eq(symbol, value))
+
+
 def symbol_of(size: Any) -> Any:
     """The symbol that an input's size was given, before any was found to equal another."""
     return size.node._expr
@@ -144,9 +158,11 @@ def version_of(x: Any) -> int:
     return 0 if x.is_inference() else x._version
 
 
-def has_hooks(x: Any) -> bool:
-    """Whether the user wants to see this leaf's gradient."""
-    return bool(x._backward_hooks or x._post_accumulate_grad_hooks)
+def are_plain_leaves(tensors: list[Any]) -> bool:
+    """Whether none has a history, or a hook that wants to see its gradient."""
+    return all(
+        x.is_leaf and not (x._backward_hooks or x._post_accumulate_grad_hooks) for x in tensors
+    )
 
 
 def has_step_hooks(optimizer: Any) -> bool:

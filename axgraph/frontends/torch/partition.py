@@ -55,7 +55,7 @@ def pin(shape_env: Any, need: NeedsNumbers) -> bool:
     if not need.symbols or any(map(shape_env.is_unbacked_symint, need.symbols)):
         return False
     for symbol in need.symbols:
-        shape_env.evaluate_expr(symbol)
+        internals.guard_on(shape_env, symbol)
     return all(not shape_env.replace(symbol).free_symbols for symbol in need.symbols)
 
 

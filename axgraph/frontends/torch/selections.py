@@ -55,7 +55,8 @@ def _places(mask: Tensor) -> tuple[Tensor, Tensor]:
     is_true, size = (mask != 0).flatten(), mask.numel()
     rows = torch.where(is_true, is_true.cumsum(0) - 1, size)
     flat = rows.new_zeros(size + 1).scatter(0, rows, torch.arange(size, device=mask.device))
-    columns = [flat // math.prod(mask.shape[k + 1 :]) % n for k, n in enumerate(mask.shape)]
+    shape = [torch.sym_max(n, 1) for n in mask.shape]
+    columns = [flat // math.prod(shape[k + 1 :]) % n for k, n in enumerate(shape)]
     return torch.stack(columns, 1), is_true.sum()
 
 

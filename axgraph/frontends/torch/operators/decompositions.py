@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from axgraph.frontends.torch import internals
 from axgraph.frontends.torch.operators.registry import decomposition
 
 aten = torch.ops.aten
@@ -119,3 +120,23 @@ def multinomial(
     ends = weights.cumsum(-1)
     draws = torch.rand(*weights.shape[:-1], count, dtype=ends.dtype) * ends[..., -1:]
     return torch.searchsorted(ends, draws, right=True).clamp(max=weights.shape[-1] - 1)
+
+
+def _max_pool1d(
+    x: Tensor,
+    window: list[int],
+    stride: list[int] | None = None,
+    padding: list[int] | None = None,
+    dilation: list[int] | None = None,
+    ceil_mode: bool = False,
+) -> Tensor:
+    geometry = (
+        [1, *window],
+        [1, *(stride or window)],
+        [0, *(padding or [0])],
+        [1, *(dilation or [1])],
+    )
+    return aten.max_pool2d(x.unsqueeze(-2), *geometry, ceil_mode).squeeze(-2)
+
+
+internals.trace_as(aten.max_pool1d.default, _max_pool1d)

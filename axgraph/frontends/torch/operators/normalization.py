@@ -79,7 +79,9 @@ def native_batch_norm(
         moves = {3: (stored_mean, mean), 4: (stored_variance, variance * (count / (count - 1)))}
         for position, (stored, batch) in moves.items():
             if stored is not None:
-                call.writes[position] = on(stored, channel) * (1 - momentum) + batch * momentum
+                old = on(stored, channel)
+                moved = old * (1 - momentum) + batch * momentum
+                call.writes[position] = ng.where(count, moved, old)  # a batch may be empty
     else:
         assert stored_mean is not None and stored_variance is not None
         mean, variance = (on(widened(each), channel) for each in (stored_mean, stored_variance))
