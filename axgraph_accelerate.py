@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import importlib.util
 import sys
+from functools import partial
 from typing import Any
 
 _HOME_OF_THE_LIST = "accelerate.utils.dataclasses"
@@ -31,12 +32,12 @@ class _Finder:
         self._has_found = True
         spec: Any = importlib.util.find_spec(name)
         if spec is not None:
-            run = spec.loader.exec_module
-            spec.loader.exec_module = lambda module: (run(module), _extend(module))
+            spec.loader.exec_module = partial(_run_and_extend, spec.loader.exec_module)
         return spec
 
 
-def _extend(module: Any) -> None:
+def _run_and_extend(run: Any, module: Any) -> None:
+    run(module)
     if hasattr(module, "DynamoBackend") and hasattr(module, "BaseEnum"):
         members = {x.name: x.value for x in module.DynamoBackend} | {"AXGRAPH": "AXGRAPH"}
         extended = module.BaseEnum("DynamoBackend", members, module=module.__name__, type=str)

@@ -241,7 +241,7 @@ def _gradient(node: nodes.Scatter, known: dict[Any, _Routes]) -> Node | None:
 
     shared = [routes.rows, *map(_as_rows, factors, [rows] * 2, own)]
     (stack,) = _loop(matrix, [], [routes.firsts, routes.sizes], shared)
-    return spread(stack, [node.dim, *(index.dims[k] for k in range(last))], node.shape)
+    return spread(stack, [node.dim, *(dim for dim in index.dims if dim is not None)], node.shape)
 
 
 def _real_rows_of(x: Node, rows: Node) -> Node:
