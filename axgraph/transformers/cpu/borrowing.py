@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import chain, compress
 
 from axgraph.ir.indexing import Shape
@@ -38,11 +39,17 @@ class BorrowingExecutable(CPUExecutable):
 
     def results_for(self, shapes: Sequence[Shape]) -> list[tuple[Shape, int]]:
         """Each result's shape and its size in bytes, in a call with feeds of these `shapes`."""
-        values = self._values(shapes)
-        return [
-            (tuple(value_of(n, values) for n in x.shape), value_of(x.nbytes, values))
-            for x in self._plan.results
-        ]
+        values = self._symbols.values(shapes, self._result_sizes) if self._symbols else []
+        number = {size: value_of(size, values) for size in self._result_sizes}.__getitem__
+        return [(tuple(map(number, shape)), number(nbytes)) for shape, nbytes in self._results]
+
+    @cached_property
+    def _results(self) -> list[tuple[Shape, int]]:
+        return [(x.shape, x.nbytes) for x in self._plan.results]
+
+    @cached_property
+    def _result_sizes(self) -> set[int]:
+        return {size for shape, nbytes in self._results for size in (*shape, nbytes)}
 
     def fed_lengths(self, shapes: Sequence[Shape]) -> list[int]:
         return list(compress(chain(*shapes), self._is_fed))
