@@ -6,6 +6,7 @@ import ctypes
 import os
 import weakref
 from functools import cache
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,10 +20,13 @@ from axgraph.runtime.cpu.storage import Workspace
 from axgraph.support.locks import fork_safe_lock
 from axgraph.target import Target
 
-LOCK = fork_safe_lock()
-"""Held during each call, since the calls share their arena."""
-
 _WORTH_KEEPING = 1 << 20  # bytes; the allocator hands out smaller blocks without fresh pages
+
+
+@cache
+def lock() -> Any:
+    """Held during each call, since the calls share their arena."""
+    return fork_safe_lock()
 
 
 def target_for(threads: int) -> Target:
@@ -61,13 +65,14 @@ def block(size: int) -> torch.Tensor:
     """
     if size < _WORTH_KEEPING:
         return torch.empty(size, dtype=torch.uint8, device="cpu")
-    with LOCK:
+    with lock():
         spare = sorted((_spare.pop() for _ in range(len(_spare))), key=len)
         k = next((k for k, x in enumerate(spare) if len(x) >= size), len(spare) - 1)
         memory = spare.pop(k) if spare else None
         _spare.extend(spare)
     if memory is None or len(memory) < size:
-        memory = aligned_zeros(size, np.dtype(np.uint8))
+        room = size if memory is None else 2 * size  # pages take no memory until they are used
+        memory = aligned_zeros(room, np.dtype(np.uint8))
     lent = memory[:size]
     weakref.finalize(lent, _spare.append, memory)
     return torch.from_numpy(lent)
