@@ -19,8 +19,12 @@ _logged: set[str] = set()
 
 
 def compile_graph(
-    module: fx.GraphModule, example_inputs: Sequence[Any], options: Mapping[str, Any] | None = None
+    module: fx.GraphModule,
+    example_inputs: Sequence[Any],
+    options: Mapping[str, Any] | None = None,
+    mode: str | None = None,
 ) -> Callable[..., Any]:
+    """`mode` tunes Inductor, and means nothing here."""
     options = dict(options or {})
     fallback = options.pop("fallback", True)
     if options:

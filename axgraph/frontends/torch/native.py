@@ -16,7 +16,9 @@ from torch import Tensor
 
 import axgraph as ng
 from axgraph import Op, compiler
+from axgraph.frontends.positional import dims
 from axgraph.frontends.positional.dims import Size
+from axgraph.frontends.positional.formulas import expression
 from axgraph.frontends.positional.tensors import new_axes, transposed
 from axgraph.frontends.torch import resources
 from axgraph.frontends.torch.dtypes import TORCH_DTYPES
@@ -140,7 +142,7 @@ class Native:
             self._settled = places
         if seed is None and self.streams:
             seed = torch.empty(2, dtype=torch.int64, device="cpu").random_()
-        with resources.LOCK:
+        with resources.lock():
             try:
                 results, record = self._run(tensors, words, seed, not self.definition.cotangents)
             except Fault:  # a guard's
@@ -191,7 +193,7 @@ class Native:
         words += [x.data_ptr() for x in gradients]
         words += [residuals.data_ptr() + offset for offset in sizes.offsets]
         words += [zeros.ctypes.data if x is None else x.data_ptr() for x in given]
-        with resources.LOCK:
+        with resources.lock():
             sizes.second.run(words, seed)
         return gradients
 
@@ -215,11 +217,12 @@ class Native:
         return self._sizes[key]
 
     def _shapes_of_cotangents(self, fed: list[Shape]) -> list[Shape]:
-        axes = [x.storage.axes for x in self.definition.cotangents]
-        if not any(None in own.lengths for own in axes):
-            return [own.lengths for own in axes]
-        lengths = self._source.lengths.bind(list(zip(self._source.parameters, fed, strict=False)))
-        return [lengths.shape(own) for own in axes]
+        pairs = zip(self._source.parameters, fed, strict=False)
+        given = {a.extent: n for x, shape in pairs for a, n in zip(x.axes, shape, strict=True)}
+        return [
+            tuple(dims.fixed(expression(axis.extent, given)) for axis in x.storage.axes)
+            for x in self.definition.cotangents
+        ]
 
 
 def _slot(x: Operand) -> nodes.Slot:
