@@ -1,3 +1,5 @@
+import gc
+import logging
 import os
 import shutil
 import signal
@@ -23,6 +25,12 @@ def pytest_configure(config):
     if "AXGRAPH_CACHE_DIR" not in os.environ:
         folder = os.environ["AXGRAPH_CACHE_DIR"] = tempfile.mkdtemp(prefix="axgraph-tests-")
         config.add_cleanup(partial(shutil.rmtree, folder, ignore_errors=True))
+
+
+def pytest_collection_finish():
+    """The collector would otherwise walk all of PyTorch and `transformers` again and again."""
+    gc.freeze()
+    logging.getLogger("torch.__trace").disabled = True  # pytest would keep Dynamo's whole trace
 
 
 @pytest.fixture(autouse=True)
