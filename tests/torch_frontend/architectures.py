@@ -187,9 +187,13 @@ def build(name):
     torch.manual_seed(0)
     config = hf.AutoConfig.for_model(name.replace("a_v2", "a-v2"), **settings, num_labels=CLASSES)
     model = head.from_config(config) if hasattr(head, "from_config") else head(config)
-    for part in (*model.modules(), config):
+    return without_dropout(model).train(), batch
+
+
+def without_dropout(model):
+    for part in (*model.modules(), getattr(model, "config", model)):
         for key, value in vars(part).items():
             is_rate = "drop" in key or (key == "p" and "Dropout" in type(part).__name__)
             if is_rate and isinstance(value, float):
                 setattr(part, key, 0.0)
-    return model.train(), batch
+    return model

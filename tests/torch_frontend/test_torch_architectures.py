@@ -1,28 +1,35 @@
 """Models that others wrote train as they do in eager PyTorch.
 
-A few architectures run by default, and all of them with AXGRAPH_ALL_ARCHITECTURES=1.
+A few run by default. With AXGRAPH_ALL_ARCHITECTURES=1 all do, and the benchmarks' zoo too.
 """
 
 import copy
 import os
+import sys
+from pathlib import Path
+from unittest import mock
 
 import peft
 import pytest
 import torch
 import transformers as hf
-from architectures import ARCHITECTURES, build, continued, words
+import transformers.trainer
+from architectures import ARCHITECTURES, build, continued, without_dropout, words
 from beside_eager import Counting, assert_same
 
 from axgraph.frontends.torch import compile_step
 
-CHOSEN = ["mixtral", "t5", "resnet", "swin"]
-NAMES = list(ARCHITECTURES) if os.environ.get("AXGRAPH_ALL_ARCHITECTURES") == "1" else CHOSEN
+with mock.patch.object(sys, "path", [str(Path(__file__).parents[2] / "benchmarks"), *sys.path]):
+    from zoo.models import MODELS as ZOO
+
+ALL = os.environ.get("AXGRAPH_ALL_ARCHITECTURES") == "1"
+NAMES = list(ARCHITECTURES) if ALL else ["mixtral", "resnet"]
 
 
 def loop(model, optimizer):
     def step(**batch):
         optimizer.zero_grad()
-        loss = model(**batch).loss
+        loss = model(**batch)["loss"]
         loss.backward()
         optimizer.step()
         return loss.detach()
@@ -31,7 +38,7 @@ def loop(model, optimizer):
 
 
 def whole_step(model, optimizer):
-    return compile_step(lambda **batch: model(**batch).loss, optimizer, fallback=False)
+    return compile_step(lambda **batch: model(**batch)["loss"], optimizer, fallback=False)
 
 
 def back_end(model, optimizer):
@@ -59,15 +66,27 @@ def test_architectures(name):
     assert_trains_alike(*build(name), whole_step if is_even else back_end)
 
 
+@pytest.mark.parametrize("name", ZOO if ALL else ["torch_tabular", "torch_tagger"])
+def test_the_zoo(name, request):
+    if name in ("torch_resnet", "torch_mobilenet"):  # rounding tips their ReLUs
+        torch.set_default_dtype(torch.float64)
+        request.addfinalizer(lambda: torch.set_default_dtype(torch.float32))
+    torch.manual_seed(0)
+    model, batch = ZOO[name]()
+    assert_trains_alike(without_dropout(model).train(), batch, whole_step)
+
+
 def test_lora_with_gradient_checkpoints():
     model, batch = build("llama")
-    model.gradient_checkpointing_enable()
+    model.activation_checkpointing_enable()
     config = peft.LoraConfig(r=2, target_modules=["q_proj", "v_proj"], init_lora_weights=False)
     assert_trains_alike(peft.get_peft_model(model, config), batch, whole_step)
 
 
 def test_the_trainer(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "environ", dict(os.environ))  # the trainer leaves its settings there
+    # A folder of tests has the name of that package.
+    monkeypatch.setattr(transformers.trainer, "is_datasets_available", lambda: False)
     torch.compiler.reset()
     model, found = build("bert")[0], []
     samples = [{"input_ids": words(9), "labels": k % 3} for k in range(22)]
