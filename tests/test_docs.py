@@ -2,6 +2,8 @@
 
 import re
 import runpy
+import sys
+import types
 from pathlib import Path
 
 import pytest
@@ -35,7 +37,8 @@ def test_page_runs(page, tmp_path, monkeypatch, fresh_process_settings):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MPLBACKEND", "Agg")
     monkeypatch.setattr("sys.argv", [page.name])
-    text, namespace = page.read_text(encoding="utf-8"), {"__name__": "__main__"}
+    monkeypatch.setitem(sys.modules, "__main__", main := types.ModuleType("__main__"))
+    text, namespace = page.read_text(encoding="utf-8"), vars(main)
     for block in BLOCK.finditer(text):
         lines_above = "\n" * text.count("\n", 0, block.start(1))  # tracebacks give the page's lines
         exec(compile(lines_above + block[1], str(page), "exec"), namespace)
