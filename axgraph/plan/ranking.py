@@ -55,6 +55,7 @@ class Ranking:
         self._looked_up: list[int] = []
         self._gathered: list[int] = []  # the same, for long rows that are no weights
         self._channels: list[int] = []  # of depthwise filters
+        self._short_sums: list[tuple[int, int]] = []  # a summed dimension, and a long kept one
         self._layouts = layouts
 
         order = ordered(program.roots)
@@ -137,7 +138,11 @@ class Ranking:
                 self._note_matmul(node)
             case nodes.Reduce():
                 self._note_filter(node)
-            case nodes.Call(looped=looped):
+                self._note_short_sum(node)
+            case nodes.CallResult(call=call) if call.is_strided:
+                for x in call.args:  # a spectrum's axis lies where the signal's did
+                    self._classes.unite(ids[-1], self._dims[x][-1])
+            case nodes.Call(looped=looped, is_strided=False):
                 cores = (dim for arg in node.args for dim in self._dims[arg][len(looped) :])
                 self._uses += [(dim, _Tier.FEATURE) for dim in cores]
             case nodes.Gather(args=(table, _), dim=dim) if table in self._weights:
@@ -190,13 +195,23 @@ class Ranking:
             wide = (k for k in shared - set(node.dims) if typical(terms.shape[k]) >= _MANY_CHANNELS)
             self._channels += [self._dims[terms][k] for k in wide if len(terms.args) > 1]
 
+    def _note_short_sum(self, node: nodes.Reduce) -> None:
+        """Across a vector's lanes, a short sum costs more than making its terms does."""
+        lengths, ids = list(map(typical, node.args[0].shape)), self._dims[node.args[0]]
+        for short in (k for k in node.dims if 1 < lengths[k] <= 2 * _MANY_CHANNELS):
+            self._short_sums += [
+                (ids[short], ids[k])
+                for k, n in enumerate(lengths)
+                if k not in node.dims and n >= max(4 * lengths[short], 4 * _MANY_CHANNELS)
+            ]
+
     def _enter(self, scan: nodes.Scan) -> None:
         for k, (parameter, arg) in enumerate(zip(scan.body.parameters, scan.args, strict=True)):
             if parameter not in self._dims:
                 self._add(parameter)
             if scan.carries <= k < scan.carries + scan.sequences:
                 self._uses.append((self._dims[arg][0], _Tier.SCANNED))
-            elif k >= scan.carries and arg in self._weights:
+            if k >= scan.carries and arg in self._weights:
                 self._weights.add(parameter)
         self._visit(ordered(scan.body.outputs))
 
@@ -231,6 +246,9 @@ class Ranking:
         for dim in (*self._looked_up, *self._gathered):
             if uses[find(dim)] == {_Tier.FEATURE}:
                 keys[find(dim)] = _FIRST_KEY
+        for short, long in (map(find, pair) for pair in self._short_sums):
+            if uses[short] == uses[long] == {_Tier.FEATURE} and keys[long] != _FIRST_KEY:
+                keys[short] = min(keys[short], (*keys[long][:2], -1))
         return {root: (min(uses[root], default=_Tier.DATA), keys[root]) for root in roots}
 
 
