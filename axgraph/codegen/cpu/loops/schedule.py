@@ -271,9 +271,10 @@ class _Shape:
         if len(reduced) == 1:  # short sums, or sums of narrow rows, can then stay in registers
             inside = [k for k, is_reduced in enumerate(reduced.pop()) if is_reduced]
             narrow = typical(dims[vector].length) <= 4 * self._lanes
-            if vector not in inside and (
-                narrow or typical(size_of(dims[k] for k in inside)) <= _SMALL_WINDOW
-            ):
+            is_small = typical(size_of(dims[k] for k in inside)) <= _SMALL_WINDOW
+            # Stores would each become many streams, more than the cache has ways for.
+            only_reduces = len(self.reductions) == len(self.body.outputs)
+            if vector not in inside and (narrow or (is_small and only_reduces)):
                 return inside
         if self.reductions:
             return []
