@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from axgraph.ir import build
+from collections.abc import Iterable
+
+from axgraph.ir import build, nodes
 from axgraph.ir.nodes import Node
 from axgraph.ir.symbolic import typical
 from axgraph.passes.scans.draft import Draft
@@ -26,3 +28,22 @@ class Budget:
         nbytes = self._steps * sum(typical(x.nbytes) for x in values)
         self._left -= nbytes if (fits := nbytes <= self._left) else 0
         return fits
+
+
+class ShortSums:
+    """The sums in a step that have no more terms than the largest of the loop's `states` has.
+
+    Such a sum is no matrix product. It takes as long as its terms take to fetch.
+    """
+
+    def __init__(self, states: Iterable[Node], steps: int) -> None:
+        self._room, self._steps = max((typical(x.size) for x in states), default=0), steps
+
+    def __contains__(self, x: Node) -> bool:
+        is_sum = isinstance(x, nodes.Reduce) and x.function == "add"
+        is_product = isinstance(x, nodes.Contract) and x.factors is None
+        return (is_sum or is_product) and 0 < typical(x.args[0].size) <= self._room
+
+    def is_better_in_loop(self, x: Node, target: Target) -> bool:
+        """There its terms are in cache, and those of all steps would not be."""
+        return x in self and self._steps * typical(x.args[0].nbytes) > target.beyond_cache

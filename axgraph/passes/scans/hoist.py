@@ -10,8 +10,9 @@ from axgraph.ir.nodes import Node
 from axgraph.ir.ordering import ordered
 from axgraph.ir.program import Program, rebuilt
 from axgraph.ir.remarks import decline
+from axgraph.ir.symbolic import typical
 from axgraph.passes.scans.batching import batched, can_batch, repeated
-from axgraph.passes.scans.budget import Budget
+from axgraph.passes.scans.budget import Budget, ShortSums
 from axgraph.passes.scans.draft import Draft, rewrite_scans
 from axgraph.target import Target
 
@@ -30,8 +31,11 @@ def _hoisted(draft: Draft, target: Target) -> Sequence[Node]:
     # Elementwise work on the inputs is cheaper fused into the step than stored for every step.
     heavy = [x for x in order if not isinstance(x, (nodes.Map, nodes.Assemble, *_FREE))]
     moved, budget = set[Node](), Budget(draft, target)
+    short = ShortSums(draft.starts, typical(steps))
     for root in (x for x in (*heavy, *draft.stacked) if x not in recurrent):
         new = [x for x in ordered([root], lambda x: () if x in moved else x.args) if x not in moved]
+        if any(x in varying and short.is_better_in_loop(x, target) for x in new):
+            continue
         if budget.affords(*(x for x in new if x in varying and not isinstance(x, _FREE))):
             moved.update(new)
         elif isinstance(root, nodes.Contract):

@@ -1,6 +1,8 @@
 """Move behind the loop the sums that it only adds to, such as a weight's gradient.
 
-One product over all steps is much faster than a small one added in at each.
+One product over all steps is much faster than a small one added in at each. A sum with few terms,
+such as one over the batch, is not worth keeping every step's terms for. The loop then adds those up
+element by element, and sums them once at its end, so that its samples never meet.
 """
 
 from __future__ import annotations
@@ -15,12 +17,15 @@ from axgraph.ir.nodes import Node
 from axgraph.ir.ordering import ordered
 from axgraph.ir.program import Program, use_counts
 from axgraph.ir.remarks import decline
+from axgraph.ir.symbolic import typical
 from axgraph.passes.matching import from_base, terms_of, total_of, under_permutation
 from axgraph.passes.scans.batching import batched, repeated
-from axgraph.passes.scans.budget import Budget
+from axgraph.passes.scans.budget import Budget, ShortSums
 from axgraph.passes.scans.collect import are_small_slices
 from axgraph.passes.scans.draft import Draft, rewrite_scans
 from axgraph.target import Target
+
+_MOST_STEPS_IN_A_TOTAL = 1024  # behind the loop, more are summed in blocks, which rounds less
 
 
 def sink(program: Program, target: Target) -> Program:
@@ -36,7 +41,10 @@ def _sunk(draft: Draft, target: Target) -> Sequence[Node]:
         if uses[carry] == uses[update] == 1 and carry in (terms := terms_of(update, uses))
     }
     stacked, budget, products = {*wanted, *draft.sequences}, Budget(draft, target), set[Node]()
+    short = ShortSums([x for x in carries if x not in sums], steps := typical(draft.scan.length))
     for x in (_base(x) for terms in sums.values() for x in terms):
+        if short.is_better_in_loop(x, target) and steps <= _MOST_STEPS_IN_A_TOTAL:
+            continue
         if isinstance(x, nodes.Contract) or nodes.is_scatter_add(x):
             new = {base: None for base in map(_base, x.args) if base not in stacked and base.args}
             carried = [
@@ -45,7 +53,7 @@ def _sunk(draft: Draft, target: Target) -> Sequence[Node]:
             if budget.affords(*new, *carried):
                 stacked.update(new, carried)
                 products.add(x)
-            else:
+            elif x not in short:
                 reason = (
                     "a product stays in its loop, since its factors for all steps are too large"
                 )
@@ -54,19 +62,40 @@ def _sunk(draft: Draft, target: Target) -> Sequence[Node]:
         carry: [x for x in terms if _can_move(x, products, stacked)]
         for carry, terms in sums.items()
     }
+    unsummed: dict[Node, list[tuple[Node, Node]]] = {}
     for carry, terms in moved.items():
-        draft.updates[carry] = total_of([x for x in sums[carry] if x not in terms])
+        staying = [x for x in sums[carry] if x not in terms]
+        delayed = [x for x in staying if _base(x) in short and under_permutation(x)]
+        unsummed[carry] = [(x, _carry_for_terms(_base(x), draft)) for x in delayed]
+        draft.updates[carry] = total_of([x for x in staying if x not in delayed])
         if draft.updates[carry] is carry:
             del draft.updates[carry]
 
     stacks = _Stacks(draft, order)
     needed = [_base(arg) for terms in moved.values() for x in terms for arg in _base(x).args]
     last = stacks.finish([*wanted, *needed])
-    totals = [
-        total_of([last.get(carry, draft.starts[carry]), *map(stacks.summed, moved.get(carry, ()))])
-        for carry in carries
-    ]
-    return [*totals, *map(stacks.of, wanted)]
+
+    def total(carry: Node) -> Node:
+        terms = [last.get(carry, draft.starts[carry]), *map(stacks.summed, moved.get(carry, ()))]
+        return total_of([*terms, *(_summed(x, last[own]) for x, own in unsummed.get(carry, ()))])
+
+    return [*map(total, carries), *map(stacks.of, wanted)]
+
+
+def _carry_for_terms(x: Node, draft: Draft) -> Node:
+    terms = x.args[0]
+    if isinstance(x, nodes.Contract):
+        terms = build.contract_like(x, terms, x.args[1], ())
+    carry = build.parameter(terms.shape, terms.dtype, x.origin)
+    draft.starts[carry] = build.full(0, terms.shape, terms.dtype, x.origin)
+    draft.updates[carry] = build.apply("add", carry, terms)
+    return carry
+
+
+def _summed(term: Node, terms: Node) -> Node:
+    base, index = build.unview(term)
+    assert isinstance(base, nodes.Reduce | nodes.Contract)
+    return build.view(build.reduce("add", terms, base.dims, base.origin), term.shape, index)
 
 
 def _base(x: Node) -> Node:
