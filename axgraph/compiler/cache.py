@@ -89,7 +89,7 @@ def _cached(kind: str, make: Callable[[Program, Target], T], program: Program, t
 def _identity(listing: Listing, target: Target) -> str:
     numbers: dict[int, int] = {id(None): 0}
     origins = [numbers.setdefault(id(origin), len(numbers)) for origin in listing.origins]
-    functions = [(*_signature(f), f.is_pure and _has_native_code(f)) for f in listing.functions]
+    functions = list(map(_signature, listing.functions))
     text = "\n".join([disk.version(), repr(target), repr(functions), repr(origins), *listing.lines])
     return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()
 
@@ -98,12 +98,6 @@ def _signature(f: nodes.CustomFunction) -> tuple[Any, ...]:
     """All that the compiler looks at, beside what the text shows."""
     types = f.input_dtypes, f.input_ranks, f.output_dtypes, f.output_ranks
     return *types, f.is_pure, bool(f.failure), bool(f.address)
-
-
-def _has_native_code(function: nodes.CustomFunction) -> bool:
-    from axgraph.codegen.cpu.library import has_native_code  # few models need it
-
-    return has_native_code(function)
 
 
 def _read(key: str) -> bytes | None:

@@ -49,8 +49,6 @@ def planned(
             raise _refusal("PrintOp", "Python", op)
         if isinstance(op, graph.Call) and not op.function.is_pure:
             raise _refusal(f"the custom op {op.function.name!r}", "Python", op)
-        if isinstance(op, graph.Call) and op.function.name.endswith("fft"):
-            raise _refusal(op.function.name, "Python, for NumPy's FFT", op)
     shapes, shared = _shapes(source, lengths), layouts if source.has_fed_lengths else None
     lowered, symbols = lower_for(source, shapes, rewriter, target, shared)
     artifact = compiler.compile(replace(lowered.program, layouts=layouts), target)

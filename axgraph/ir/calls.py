@@ -6,7 +6,7 @@ import ctypes
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -31,12 +31,19 @@ class CustomFunction(ABC):
     flag = False
     """A pure function's one option, if it has any."""
 
+    takes_any_strides = False
+    """If so, `cpu` reads its inputs and writes its outputs in whatever order they lie."""
+
+    is_linear = False
+    """If so, its outputs are 0 at a position where its inputs are."""
+
+    has_open_input = has_open_output = False
+    """If so, that side's cores have one dimension, which may be cut short. What is missing from an
+    input counts as 0."""
+
     failure = ""
     """If not empty, the last output is an int32 at each position. Where that is not 0, the whole
-    computation raises `error` with this reason and the `remedy`."""
-
-    error: ClassVar[type[Exception]] = np.linalg.LinAlgError
-    remedy: ClassVar[str] = ""
+    computation raises `LinAlgError` with this reason."""
 
     address = 0
     """If not 0, that of `int64 f(int64* words, int64 first, int64 end)`, which any thread may call.

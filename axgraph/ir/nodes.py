@@ -119,11 +119,14 @@ class View(Node):
 class Assemble(Node):
     """`out[places[j](i)] = args[j][i]`, and `fill` elsewhere: padding, joining and merging.
 
-    No two elements, of one part or of two, land on the same position.
+    No two elements, of one part or of two, land on the same position. The zeros of one that
+    `is_gradient`, of a slice, stand for no term at all: a product may leave them out, and so miss a
+    NaN that the slice left out too.
     """
 
     places: tuple[IndexMap, ...]
     fill: int | float
+    is_gradient: bool = False
 
 
 @dataclass(eq=False, slots=True, repr=False)
@@ -253,13 +256,15 @@ class ScanResult(Node):
 class Call(Node):
     """Apply `function` at each position of `looped`, the shape that every operand begins with.
 
-    It has no value of its own: see `CallResult`. Outputs have `looped` and their `cores`.
+    It has no value of its own: see `CallResult`. Outputs have `looped` and their `cores`. In the
+    planner, one that `is_strided` needs neither its inputs' cores nor its outputs to be row-major.
     """
 
     function: CustomFunction
     looped: Shape
     cores: tuple[Shape, ...]
     serial: int = 0  # see `has_effects`
+    is_strided: bool = False
 
 
 @dataclass(eq=False, slots=True, repr=False)

@@ -76,7 +76,8 @@ class Checks:
     def factored(self, op: graph.Call, status: Node) -> Verdict:
         """Fails where a library routine's status is not 0."""
         function = op.function
-        failure = graph.Failure(function.error, f"{op.kind}: {function.failure}", function.remedy)
+        remedy = "With check=False, such a matrix alone gives NaN."
+        failure = graph.Failure(np.linalg.LinAlgError, f"{op.kind}: {function.failure}", remedy)
         return self._everywhere(op, apply("equal", status, 0), op.looped, failure)
 
     def required(self, op: graph.Require, holds: Node) -> Verdict:

@@ -10,8 +10,8 @@ import numpy as np
 
 from axgraph.axes import Axes, AxesLike, Axis
 from axgraph.errors import AxisError, called_from, report
-from axgraph.graph import Arange, Call, Op, Pad, Rename, Size, Span
-from axgraph.graph.dtypes import INT32, floating
+from axgraph.graph import Call, Op, Pad, Rename, Span
+from axgraph.graph.dtypes import floating
 from axgraph.graph.matching import joint_axes, own_axes
 from axgraph.graph.roles import check_flags
 from axgraph.ir.symbolic import smaller
@@ -26,7 +26,6 @@ from axgraph.ops.conversion import (
     operands_in,
     widened,
 )
-from axgraph.ops.elementwise import where
 from axgraph.ops.library import Library
 from axgraph.ops.shape import permuted
 from axgraph.ops.windows import whole
@@ -45,23 +44,19 @@ def _errors(call: Call, cotangents: Mapping[int, Op]) -> Pair:
     return real, imaginary
 
 
-def _mirrored(half: Axis, full: Axis) -> Op:
-    """Bool: which frequencies of a real signal stand for their mirror images too."""
-    return (Arange(half) > 0) & (2 * Arange(half) < Size(Axes(full), INT32))
+def _images(frequencies: int, points: int) -> np.ndarray:
+    """How often each frequency of a real signal occurs in its whole spectrum."""
+    k = np.arange(frequencies)
+    return np.where((k > 0) & (2 * k < points), 2, 1).astype(np.float32)
 
 
 class _Transform(Library):
-    """The last output is a status, which says that pocketfft could not get its own memory."""
-
-    error = MemoryError
-    remedy = "Transform a shorter axis, or a length with small prime factors."
+    is_linear = takes_any_strides = True
 
     def evaluate(self, inputs: Arrays, outputs: Arrays) -> None:
-        *parts, status = outputs
-        found = self._of_arrays(inputs, parts[0].shape[-1])
-        parts[0][...], status[...] = found.real, 0
-        if parts[1:]:
-            parts[1][...] = found.imag
+        found = self._of_arrays(inputs, outputs[0].shape[-1])
+        for output, part in zip(outputs, (found.real, found.imag), strict=False):
+            output[...] = part
 
     def _of_arrays(self, inputs: Arrays, length: int) -> np.ndarray:
         """The transform in NumPy, which is to have this `length`."""
@@ -79,56 +74,47 @@ class _Complex(_Transform):
     def gradients(self, call: Call, cotangents: Mapping[int, Op]) -> Sequence[Op]:
         """With its parts swapped, a pair is transformed by the conjugate matrix."""
         real, imaginary = _errors(call, cotangents)
-        return _transformed((imaginary, real), call.cores[0][0], self.flag)[::-1]
+        (axis,) = call.cores[0]
+        return _called(_Complex, (imaginary, real), axis, axis, self.flag)[::-1]
 
 
 class _FromReal(_Transform):
-    name = "rfft"
+    """With the `flag`, it is the transpose of `irfft`, which weighs the frequencies otherwise."""
+
+    name, has_open_output = "rfft", True
 
     def _of_arrays(self, inputs: Arrays, length: int) -> np.ndarray:
-        return np.fft.rfft(inputs[0])
+        found = np.fft.rfft(inputs[0], norm="forward" if self.flag else None)[..., :length]
+        return found * _images(length, inputs[0].shape[-1]) if self.flag else found
 
     def gradients(self, call: Call, cotangents: Mapping[int, Op]) -> Sequence[Op]:
-        (full,), (half,), dtype = call.cores[0], call.output_cores[0], self.input_dtypes[0]
-        scale = Size(Axes(full), dtype) * where(_mirrored(half, full), filled(0.5, dtype), 1)
-        real, imaginary = (x * scale for x in _errors(call, cotangents))
-        return [_to_real((real, imaginary), half, full)]
+        (full,), (half,) = call.cores[0], call.output_cores[0]
+        return _called(_ToReal, _errors(call, cotangents), half, full, not self.flag)
 
 
 class _ToReal(_Transform):
-    name = "irfft"
+    """With the `flag`, it is the transpose of `rfft`."""
+
+    name, has_open_input = "irfft", True
 
     def _of_arrays(self, inputs: Arrays, length: int) -> np.ndarray:
-        return np.fft.irfft(_complex(*inputs), length)
+        spectrum = _complex(*inputs)
+        if not (given := spectrum.shape[-1]):
+            return np.zeros(())
+        if not self.flag:
+            return np.fft.irfft(spectrum, length)
+        return np.fft.irfft(spectrum / _images(given, length), length, norm="forward")
 
     def gradients(self, call: Call, cotangents: Mapping[int, Op]) -> Sequence[Op]:
-        (half,), (full,), dtype = call.cores[0], call.output_cores[0], self.input_dtypes[0]
-        scale = where(_mirrored(half, full), filled(2, dtype), 1) / Size(Axes(full), dtype)
-        return [x * scale for x in _from_real(cotangents[0], full, half)]
+        (half,), (full,) = call.cores[0], call.output_cores[0]
+        return _called(_FromReal, [cotangents[0]], full, half, not self.flag)
 
 
 def _called(
-    kind: type[Library],
-    operands: Sequence[Op],
-    old: Axis,
-    new: Axis,
-    count: int,
-    flag: bool = False,
+    kind: type[Library], operands: Sequence[Op], old: Axis, new: Axis, flag: bool = False
 ) -> list[Op]:
-    cores, failure = [(x, [old]) for x in operands], "there is not enough memory for its work"
-    return kind.applied(cores, [[new]] * count, flag=flag, failure=failure)
-
-
-def _transformed(pair: Sequence[Op], axis: Axis, inverse: bool) -> list[Op]:
-    return _called(_Complex, pair, axis, axis, 2, inverse)
-
-
-def _from_real(x: Op, full: Axis, half: Axis) -> list[Op]:
-    return _called(_FromReal, [x], full, half, 2)
-
-
-def _to_real(pair: Sequence[Op], half: Axis, full: Axis) -> Op:
-    return _called(_ToReal, pair, half, full, 1)[0]
+    outputs = [[new]] * (1 if kind is _ToReal else 2)
+    return kind.applied([(x, [old]) for x in operands], outputs, flag=flag)
 
 
 def _points(what: str, axis: Axis, length: int) -> int:
@@ -160,8 +146,7 @@ def _along_each(what: str, pair: Sequence[Op], axes: Sequence[Axis], inverse: bo
     for axis in axes:
         checked = axis.resized(partial(_points, what, axis))
         pair = [
-            Rename(x, pair[0].axes, what)
-            for x in _called(_Complex, pair, axis, checked, 2, inverse)
+            Rename(x, pair[0].axes, what) for x in _called(_Complex, pair, axis, checked, inverse)
         ]
     return pair
 
@@ -187,7 +172,7 @@ def rfft(x: Operand, axis: AxesLike) -> Pair:
     x = as_op(x)
     *others, last = _axes("rfft", x, axis)
     half = last.resized(lambda n: _points("rfft", last, n) // 2 + 1)
-    pair = _along_each("rfft", _from_real(widened(x), last, half), others, False)
+    pair = _along_each("rfft", _called(_FromReal, [widened(x)], last, half), others, False)
     return _finished(pair, floating(x.dtype))
 
 
@@ -206,8 +191,9 @@ def irfft(pair: tuple[Operand, Operand], axis: AxesLike, length: int | Axis | No
             length.extent if isinstance(length, Axis) else Length(whole("irfft", "length", length))
         )
     half = full.resized(lambda n: _points("irfft", last, n) // 2 + 1)
-    parts = [fitted(x, half) for x in parts]
-    return converted(_to_real(_along_each("irfft", parts, others, True), half, full), dtype)
+    given = half.resized(smaller, last)
+    spectrum = _along_each("irfft", [part_of(x, given) for x in parts], others, True)
+    return converted(_called(_ToReal, spectrum, given, full)[0], dtype)
 
 
 def fitted(x: Op, axis: Axis) -> Op:

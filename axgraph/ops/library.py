@@ -25,7 +25,6 @@ class Library(CustomFunction):
     failure: str = ""
 
     is_pure = True
-    remedy = "With check=False, such a matrix alone gives NaN."
 
     @classmethod
     def applied(

@@ -106,7 +106,9 @@ class Assignment:
 
     def _place(self, node: Node, target: Access, is_overwritten: bool = False) -> bool:
         """Have `node` computed straight into `target`, if it can be."""
-        if isinstance(node, nodes.Prefix | nodes.CallResult):
+        if isinstance(node, nodes.CallResult) and node.call.is_strided:
+            fits = True
+        elif isinstance(node, nodes.Prefix | nodes.CallResult):
             fits = is_row_major(target.strides, node.shape)
         elif isinstance(node, nodes.ScanResult):
             fits = not (node.scan.is_open and node.position == 0)  # see `While`

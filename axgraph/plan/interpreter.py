@@ -132,10 +132,11 @@ class _Interpreter:
 
     def custom_call(self, step: steps.CustomCall, passes: Passes) -> None:
         inputs = [self._whole(*x, passes) for x in zip(step.read, step.shapes, strict=False)]
-        outputs = zip(step.written, step.shapes[len(inputs) :], strict=True)
-        calls.run(
-            step.function, list(map(np.asarray, inputs)), [self._line(*x, passes) for x in outputs]
-        )
+        places = list(zip(step.written, step.shapes[len(inputs) :], strict=True))
+        outputs = [np.empty(shape, self.memory_of(x.buffer).dtype) for x, shape in places]
+        calls.run(step.function, list(map(np.asarray, inputs)), outputs)
+        for (access, shape), output in zip(places, outputs, strict=True):
+            self.memory_of(access.buffer)[_places(access, shape, passes)] = output
 
     def _line(self, access: Access, shape: Sequence[int], passes: Passes) -> np.ndarray:
         """A row-major tensor where it lies."""

@@ -129,6 +129,10 @@ class _Scope:
     def _stored(self, node: Node) -> tuple[Node, Order]:
         if isinstance(node, nodes.ScanResult):
             return self._scans[node.args[0]][node.position]
+        if isinstance(node, nodes.CallResult) and node.call.is_strided:
+            part, order = node.with_args([self.value(node.call)]), self._ranking.order(node)
+            shape = [node.shape[k] for k in order]
+            return build.assemble([part], [_restoring(node.shape, order)], shape), order
         if isinstance(node, nodes.Collective | nodes.Call | nodes.CallResult):  # others expect this
             return node.with_args(list(map(self.value, node.args))), range(len(node.shape))
         if isinstance(node, nodes.Barrier):

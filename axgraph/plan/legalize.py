@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from axgraph.ir import build, nodes
 from axgraph.ir.functions import identity_of
 from axgraph.ir.indexing import IndexMap
@@ -22,6 +24,8 @@ def legalize(program: Program, target: Target) -> Program:
     rules = [without_empty_work, factors, _thin_matmul_as_sum, _lone_update, half.as_integer_work]
     if any(isinstance(x, nodes.Assemble | nodes.Fold) for x in all_nodes(program.roots)):
         rules.insert(1, marked_causal)
+    if target.strided_calls:
+        rules.append(_strided)
     for rule in rules if target.prefixes else (*rules, _prefix_as_reductions):
         program = program.rewritten(rule)
     return program
@@ -65,6 +69,12 @@ def _thin_matmul_as_sum(node: Node) -> Node | None:
     if is_matrix and (node.dtype.kind == "f" or node.factors is not None):
         return None
     return build.reduce("add", build.contract_like(node, x, y, ()), node.dims)
+
+
+def _strided(node: Node) -> Node | None:
+    if isinstance(node, nodes.Call) and node.function.takes_any_strides:
+        return replace(node, is_strided=True)
+    return None
 
 
 def _lone_update(node: Node) -> Node | None:

@@ -460,7 +460,10 @@ class Prefix(Opaque):
 
 @dataclass(eq=False, repr=False)
 class CustomCall(Opaque):
-    """`operands` are the inputs, whose cores are row-major, and the outputs, which wholly are."""
+    """`operands` are the inputs, whose cores are row-major, and the outputs, which wholly are.
+
+    Neither need be for a call that `is_strided` in the program.
+    """
 
     function: CustomFunction
     operands: tuple[Access, ...]

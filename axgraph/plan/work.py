@@ -131,14 +131,13 @@ class Breakdown:
         return self.accesses[base].through(index)
 
     def _call(self, call: nodes.Call) -> Work:
-        """An input is read where it lies if its cores are row-major there."""
+        """An input is read where it lies if its cores are row-major there, or need not be."""
         rank, copies, lying = len(call.looped), [], []
         self.handed[call] = []
         for x in call.args:
             access = self._in_memory(x)
-            if access.buffer and (
-                not x.size or is_row_major(access.strides[rank:], x.shape[rank:])
-            ):
+            is_usable = call.is_strided or is_row_major(access.strides[rank:], x.shape[rank:])
+            if access.buffer and (is_usable or not x.size):
                 lying.append(x)
             else:
                 dims = [

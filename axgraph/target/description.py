@@ -71,6 +71,11 @@ class Target:
         return self.device is None
 
     @property
+    def strided_calls(self) -> bool:
+        """A custom call may use its operands where they lie, if its function can."""
+        return self.device is None
+
+    @property
     def largest_kernel(self) -> int:
         """The most operations that are fused; it bounds compile time and register pressure."""
         return 160 if self.device is None else 120

@@ -281,8 +281,9 @@ class _Run:
         inputs = list(map(self._read, node.args, step.read))
         shapes = (node.looped + core for core in node.cores)
         outputs = list(map(self._place, step.written, shapes))
-        is_right = step.function is node.function and all(map(self._is_dense, outputs))
-        is_right &= all(map(self._is_dense, inputs, node.function.input_ranks))
+        is_dense = all(map(self._is_dense, inputs, node.function.input_ranks))
+        is_dense &= all(map(self._is_dense, outputs))
+        is_right = step.function is node.function and (is_dense or node.is_strided)
         _require(is_right, f"the custom call does not give {_described(node)}")
         for k, output in enumerate(outputs):
             is_apart = not any(self._meet(output, x) for x in (*inputs, *outputs[:k]))

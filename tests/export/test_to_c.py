@@ -169,7 +169,6 @@ def test_without_a_compiler_there_is_no_shared_library(tmp_path, monkeypatch):
         (abs, {"target": "z80"}, "the targets are"),
         (abs, {"transformer": "flex"}, "flex transformer needs Python"),
         (ng.PrintOp, {}, "PrintOp needs Python"),
-        (lambda x: ng.fft.rfft(x, "i")[0], {}, "rfft needs Python"),
         (lambda x: ng.linalg.cholesky(x, ("i", "j")), {}, "cholesky .* needs LAPACK"),
     ],
 )
@@ -305,3 +304,15 @@ def test_named_targets_are_for_linux_on_any_host(tmp_path, monkeypatch, host, ge
         to_c(computations, tmp_path, "m", target=target)
         code = (tmp_path / "m.o").read_bytes()
         assert (code[:4], code[18]) == (b"\x7fELF", processor)
+
+
+@pytest.mark.parametrize("points", [48, 37])
+def test_fourier_transforms(tmp_path, points):
+    x = ng.placeholder({"N": None, "T": points})
+    real, imaginary = ng.fft.rfft(x, "T")
+    power = allocate_transformer("cpu").computation(real**2 + imaginary**2, x)
+    to_c({"power": power}, tmp_path, "f", {"N": 20})
+    value = np.random.default_rng(0).standard_normal((20, points), np.float32)
+    found = np.zeros((20, points // 2 + 1), np.float32)
+    assert Exported(tmp_path, "f")("power", value, found) == 0
+    np.testing.assert_allclose(found, np.abs(np.fft.rfft(value)) ** 2, 1e-4, 1e-4)

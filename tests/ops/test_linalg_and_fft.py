@@ -1,8 +1,6 @@
 """Factorizations and transforms at sizes on both sides of each method, and their failures."""
 
 import ctypes
-import os
-import subprocess
 import sys
 
 import numpy as np
@@ -12,7 +10,7 @@ import threadpoolctl
 import torch
 
 import axgraph as ng
-from axgraph.codegen.cpu.library import fourier, lapack
+from axgraph.codegen.cpu.library import lapack
 from axgraph.transformers import allocate_transformer
 
 IJ = ("i", "j")
@@ -245,42 +243,3 @@ def test_lapack_with_64_bit_integers(monkeypatch):
         allocate_transformer("cpu").computation(results, a)(x), expected, strict=True
     ):
         close(ours, theirs)
-
-
-def test_without_numpys_private_module(monkeypatch, request):
-    fourier._loop.cache_clear()
-    request.addfinalizer(fourier._loop.cache_clear)
-    x = rng.normal(size=(3, 10))
-    half = np.fft.rfft(x)
-    monkeypatch.setitem(sys.modules, "numpy.fft._pocketfft_umath", None)
-    a = ng.placeholder({"B": None, "T": 10}, np.float64)
-    spectrum = ng.fft.rfft(a, "T")
-    run = allocate_transformer("cpu").computation([*spectrum, ng.fft.irfft(spectrum, "T")], a)
-    for ours, theirs in zip(run(x), [half.real, half.imag, x], strict=True):
-        close(ours, theirs)
-    assert "Python" in run.explain()
-
-
-OUT_OF_MEMORY = """
-import resource, numpy as np, psutil, pytest, axgraph as ng
-
-x, calls = ng.placeholder({"B": 2, "T": 1_000_003}), ng.persistent_tensor(())
-total = ng.sum(ng.fft.rfft(x, "T")[0][{"T": 0}], out_axes=())
-ones, limits = np.ones((2, 1_000_003), np.float32), resource.getrlimit(resource.RLIMIT_AS)
-for threads in 1, 2:
-    transformer = ng.transformers.allocate_transformer("cpu", threads=threads)
-    run = transformer.computation([ng.assign(calls, calls + 1), total], x)
-    run(ones)
-    resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 2**22, limits[1]))
-    with pytest.raises(MemoryError, match="rfft: there is not enough memory"):
-        run(ones)
-    resource.setrlimit(resource.RLIMIT_AS, limits)
-    assert transformer.get_value(calls) == 1 and run(ones)[1] == pytest.approx(2_000_006)
-"""
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="it limits the address space")
-def test_a_transform_that_gets_no_memory_changes_no_state():
-    # So that malloc has no memory in reserve.
-    settings = os.environ | {"MALLOC_ARENA_MAX": "1", "MALLOC_MMAP_THRESHOLD_": "131072"}
-    subprocess.run([sys.executable, "-c", OUT_OF_MEMORY], env=settings, check=True)

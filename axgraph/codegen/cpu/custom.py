@@ -61,21 +61,30 @@ class PythonCall(Routine):
         f.give(outcome.equals(0).select(f.index(1), 0))
 
 
-def launch_custom_call(step: CustomCall, target: Target) -> list[Launch]:
-    """Nothing tells what a position target, so any two are worth sharing."""
-    function, positions = step.function, math.prod(step.looped)
-    if function.is_pure:
-        from axgraph.codegen.cpu.library import launch_library_call  # few models need it
+def launch_custom_call(step: CustomCall, target: Target) -> tuple[list[Launch], list[Launch]]:
+    """The launches that may run once before the enclosing loop, and those that run in its place."""
+    if not step.function.is_pure:
+        return [], _launch_users_function(step, target)
+    if all(0 in shape for shape in step.shapes[len(step.read) :]):
+        return [], []
+    from axgraph.codegen.cpu.fourier.schedule import launch_transform  # few models need these
+    from axgraph.codegen.cpu.library import launch_library_call
 
-        if (launches := launch_library_call(step, target)) is not None:
-            return launches
+    if step.function.name.endswith("fft"):
+        return launch_transform(step, target)
+    return [], [launch_library_call(step, target)]
+
+
+def _launch_users_function(step: CustomCall, target: Target) -> list[Launch]:
+    """Nothing tells what a position costs, so any two are worth sharing."""
+    function, positions = step.function, math.prod(step.looped)
     elements = sum(map(typical_product, step.shapes))
     cycles = 0 if function.address else _CYCLES_IN_PYTHON * typical(positions) + elements
     pairs = list(zip(step.operands, step.shapes, strict=True))
     places: list[Any] = [word for x, shape in pairs for word in (x, *shape, *x.strides)]
     last = Launch(PythonCall(), (Linked("python"), Linked("flag"), *places), 1, cycles, step)
     if not function.address:
-        reason = "it is Python, on one thread" + ", a position at a time" * (not function.is_pure)
+        reason = "it is Python, on one thread, a position at a time"
         return [replace(last, missed=Missed("python", reason))]
     words = calls.words(function, [(x, shape, _in_bytes(x)) for x, shape in pairs])
     arguments = (Linked("native"), Linked("flag"), *words)
@@ -88,13 +97,13 @@ _CYCLES_IN_PYTHON, _CYCLES_AN_ELEMENT = 20_000, 2
 
 def link_custom_call(step: CustomCall) -> tuple[dict[str, int], Any]:
     """The words for its launches' `Linked` arguments, and what must live while they are in use."""
+    if step.function.is_pure:
+        from axgraph.codegen.cpu.library import lapack
+
+        return lapack.addresses(step.function), None
     flag = np.array(not step.function.address, np.int64)
     in_python = partial(_run, step, flag)
     words = {"native": step.function.address, "flag": flag.ctypes.data, "python": id(in_python)}
-    if step.function.is_pure:
-        from axgraph.codegen.cpu.library import link_library_call
-
-        words |= link_library_call(step.function)
     return words, in_python
 
 

@@ -41,7 +41,6 @@ OPAQUE_STEPS: dict[type, Callable[[Any, Target], Sequence[Any]]] = {
     Fence: lambda step, target: [],
     Exchange: launch_exchange,
     Prefix: launch_prefix,
-    CustomCall: launch_custom_call,
 }
 
 
@@ -81,6 +80,8 @@ def _schedule(
             launches: Sequence[Any] = [replace(step, steps=tuple(inside))]
         elif isinstance(step, Tiled):
             hoisted, launches = _in_tiles(step, target, depth)
+        elif isinstance(step, CustomCall):
+            hoisted, launches = launch_custom_call(step, target)
         elif not isinstance(step, Kernel):
             hoisted, launches = [], OPAQUE_STEPS[type(step)](step, target)
         elif step.matmul is None:
