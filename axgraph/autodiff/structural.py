@@ -124,7 +124,7 @@ def relabel_derivative(
 
 @derivative(graph.Slice)
 def slice_derivative(op: graph.Slice, cotangent: Op, wanted: Wanted) -> Gradients:
-    return (graph.Pad(cotangent, op.spans, op.args[0].axes),)
+    return (graph.Pad(cotangent, op.spans, op.args[0].axes, is_gradient=True),)
 
 
 @derivative(graph.Pad)

@@ -73,21 +73,25 @@ class Slice(Op):
 class Pad(Op):
     """The reverse of `Slice`: the operand placed at `spans`, one for each of `axes`, amid `fill`.
 
-    The operand's axes are those of the spans, in order.
+    The operand's axes are those of the spans, in order. If it `is_gradient`, its zeros stand for
+    the positions that a slice left out.
     """
 
     kind = "pad"
 
-    def __init__(self, x: Op, spans: Sequence[Span], axes: Axes, fill: float = 0) -> None:
+    def __init__(
+        self, x: Op, spans: Sequence[Span], axes: Axes, fill: float = 0, is_gradient: bool = False
+    ) -> None:
         super().__init__((x,), axes, x.dtype)
         self.spans = tuple(spans)
-        self.fill = fill
+        self.fill, self.is_gradient = fill, is_gradient
 
     def extents(self) -> Iterable[Length]:
         return [*super().extents(), *(span.start for span in self.spans)]
 
     def rebuilt(self, args: Sequence[Op], r: Rebuilder) -> Op:
-        return Pad(args[0], _spans(self.spans, args, r), r.axes(self.axes, args), self.fill)
+        spans, axes = _spans(self.spans, args, r), r.axes(self.axes, args)
+        return Pad(args[0], spans, axes, self.fill, self.is_gradient)
 
 
 class Concatenate(Op):

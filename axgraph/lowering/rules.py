@@ -179,7 +179,7 @@ def _pad(op: graph.Pad, lengths: Binding, x: Node) -> Node:
     place = places.of_spans(op.spans, lengths)
     if x.shape == shape and place == place.identity(len(shape)):
         return x
-    return build.assemble([x], [place], shape, op.fill, op)
+    return nodes.Assemble((x,), shape, x.dtype, op, (place,), op.fill, op.is_gradient)
 
 
 @rule(graph.Concatenate)

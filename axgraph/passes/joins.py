@@ -16,11 +16,12 @@ from axgraph.passes.matching import as_assembled, sums_in, total_of
 
 
 def simplify_joins(program: Program) -> Program:
-    program = program.rewritten(_without_detour).per_scope(_merged_pads, nodes.Assemble)
+    program = program.rewritten(without_detour).per_scope(_merged_pads, nodes.Assemble)
     return program.per_scope(_maps_moved_in, nodes.Assemble)
 
 
-def _without_detour(node: Node) -> Node | None:
+def without_detour(node: Node) -> Node | None:
+    """A view of a part, in place of a view of the whole that stays within that part."""
     if isinstance(node, nodes.Assemble) and len(node.args) == 1:
         part, place = node.args[0], node.places[0]
         if part.size and place.is_permutation(part.shape, node.shape):

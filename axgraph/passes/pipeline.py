@@ -13,6 +13,7 @@ from axgraph.passes.dead import remove_dead
 from axgraph.passes.fold import fold
 from axgraph.passes.groups import group_products
 from axgraph.passes.joins import simplify_joins
+from axgraph.passes.narrowing import narrow
 from axgraph.passes.reassociation import reassociate
 from axgraph.passes.reshapes import unmerge_scores
 from axgraph.passes.scans.collect import collect_slices
@@ -20,8 +21,10 @@ from axgraph.passes.scans.hoist import hoist
 from axgraph.passes.scans.merge import merge
 from axgraph.passes.scans.rematerialize import rematerialize
 from axgraph.passes.scans.sink import sink
+from axgraph.passes.scans.stacks import drop_cheap_stacks
 from axgraph.passes.simplify import simplify
 from axgraph.passes.slices import merge_slices
+from axgraph.passes.stencils import share_pads
 from axgraph.passes.subexpressions import eliminate_common
 from axgraph.passes.sums import factor_sums
 from axgraph.passes.windows import unroll_windows
@@ -60,6 +63,9 @@ PASSES: dict[str, Rewrite] = {
     "rematerialize": rematerialize,
     "groups": _for_any_target(group_products),
     "reshapes": _for_any_target(unmerge_scores),
+    "narrow": _for_any_target(narrow),
+    "stencils": _for_any_target(share_pads),
+    "stacks": drop_cheap_stacks,
 }
 
 DEFAULT: tuple[str, ...] = (
@@ -70,13 +76,16 @@ DEFAULT: tuple[str, ...] = (
     "contractions",
     "reshapes",
     "cse",
+    "narrow",
     "rematerialize",
+    "stacks",
     "reassociate",
     "merge_gates",
     "sink",
     "hoist",
     "groups",
     "slices",
+    "stencils",
     "joins",
     "convolutions",
     "windows",

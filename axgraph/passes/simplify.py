@@ -158,12 +158,12 @@ def _masked_multiply(node: Node, mask: Node, x: Node) -> Node | None:
     if known == 0:
         return mask
     low, high = range_of(mask)
-    if known is not None or low > 0 or high < 0 or _is_finite(x):
+    if known is not None or low > 0 or high < 0 or is_finite(x):
         return _apply(node, "multiply", mask, x)
     return None
 
 
-def _is_finite(x: Node) -> bool:
+def is_finite(x: Node) -> bool:
     source = operands_of(x, "cast")
     is_whole = source is not None and source[0].dtype.kind in "biu"
     return is_whole or all(map(math.isfinite, range_of(x)))
