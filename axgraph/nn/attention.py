@@ -20,12 +20,12 @@ from axgraph.nn.cache import USE, KVCache, Use
 from axgraph.nn.features import check_kept, check_summed
 from axgraph.nn.initializers import GlorotInit, Init, known_shape
 from axgraph.nn.layer import Layer, count
+from axgraph.nn.online_softmax import Sums, sum_earlier
 from axgraph.nn.projection import project
 from axgraph.nn.quarantine import cleaned, count_between, spoiled
 from axgraph.nn.shared_axes import shadows
 from axgraph.nn.states import with_axis
 from axgraph.nn.subgraph import SubGraph
-from axgraph.ops.elementwise import lowest
 from axgraph.ops.indexing import as_integers
 
 
@@ -217,9 +217,7 @@ class Attention(Layer):
             for entry, value in zip(stored, (keys, values, is_real), strict=True)
         ]
         writes[0].metadata[RIVALS] = use.rivals
-        positions = ng.arange(axis)
-        conditions = [positions < use.position, stored.is_real]
-        return _Part(axis, *stored[:2], positions, conditions), writes
+        return _Part(axis, *stored[:2], ng.arange(axis), [stored.is_real]), writes
 
     def _scores(self, queries: ng.Op, here: ng.Op, part: _Part) -> ng.Op:
         scores = ng.dot(queries, part.keys, over=self._axes["key"][1])
@@ -233,25 +231,21 @@ class Attention(Layer):
         self, queries: ng.Op, here: ng.Op, parts: list[_Part], first: ng.Op
     ) -> tuple[ng.Op, list[ng.Op]]:
         """One softmax over the cached and the new positions: the result, and the probabilities."""
+        cached, new = parts
 
-        def sums(part: _Part) -> tuple[ng.Op, ng.Op, ng.Op]:
-            scores = self._scores(queries, here, part)
-            peak = ng.stop_gradient(ng.maximum(ng.max(scores, part.axis), lowest(scores.dtype)))
-            weights = ng.exp(scores - peak)
-            return peak, ng.sum(weights, part.axis), ng.dot(weights, part.values, over=part.axis)
+        def scores(part: _Part) -> ng.Op:
+            earlier = [] if part is new else [part.positions < first]
+            return self._scores(queries, here, part._replace(conditions=earlier + part.conditions))
 
-        new = sums(parts[1])
-        starts = lowest(new[0].dtype), 0, 0
-        nothing = tuple(
-            ng.broadcast(ng.constant(n, dtype=x.dtype), x.axes)
-            for n, x in zip(starts, new, strict=True)
-        )
-        old = ng.cond(first > 0, lambda: sums(parts[0]), lambda: nothing)  # a prompt has none
-        peak = ng.stop_gradient(ng.maximum(old[0], new[0]))
-        weights = ng.exp(old[0] - peak), ng.exp(new[0] - peak)
-        scale = ng.reciprocal(ng.maximum(old[1] * weights[0] + new[1] * weights[1], 1))
-        shares = [ng.exp(self._scores(queries, here, part) - peak) * scale for part in parts]
-        return old[2] * (weights[0] * scale) + new[2] * (weights[1] * scale), shares
+        def sums(
+            axis: ng.Axis, keys: ng.Op, values: ng.Op, positions: ng.Op, is_real: ng.Op
+        ) -> Sums:
+            return Sums.of(scores(_Part(axis, keys, values, positions, [is_real])), values, axis)
+
+        own = Sums.of(scores(new), new.values, new.axis)
+        whole = sum_earlier(own, sums, [*cached[1:4], *cached.conditions], cached.axis, first)
+        scale = ng.reciprocal(ng.maximum(whole.weight, 1))
+        return whole.mixed * scale, [ng.exp(scores(part) - whole.peak) * scale for part in parts]
 
     def _reach(self, here: ng.Op, there: ng.Op) -> list[ng.Op]:
         reach = [there <= here] if self.causal else []

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from axgraph.axes import NO_AXES, Axes, Axis, AxisLike
@@ -36,8 +37,9 @@ from axgraph.ir.symbolic import Symbolic, typical
 from axgraph.lengths import ZERO, Length
 from axgraph.ops import recomputing
 from axgraph.ops.conversion import as_op, constant, converted, promoted
-from axgraph.ops.elementwise import is_true, where
+from axgraph.ops.elementwise import is_true, minimum, where
 from axgraph.ops.invariants import are_apart, only_if_started, with_order_kept
+from axgraph.ops.markers import stop_gradient
 from axgraph.ops.shape import broadcast_for, permuted
 from axgraph.ops.windows import whole
 from axgraph.support import trees
@@ -95,6 +97,29 @@ def scan(
     plain = Scan("scan", axis, body, starts, sequences, captured, reverse=bool(reverse), ties=ties)
     last, stacks = _in_chunks(plain) if recompute else _results(plain)
     return trees.rebuilt(init, last, tuple), trees.rebuilt(y, stacks, tuple)
+
+
+def first_steps(
+    step: Callable[[Sequence[Op], Sequence[Op]], Sequence[Op]],
+    starts: Sequence[Op],
+    xs: Sequence[Op],
+    over: Axis,
+    count: Op,
+) -> list[Op]:
+    """The state of a `scan` after `count` steps, at the cost of those. `xs` get no gradient."""
+    starts = [minimum(converted(count, INT64), Size(Axes(over), INT64)), *starts]
+    sequences = [permuted(stop_gradient(x), over + (x.axes - over)) for x in xs]
+    position, carries = Parameter(NO_AXES, INT64), [Parameter(x.axes, x.dtype, x) for x in starts]
+    elements = [Parameter(x.axes[1:], x.dtype, x) for x in sequences]
+    trace = Trace("scan", may_assign=False)
+    with trace.entered():
+        results = [
+            carries[0] - 1,
+            *map(partial(_update, "scan"), carries[1:], step(carries[1:], elements)),
+        ]
+    body, captured = close(trace, [position, *carries, *elements], results, position=position)
+    made = loop("scan", over, body, starts, sequences, captured, is_open=True)
+    return [final(made, k) for k in range(1, len(starts))]
 
 
 def while_loop(

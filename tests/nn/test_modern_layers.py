@@ -1,5 +1,9 @@
 """Newer layers and options: values and gradients against PyTorch."""
 
+import itertools
+import json
+import math
+import re
 import threading
 
 import numpy as np
@@ -218,3 +222,26 @@ def test_a_seed_belongs_to_its_thread():
         other.start()
         other.join()
         assert weights() == first != weights()
+
+
+@pytest.mark.parametrize("room", [256, 300, 512, 1100])
+def test_a_long_cache_is_read_a_block_at_a_time(room):
+    x, position = ng.placeholder({"N": 2, "REC": None, "F": 8}), ng.placeholder((), np.int32)
+    mask, layer = ng.placeholder(x.axes[:2]), nn.Attention(4, True, kv_heads=2, rope=100)
+    transformer = allocate_transformer("cpu")
+    whole = transformer.computation(layer(x, mask=mask), x, mask)
+    y = layer(x, mask=mask, cache=nn.KVCache(room), position=position)
+    part = transformer.computation(y, x, mask, position)
+    value, real = rng.normal(size=(2, room, 8)) * 3, rng.random((2, room)) < 0.8
+    cuts = sorted({min(n, room) for n in (0, 255, 256, 257, 258, 511, 512, 513, room - 1, room)})
+    pieces = [part(value[:, a:b], real[:, a:b], a) for a, b in itertools.pairwise(cuts)]
+    np.testing.assert_allclose(np.concatenate(pieces, 1), whole(value, real), 1e-4, 1e-4)
+
+
+@pytest.mark.parametrize("room", [1000, 2048, 32768])
+def test_no_kernel_of_a_token_walks_the_whole_cache(room):
+    x, position = ng.placeholder({"N": 1, "REC": 1, "F": 64}), ng.placeholder((), np.int32)
+    y = nn.Attention(4, True)(x, cache=nn.KVCache(room), position=position)
+    plan = allocate_transformer("cpu").computation(y, x, position).text("plan")
+    shapes = [json.loads(shape) for shape in re.findall(r"kernel (\[.*\])", plan)]
+    assert max(map(math.prod, shapes)) <= 256 * 64 and "loop while" in plan
