@@ -53,7 +53,9 @@ class Ranking:
         self._weights: set[Node] = set()  # what no feed affects
         self._pins: list[tuple[int, int]] = []
         self._looked_up: list[int] = []
-        self._gathered: list[int] = []  # the same, for long rows that are no weights
+        self._gathered: list[
+            int
+        ] = []  # the same for other tensors, and for the rows that are taken
         self._channels: list[int] = []  # of depthwise filters
         self._short_sums: list[tuple[int, int]] = []  # a summed dimension, and a long kept one
         self._layouts = layouts
@@ -145,12 +147,8 @@ class Ranking:
             case nodes.Call(looped=looped, is_strided=False):
                 cores = (dim for arg in node.args for dim in self._dims[arg][len(looped) :])
                 self._uses += [(dim, _Tier.FEATURE) for dim in cores]
-            case nodes.Gather(args=(table, _), dim=dim) if table in self._weights:
-                has_rows = any(n != 1 for k, n in enumerate(table.shape) if k != dim)
-                self._looked_up += [self._dims[table][dim]] * has_rows
-            case nodes.Gather(args=(table, indices), dim=dim):
-                row = typical(node.size) // max(typical(build.unview(indices)[0].size), 1)
-                self._gathered += [self._dims[table][dim]] * (row >= _MANY_CHANNELS)
+            case nodes.Gather():
+                self._note_lookup(node)
             case nodes.Scan():
                 self._enter(node)
             case nodes.ScanResult(position=position, scan=scan) if position >= scan.carries:
@@ -179,6 +177,18 @@ class Ranking:
                 whole = typical(link.base.shape[dim])
                 longer = [ids[k] for k, n in enumerate(shape) if typical(n) > whole]
                 self._beside.append(([ids[k] for k in movers], parent, longer))
+
+    def _note_lookup(self, node: nodes.Gather) -> None:
+        """Rows lie together, in the table and in what is taken from it."""
+        (table, indices), dim = node.args, node.dim
+        row = typical(node.size) // max(typical(build.unview(indices)[0].size), 1)
+        if table in self._weights:
+            has_rows = any(n != 1 for k, n in enumerate(table.shape) if k != dim)
+            self._looked_up += [self._dims[table][dim]] * has_rows
+        elif row >= _MANY_CHANNELS:
+            self._gathered.append(self._dims[table][dim])
+        if row >= _MANY_CHANNELS // 2:
+            self._gathered += [self._dims[node][k] for k in build.varying_dims(indices)]
 
     def _note_matmul(self, node: nodes.Contract) -> None:
         space = self._dims[node.args[0]]
@@ -232,6 +242,8 @@ class Ranking:
         # product. The unsplit axis must rank as a batch too, or the projection that makes it would
         # store heads innermost, where the product needs each head's features to be contiguous.
         for children, parent, longer in self._beside:
+            if any(_Tier.SCANNED in uses[find(child)] for child in children):  # a loop's blocks
+                uses[find(parent)].add(_Tier.BATCH)
             is_batch = any(_Tier.BATCH in uses[find(child)] for child in children)
             is_data = any(keys[find(child)][0] == 0 for child in children)  # as merged tokens are
             has_weights = any(uses[find(dim)] == {_Tier.FEATURE} for dim in longer)

@@ -1,10 +1,12 @@
 """An update of a few rows of a table touches only those."""
 
+import math
+
 import numpy as np
 import pytest
 
 import axgraph as ng
-from axgraph.optimizers import GradientDescentMomentum
+from axgraph.optimizers import Adagrad, GradientDescentMomentum
 from axgraph.transformers import allocate_transformer
 
 START = np.random.default_rng(0).normal(size=(3, 500)).astype(np.float32)
@@ -95,3 +97,15 @@ def test_a_where_that_changes_one_position_of_state_writes_only_there():
         assert call(k, k)[0] == expected.sum()
         np.testing.assert_array_equal(transformer.get_value(cache), expected)
     assert "scatter [3, 4]" in call.explain() or "scatter [4, 3]" in call.explain()
+
+
+@pytest.mark.parametrize("indices", [{"N": 512, "B": 8}, {"N": 40, "T": 7, "B": 3}, {"N": 999}])
+@pytest.mark.parametrize("width", [8, 64, 200])
+def test_the_rows_of_a_sparse_update_lie_together(indices, width):
+    ids, table = ng.placeholder(indices, np.int32), ng.variable({"V": 5000, "D": width})
+    bags = ng.sum(ng.take(table, ids, "V"), out_axes=["N", "D"])
+    loss = ng.square(ng.dot(bags, ng.variable({"D": width, "H": 32})))
+    step = allocate_transformer("cpu").computation(Adagrad(0.1, sparse=True)(loss), ids)
+    rows = math.prod(indices.values())
+    assert f"[{rows}, {width}]" in step.text("plan")
+    assert f"[{width}, {rows}]" not in step.text("plan")
