@@ -82,7 +82,7 @@ def jacobian(y: Operand, x: Op, batch: AxesLike = ()) -> Op:
     shared = own_axes("jacobian", y, batch) & x.axes
     outputs, inputs = y.axes - shared, x.axes - shared
     primed = primes(inputs, y.axes)
-    if _size(outputs) <= _size(inputs):
+    if _size(outputs) * _cost_of_reverse_mode(y, x) <= _size(inputs):
         new = {axis: axis.alias() for axis in outputs}
         seed = Parameter(y.axes, floating(y.dtype))
         found = _for_each(deriv(y, x, seed), seed, new)
@@ -94,6 +94,13 @@ def jacobian(y: Operand, x: Op, batch: AxesLike = ()) -> Op:
         found = renamed(found, {alias: primed.get(axis, axis) for axis, alias in new.items()})
     axes = y.axes + [primed.get(axis, axis) for axis in inputs]
     return converted(permuted(found, axes), floating(x.dtype))
+
+
+def _cost_of_reverse_mode(y: Op, x: Op) -> int:
+    """Over that of forward mode. A `while_loop` must write a tape, for a second loop to read."""
+    ops = ordered([y], lambda op: () if op is x else inputs_of(op))
+    has_loop = any(isinstance(op, Scan) and op.is_limited for op in ops)
+    return 2 if has_loop and not any(op.has_users_rule for op in ops) else 1  # `jvp` may refuse one
 
 
 def _size(axes: Axes) -> int:

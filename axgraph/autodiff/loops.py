@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from axgraph import graph
 from axgraph.autodiff.backward import Gradients, backpropagate, derivative, inputs_of, zeros_like
+from axgraph.autodiff.tangents import Linearized, is_repeatable
 from axgraph.axes import NO_AXES
 from axgraph.errors import report
 from axgraph.graph import Final, Op, Parameter, Rename, Scan, Stacked, Steps, ordered
@@ -36,6 +37,8 @@ def scan_derivative(
         problem = "deriv: a while_loop without max_steps has no derivative"
         remedy = "Give it max_steps, which bounds what is kept; or use ng.custom_gradient."
         raise ValueError(report(problem, remedy=remedy, at=scan.location))
+    if scan.transposes is not None and scan.transposes.is_linear_in(wanted):
+        return scan.transposes.applied(cotangents, len(wanted))
     updates = dict(zip(scan.carries, scan.updates, strict=True))
     last_cotangents = {scan.carries[r.position]: e for r, e in cotangents if isinstance(r, Final)}
     stacked_cotangents = [(r.inner, e) for r, e in cotangents if isinstance(r, Stacked)]
@@ -84,6 +87,8 @@ def scan_derivative(
         scan.kind, scan.over, body, *operands, reverse=not scan.reverse, is_open=scan.is_open
     )
 
+    if scan.is_limited and not stacked_cotangents and is_repeatable(scan):
+        backward.transposes = Linearized(scan, list(carried), totals)
     finals = enumerate([*carried, *totals], int(scan.is_open))
     gradients: dict[Op, Op] = {op: Final(backward, k) for k, op in finals}
     for element, output in zip(elements, body.results[len(starts) :], strict=True):

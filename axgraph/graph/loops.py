@@ -45,6 +45,7 @@ class Scan(Op):
 
     has_value = False
     is_masked = False  # see `loop`
+    transposes: Any = None  # if it is the derivative of a `while_loop`: see `autodiff/tangents.py`
 
     def __init__(
         self,

@@ -135,3 +135,44 @@ def test_forward_mode_refuses_a_rule_that_iterates_on_its_error():
         ng.jvp(y, {x: 1})
     halved = ng.recompute(lambda x: ng.while_loop(lambda s: s > 1, lambda s: s / 2, x * x, 9))(x)
     assert ng.evaluate(ng.jvp(halved, {x: 1}), {x: 2}) == 1
+
+
+@pytest.mark.parametrize("each_stops", [False, True])
+def test_forward_mode_through_a_while_loop_keeps_no_tape(exact_factory, each_stops):
+    x = ng.placeholder({"i": 3}, np.float64)
+
+    def goes_on(state):
+        return (state[1] if each_stops else ng.max(state[1], "i")) > 0.05
+
+    rate = ng.tanh(x) / 2 + 0.1
+    y, _ = ng.while_loop(goes_on, lambda s: (ng.sin(s[0] * s[1]) + rate, s[1] * rate), (x, x), 999)
+    slopes = ng.jacobian(y, x)
+    results = [slopes, ng.jvp(y, {x: x}), ng.deriv(ng.sum(ng.square(slopes), out_axes=()), x)]
+
+    def in_torch(x):
+        state, rate = (x, x), x.tanh() / 2 + 0.1
+        while (going := state[1] > 0.05).any():
+            new = (state[0] * state[1]).sin() + rate, state[1] * rate
+            state = [a.where(going | (not each_stops), b) for a, b in zip(new, state, strict=True)]
+        return state[0]
+
+    value = torch.tensor([0.3, 2.0, 0.01], dtype=torch.float64, requires_grad=True)
+    theirs = torch.autograd.functional.jacobian(in_torch, value, create_graph=True)
+    expected = theirs, theirs @ value, *torch.autograd.grad(theirs.square().sum(), value)
+    found = exact_factory().computation(results, x)(value.detach().numpy())
+    for ours, own in zip(found, expected, strict=True):
+        np.testing.assert_allclose(ours, own.detach(), 1e-9, 1e-12)
+    assert "tape" not in allocate_transformer("cpu").computation(results[:2], x).text("plan")
+
+
+def test_forward_mode_meets_a_loops_own_draws_and_inner_loops():
+    x = ng.placeholder({"i": 2}, np.float64)
+
+    def step(state):
+        count, u = state
+        u = u * ng.random.uniform(u.axes)
+        return count + 1, ng.while_loop(lambda v: ng.max(v, "i") < 5, lambda v: v * 1.5, u, 99)
+
+    y = ng.while_loop(lambda state: state[0] < 4, step, (0, x), 9)[1]
+    value, slope = allocate_transformer("cpu").computation([y, ng.jvp(y, {x: x})], x)([1.0, 2.0])
+    np.testing.assert_allclose(slope, value)  # as for any function that is linear near x
