@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import IntEnum
 
@@ -26,7 +28,8 @@ class Opcode(IntEnum):
     END = 6
     STEP = 7  # to, count, amount: add to the word at `to` the word at `count` times `amount`
     SKIP = 8  # flag, commands: go forward that far unless the word at `flag` is above 0
-    POLL = 9  # cycles: end if the call is given up; about so many have passed since the last POLL
+    ADVANCE = 9  # pairs, count: add the second word of each pair to the word at its first
+    POLL = 10  # cycles: end if the call is given up; about so many have passed since the last POLL
 
 
 class Status(IntEnum):
@@ -53,24 +56,38 @@ class Driver(Routine):
             command = first + position.get() * COMMAND_WORDS
             kind, a, b, c, d = ((command + k).load() for k in range(COMMAND_WORDS))
             position.set(position.get() + 1)
-            with f.when(kind.equals(Opcode.RUN)):
-                with f.when(f.call(a, b.as_pointer(), 0, c, scratch, thread).differs(0)):
-                    status.set(Status.GIVEN_UP)
-                    f.jump(end)
-                f.jump(following := f.label())
-            with f.when(kind.equals(Opcode.PARALLEL)):
+            following = f.label()
+
+            @contextmanager
+            def case(opcode: Opcode) -> Iterator[None]:
+                with f.when(kind.equals(opcode)):
+                    yield
+                    f.jump(following)
+
+            with (
+                case(Opcode.RUN),
+                f.when(f.call(a, b.as_pointer(), 0, c, scratch, thread).differs(0)),
+            ):
+                status.set(Status.GIVEN_UP)
+                f.jump(end)
+            with case(Opcode.PARALLEL):
                 threads.parallel_for(f, pool, a, b, c, d)
-            with f.when(kind.equals(Opcode.MOVE)):
+            with case(Opcode.MOVE):
                 a.as_pointer().store(b.as_pointer().load() + c)
-            with f.when(kind.equals(Opcode.STEP)):
+            with case(Opcode.STEP):
                 a.as_pointer().store(a.as_pointer().load() + b.as_pointer().load() * c)
-            with f.when(kind.equals(Opcode.REPEAT)):
+            with case(Opcode.ADVANCE), f.loop(0, b) as k:
+                pair = a.as_pointer() + k * 2
+                word = pair.load().as_pointer()
+                word.store(word.load() + (pair + 1).load())
+            with case(Opcode.REPEAT):
                 left = a.as_pointer().load() - 1
                 a.as_pointer().store(left)
-                position.set((left > 0).select(position.get() - 1 - b, position.get()))
-            with f.when(kind.equals(Opcode.SKIP)), f.when(a.as_pointer().load() <= 0):
+                with f.when(left > 0):
+                    position.set(position.get() - 1 - b)
+            with case(Opcode.SKIP), f.when(a.as_pointer().load() <= 0):
                 position.set(position.get() + b)
-            with f.when(kind.equals(Opcode.POLL)):
+            with case(Opcode.POLL):
                 cycles.set(cycles.get() + a)
                 with f.when(cycles.get() >= _CYCLES_A_LOOK):
                     cycles.set(0)
@@ -78,17 +95,16 @@ class Driver(Routine):
                 with f.when(threads.has_given_up(pool)):
                     status.set(Status.GIVEN_UP)
                     f.jump(end)
-            with f.when(kind.equals(Opcode.HALT)):
+            with case(Opcode.HALT):
                 (pool + threads.POLL).store(0)
                 with f.when(a.as_pointer().load().differs(0)):
                     status.set(Status.HALTED)
                     f.jump(end)
-            with f.when(kind.equals(Opcode.CLOCK)):
+            with case(Opcode.CLOCK):
                 now = system.nanoseconds(f)
                 a.as_pointer().store(a.as_pointer().load() + (now - clock.get()))
                 clock.set(now)
-            with f.when(kind.equals(Opcode.END)):
-                f.jump(end)
+            f.jump(end)
             f.enter(following)
         f.give(status.get())
 

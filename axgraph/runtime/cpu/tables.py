@@ -25,6 +25,7 @@ from axgraph.runtime.cpu.formulas import Formulas, Word
 from axgraph.runtime.cpu.linking import Linker
 from axgraph.target import Target
 
+_SHORT_RUN = 10_000  # cycles
 _MOST_SLICES = 8
 _CYCLES_A_SLICE = 30_000  # finer slices even out a core that is slowed, at a few cycles each
 
@@ -123,7 +124,7 @@ class Tables:
             elif isinstance(step, Tiles):
                 commands += self._tiles(step, levels) + self._poll(step)
             else:
-                commands += self._launch(step, moving) + self._poll(step)
+                _add_launch(commands, self._launch(step, moving), self._poll(step))
         return commands, moving
 
     def _poll(self, after: Launch | Tiles | None = None) -> _Commands:
@@ -165,7 +166,11 @@ class Tables:
         ]
         count, condition = loop.count, loop.condition
         before: _Commands = [(Opcode.MOVE, left, self._zero, count)]
-        body = body + [(Opcode.MOVE, word, word, step) for word, step in steps]
+        if steps:
+            body = [
+                *body,
+                (Opcode.ADVANCE, self._words([x for pair in steps for x in pair]), len(steps)),
+            ]
         after: _Commands = [(Opcode.MOVE, word, word, -count * step) for word, step in steps]
         if condition is not None:  # it may leave passes out, at either end
             remaining = self._word_for(condition.remaining)
@@ -223,6 +228,16 @@ class Tables:
         if isinstance(argument, np.generic):
             return int.from_bytes(argument.tobytes().ljust(8, b"\0"), "little", signed=True)
         return argument
+
+
+def _add_launch(commands: _Commands, launch: _Commands, poll: _Commands) -> None:
+    """After a run of short launches, one poll stands for all."""
+    if poll and commands and commands[-1][0] == Opcode.POLL:
+        cycles = commands[-1][1] + poll[0][1]
+        if cycles < _SHORT_RUN:
+            commands.pop()
+            poll = [(Opcode.POLL, cycles)]
+    commands += launch + poll
 
 
 def _itemsize(access: Access) -> int:
