@@ -11,6 +11,7 @@ import argparse
 import importlib
 import math
 import statistics
+from functools import partial
 from unittest import mock
 
 import numpy as np
@@ -27,11 +28,14 @@ from axgraph.schedule.tiling import tile
 from axgraph.target import Target
 from axgraph.transformers import Transformer, allocate_transformer
 
-SUITES = {suite: importlib.import_module(f"{suite}.workloads") for suite in ("models", "blocks")}
+SUITES = {
+    suite: importlib.import_module(f"{suite}.workloads")
+    for suite in ("models", "blocks", "variety")
+}
 
 
-def built(name):
-    """The workload's computation, and one batch."""
+def built(name, **options):
+    """The workload's computation on a transformer with these `options`, and one batch."""
     suite = next(suite for suite, module in SUITES.items() if name in module.SIZES)
     module = SUITES[suite]
     weights, batches = module.make(name, module.SIZES[name])
@@ -41,8 +45,13 @@ def built(name):
         made.append(usual(*args))
         return made[-1]
 
-    with mock.patch.object(Transformer, "computation", noted):
-        programs = importlib.import_module(f"{suite}.with_axgraph")
+    programs = importlib.import_module(f"{suite}.with_axgraph")
+    with (
+        mock.patch.object(Transformer, "computation", noted),
+        mock.patch.object(
+            programs.ngt, "allocate_transformer", partial(allocate_transformer, **options)
+        ),
+    ):
         programs.build(name, module.SIZES[name], weights, module.RATES[name], "")
     batch = batches[0]
     return made[0], batch[len(batch) // 2] if isinstance(batch, list) else batch

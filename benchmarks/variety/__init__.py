@@ -1,0 +1,1 @@
+"""Models of other kinds, written plainly from the manual."""
