@@ -11,18 +11,19 @@ from axgraph.ir.nodes import Contract
 from axgraph.ir.program import Program
 from axgraph.ir.symbolic import Symbolic, typical, typical_product
 from axgraph.plan.dims import ceil_div, round_up
-from axgraph.plan.steps import Kernel, Loop, Step, leaves
+from axgraph.plan.steps import Buffer, Kernel, Loop, Step, leaves
 from axgraph.schedule.convolutions import convolutions
 from axgraph.schedule.footprint import Touch, sums_depth, touches, unfinished
 from axgraph.target import Target
 from axgraph.target.machine import LINE_BYTES, Accelerator
 
 _ROWS_A_FETCH = 96  # of a product, to pay for bringing its weights from beyond the first cache
+_ROWS_A_FAR_FETCH = 1024  # from beyond the second, where they are also packed for all tiles
 _TERMS_A_PARTIAL = 32  # so that combining partial results costs little beside making them
 _ROWS_IN_A_LOOP = 16  # of a product, to fill a few microkernels
 _TILES_A_THREAD = 8  # so that a thread which is slowed can leave some to the others
 _MANY_TILES = 8  # for each thread. With fewer, their size is evened out for each fed length
-_LEAST_BALANCE = 0.8
+_LEAST_BALANCE = 0.96  # below which a band must show that it gains
 _MOST_OVERFLOW = 4  # times the positions that fit the cache
 
 
@@ -37,13 +38,30 @@ class Bounds(NamedTuple):
 
 
 def cycles(step: Step, target: Target) -> float:
-    """For one thread, before any emitter has been asked."""
+    """For one thread whose data is in cache, before any emitter has been asked."""
     if isinstance(step, Loop):
         return typical(step.count) * sum(cycles(x, target) for x in step.steps)
     if not isinstance(step, Kernel):
         return 0
     work = step.cost + (typical_product(step.matmul.depth) if step.matmul else 0)
     return typical_product(step.shape) * work / target.rate
+
+
+def with_traffic(arithmetic: float, kernel: Kernel, target: Target) -> float:
+    """The cycles of a kernel that must also fetch its data. Much of the one hides the other."""
+    machine, moved = target.machine, dict[Buffer, float]()
+    for touch in touches(kernel):
+        whole = typical(touch.buffer.nbytes)
+        # State was last used a whole step ago.
+        is_far = whole > machine.cache_bytes // (8 if touch.buffer.kind == "state" else 2)
+        rate = machine.memory_bytes_a_cycle if is_far else machine.cache_bytes_a_cycle
+        elements = typical_product(kernel.shape) if touch.is_indexed else touch.elements
+        # A row at an index comes later than the processor asks for it.
+        passes = (1 + touch.is_indexed * is_far) * (whole > machine.first_cache_bytes // 2)
+        moved[touch.buffer] = max(
+            moved.get(touch.buffer, 0), passes * elements * touch.itemsize / rate
+        )
+    return math.hypot(arithmetic, sum(moved.values()))
 
 
 def least_cycles(program: Program, target: Target) -> float:
@@ -57,7 +75,10 @@ def untiled(step: Step, target: Target) -> float:
     """The time of a step whose kernels the threads share one by one."""
     if isinstance(step, Loop):
         return typical(step.count) * sum(untiled(x, target) for x in step.steps)
-    return target.elapsed(cycles(step, target), target.threads)
+    work = cycles(step, target)
+    return target.elapsed(
+        with_traffic(work, step, target) if isinstance(step, Kernel) else work, target.threads
+    )
 
 
 def can_hold(bounds: Bounds, length: int, target: Target) -> bool:
@@ -72,10 +93,16 @@ def tile_size(length: int, bounds: Bounds, members: list[Step], target: Target) 
     None if the steps are better left whole.
     """
     if isinstance(length, Symbolic):
-        size = tile_size(typical(length), bounds, members, target)
+        size = _tile_size(typical(length), bounds, members, target, is_fed=True)
         if size is None or size == 1 or typical(length) >= _MANY_TILES * target.threads * size:
             return size
         return ceil_div(length, round_up(ceil_div(length, size), target.threads))
+    return _tile_size(length, bounds, members, target, is_fed=False)
+
+
+def _tile_size(
+    length: int, bounds: Bounds, members: list[Step], target: Target, is_fed: bool
+) -> int | None:
     threads, work = target.threads, sum(cycles(x, target) for x in members)
     kernels = sum(1 for _ in leaves(members))
     aim = bounds.most if threads == 1 else min(bounds.most, length / (_TILES_A_THREAD * threads))
@@ -83,13 +110,12 @@ def tile_size(length: int, bounds: Bounds, members: list[Step], target: Target) 
     rounds = max(int(length / least / threads), 1)
     counts = [k * threads for k in range(rounds, rounds // 2, -1)]
     size = ceil_div(length, next((n for n in counts if length % n == 0), counts[0]))
-    is_even = length >= _LEAST_BALANCE * round_up(length, threads)
     time = target.elapsed(work, ceil_div(length, size))
-    return (
-        size
-        if size < length and (is_even or time < sum(untiled(x, target) for x in members))
-        else None
-    )
+    if is_fed and size == 1:  # on average, half the threads lack a tile in the last round
+        time = max(time, work / threads * (1 + (threads - 1) / 2 / length))
+    is_even = time <= work / threads / _LEAST_BALANCE + target.meeting
+    is_quicker = is_even or time < sum(untiled(x, target) for x in members)
+    return size if size < length and is_quicker else None
 
 
 def bounds_for(kernel: Kernel, dim: int, in_loop: bool, target: Target) -> Bounds:
@@ -134,8 +160,9 @@ def _least_for_work(
         )
     if nbytes <= 2 * machine.first_cache_bytes:
         return 1
-    wanted = _ROWS_A_FETCH * (4 if any(convolutions(kernel)) else 1)  # Winograd's are larger
-    return ceil_div(wanted * (2 if nbytes > machine.cache_bytes else 1), rows)
+    if any(convolutions(kernel)):  # Winograd's filters are larger
+        return ceil_div(4 * _ROWS_A_FETCH * (2 if nbytes > machine.cache_bytes else 1), rows)
+    return ceil_div(_ROWS_A_FAR_FETCH if nbytes > machine.cache_bytes else _ROWS_A_FETCH, rows)
 
 
 class DeviceCosts(NamedTuple):

@@ -21,7 +21,8 @@ class Machine(NamedTuple):
     registers: int
     cache_bytes: int = 1 << 20  # of one core's second level
     first_cache_bytes: int = 32 << 10
-    memory_bytes_a_cycle: int = 5  # that one core reads or writes beyond its own caches
+    cache_bytes_a_cycle: int = 24  # that one core reads or writes in its second level
+    memory_bytes_a_cycle: int = 7  # and beyond that
     signal_cycles: int = 1250  # for one core to hand work to another, and to hear that it is done
     launch_cycles: int = 20
 

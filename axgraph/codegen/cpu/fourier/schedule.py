@@ -18,8 +18,8 @@ from axgraph.target import Target
 from axgraph.target.machine import LINE_BYTES
 
 _MOST_SCRATCH = 16 << 20  # bytes for each thread, unless a single row needs more
-_CYCLES_A_PASS = 3.5  # for a vector of points
-_CYCLES_A_MOVE = 3  # of such a vector, to or from an operand; transposing takes as long again
+_CYCLES_A_PASS = 5  # for a vector of points
+_CYCLES_A_MOVE = 6  # of such a vector, to or from an operand; transposing takes as long again
 
 
 def launch_transform(step: CustomCall, target: Target) -> tuple[list[Launch], list[Launch]]:

@@ -28,6 +28,7 @@ from axgraph.plan import steps
 from axgraph.plan.dims import Dim, ceil_div, crosses, merged, round_up, size_of
 from axgraph.plan.duplicates import LONGEST_CHAIN
 from axgraph.plan.steps import Access, Kernel, Reduction
+from axgraph.schedule.costs import with_traffic
 from axgraph.schedule.splitting import split_reductions
 from axgraph.target import Target
 from axgraph.target.machine import LINE_BYTES
@@ -35,6 +36,7 @@ from axgraph.target.machine import LINE_BYTES
 _SHORTEST_PARTIAL = (
     32  # values behind a partial result, below which cutting costs more than it gains
 )
+_INSTRUCTIONS_A_CYCLE = 2.3
 _SMALL_WINDOW = 64
 _WORTH_JAMMING = 10_000  # vectors of terms, in all tiles
 _MOST_LINES_AHEAD = 6  # of a row; the processor goes on from there by itself
@@ -148,7 +150,8 @@ class _Shape:
         dims = merged(dims_of(kernel, kernel.operands)) or [Dim(1, (0,) * len(kernel.operands))]
         dims, first, inner = self._rows_outermost(dims)
         vector = min(reversed(range(inner, len(dims))), key=lambda k: self._cost_of(dims[k]))
-        self.cycles = typical(size_of(dims)) * self._cost_of(dims[vector]) / 2
+        arithmetic = typical(size_of(dims)) * self._cost_of(dims[vector]) / _INSTRUCTIONS_A_CYCLE
+        self.cycles = with_traffic(arithmetic, kernel, target)
         jam = None
         if typical_product(kernel.whole.shape) >= _WORTH_JAMMING * self._lanes:
             jam = jam_for(self.body, dims, vector, target.machine.registers)
