@@ -148,7 +148,11 @@ def _multiply(node: Node, x: Node, y: Node) -> Node | None:
 
 @_rule("divide")
 def _divide(node: Node, x: Node, y: Node) -> Node | None:
-    return x if uniform_value(y) == 1 else None
+    """The reciprocal of a power of two is exact, and a product is several times quicker."""
+    divisor = uniform_value(y)
+    if divisor is None or abs(math.frexp(divisor)[0]) != 0.5 or not 2**-14 <= abs(divisor) <= 2**14:
+        return None
+    return _apply(node, "multiply", x, 1 / float(divisor))
 
 
 @_rule("masked_multiply")
