@@ -22,6 +22,7 @@ MODULES = [
     "axgraph.export",
     "axgraph.testing",
     "axgraph.passes",
+    "axgraph.frontends.torch",
     "axgraph.frontends.onnx",
     "axgraph.frontends.neon",
     "axgraph.frontends.neon.logging",
@@ -37,7 +38,7 @@ Every public name, by module. Whatever is not listed here is internal and may ch
 
 # Members and constructors that only axgraph's own modules call.
 INTERNAL = {
-    *("Op", "AssignableTensorOp", "ConcatOp", "Computation", "Profile", "Model"),
+    *("Op", "AssignableTensorOp", "ConcatOp", "Computation", "Profile", "Model", "Wrapped"),
     *("Add.matches", "DotOp.matches"),
     *("Axis.alias", "Axis.resized", "Axis.with_extent"),
     *("Op.describe", "Op.extents", "Op.labelled", "Transformer.device_count"),

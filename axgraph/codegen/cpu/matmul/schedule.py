@@ -140,7 +140,9 @@ class _Launcher:
             self.packing = "ahead"
         elif blocking.packs and self._is_long and problem.columns.strides[RIGHT] == 1:
             is_tall = typical(blocking.row_block) >= blocking.microtile_rows
-            if is_tall and self._panel_widths()[0]:
+            # A narrow panel takes one line from each row, and would wait for every one.
+            is_wide = blocking.panel * problem.dtype.itemsize >= 2 * LINE_BYTES
+            if is_tall and is_wide and self._panel_widths()[0]:
                 self.packing = "in passing"
         right_size = size_of(problem.batch) * size_of(problem.depth) * problem.columns.length
         is_large = typical(right_size) * problem.dtype.itemsize > machine.cache_bytes // 4
