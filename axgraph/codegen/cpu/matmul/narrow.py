@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from axgraph.codegen.cpu.matmul.lookahead import Fetcher
-from axgraph.codegen.cpu.matmul.microkernel import Settings
+from axgraph.codegen.cpu.matmul.microkernel import Settings, over_depth
 from axgraph.codegen.cpu.matmul.units import TILE_SIDE, Unit, tile_instruction
 from axgraph.codegen.cpu.matmul.words import Packer, room_for
 from axgraph.codegen.llvm.compiler import Routine
@@ -162,7 +162,8 @@ class NarrowMicrokernel(Routine):
         starts, zero = range(0, self.columns, lanes), f.constant(0, self.dtype, lanes)
         sums = [[Variable(zero) for _ in starts] for _ in range(self.rows + is_offset)]
         lines = [left + apart[0] * i for i in range(self.rows)]
-        with f.loop(0, words) as word:
+
+        def step(word: Index) -> None:
             vectors = [(right + word * self.panel + j).load(lanes) for j in starts]
             for i, row in enumerate(sums):
                 factor = f.constant(_OFFSET, INT32, lanes)
@@ -170,6 +171,8 @@ class NarrowMicrokernel(Routine):
                     factor = (lines[i] + word * apart[1]).load().splat(lanes)
                 for vector, total in zip(vectors, row, strict=True):
                     total.set(unit.multiply_add(total.get(), factor, vector))
+
+        over_depth(f, [Dim(0, (1,))], words, step, unrolled=2)
         for i, row in enumerate(sums[: self.rows]):
             for j, total, excess in zip(starts, row, sums[-1], strict=True):
                 place = totals + settings.totals_stride * i + j

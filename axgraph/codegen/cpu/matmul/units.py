@@ -35,7 +35,7 @@ class Unit(NamedTuple):
             return [(2 * TILE_SIDE, 2)]
         if self.instruction == "dpbusd":  # one more row undoes the left factors' offset
             return [(5, 4), (6, 3), (8, 2)]
-        return [(6, 4), (8, 3), (8, 2)] if machine.registers >= 32 else [(5, 2), (8, 1)]
+        return [(6, 4), (8, 3), (8, 2)] if machine.registers >= 32 else [(6, 2), (8, 1)]
 
     def step_cycles(self, rows: int, vectors: int) -> float:
         """For one position of the depth."""
