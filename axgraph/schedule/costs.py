@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from axgraph.ir.build import slides
@@ -11,7 +11,7 @@ from axgraph.ir.nodes import Contract
 from axgraph.ir.program import Program
 from axgraph.ir.symbolic import Symbolic, typical, typical_product
 from axgraph.plan.dims import ceil_div, round_up
-from axgraph.plan.steps import Buffer, Kernel, Loop, Step, leaves
+from axgraph.plan.steps import Buffer, Kernel, Loop, Step
 from axgraph.schedule.convolutions import convolutions
 from axgraph.schedule.footprint import Touch, sums_depth, touches, unfinished
 from axgraph.target import Target
@@ -87,35 +87,50 @@ def can_hold(bounds: Bounds, length: int, target: Target) -> bool:
     return bounds.least <= min(share, length - 1, _MOST_OVERFLOW * bounds.most)
 
 
-def tile_size(length: int, bounds: Bounds, members: list[Step], target: Target) -> int | None:
+def in_a_tile(step: Step, share: float, dims: Mapping[Kernel, int], target: Target) -> float:
+    """The time for this `share` of the positions of `dims`. A product still fetches all weights."""
+    if isinstance(step, Loop):
+        return typical(step.count) * sum(in_a_tile(x, share, dims, target) for x in step.steps)
+    assert isinstance(step, Kernel)
+    weights = _weights(step.typical, dims[step])
+    nbytes = weights.elements * weights.itemsize if weights else 0
+    fetching = (
+        nbytes / target.machine.cache_bytes_a_cycle * (nbytes > target.machine.first_cache_bytes)
+    )
+    return max(share * cycles(step, target), fetching)
+
+
+def _weights(kernel: Kernel, dim: int) -> Touch | None:
+    """The factor of its product that is the same all along `dim`."""
+    factors = touches(kernel, dim)[-2:] if kernel.matmul else ()
+    return next((touch for touch in factors if not touch.walks[dim][1]), None)
+
+
+def tile_size(
+    length: int, bounds: Bounds, members: list[Step], dims: Mapping[Kernel, int], target: Target
+) -> int | None:
     """One that gives each thread equally many tiles, and divides `length` if one near does.
 
-    None if the steps are better left whole.
+    None if the steps are better left whole, for the threads to share one by one.
     """
-    if isinstance(length, Symbolic):
-        size = _tile_size(typical(length), bounds, members, target, is_fed=True)
-        if size is None or size == 1 or typical(length) >= _MANY_TILES * target.threads * size:
-            return size
-        return ceil_div(length, round_up(ceil_div(length, size), target.threads))
-    return _tile_size(length, bounds, members, target, is_fed=False)
-
-
-def _tile_size(
-    length: int, bounds: Bounds, members: list[Step], target: Target, is_fed: bool
-) -> int | None:
-    threads, work = target.threads, sum(cycles(x, target) for x in members)
-    kernels = sum(1 for _ in leaves(members))
-    aim = bounds.most if threads == 1 else min(bounds.most, length / (_TILES_A_THREAD * threads))
-    least = max(aim, 1, bounds.least, length * target.smallest_launch * kernels / work)
-    rounds = max(int(length / least / threads), 1)
+    usual, threads = typical(length), target.threads
+    work = sum(cycles(x, target) for x in members)
+    aim = bounds.most if threads == 1 else min(bounds.most, usual / (_TILES_A_THREAD * threads))
+    least = max(aim, 1, bounds.least, usual * target.smallest_launch * len(dims) / work)
+    rounds = max(int(usual / least / threads), 1)
     counts = [k * threads for k in range(rounds, rounds // 2, -1)]
-    size = ceil_div(length, next((n for n in counts if length % n == 0), counts[0]))
-    time = target.elapsed(work, ceil_div(length, size))
-    if is_fed and size == 1:  # on average, half the threads lack a tile in the last round
-        time = max(time, work / threads * (1 + (threads - 1) / 2 / length))
-    is_even = time <= work / threads / _LEAST_BALANCE + target.meeting
-    is_quicker = is_even or time < sum(untiled(x, target) for x in members)
-    return size if size < length and is_quicker else None
+    size = ceil_div(usual, next((n for n in counts if usual % n == 0), counts[0]))
+
+    turns: float = ceil_div(ceil_div(usual, size), threads)
+    if isinstance(length, Symbolic) and size == 1:  # on average, the last turn is half empty
+        turns = (usual + (threads - 1) / 2) / threads
+    time = turns * sum(in_a_tile(x, size / usual, dims, target) for x in members)
+    is_even = _LEAST_BALANCE * time <= work / threads
+    if size >= usual or not (is_even or time < sum(untiled(x, target) for x in members)):
+        return None
+    if not isinstance(length, Symbolic) or size == 1 or usual >= _MANY_TILES * threads * size:
+        return size
+    return ceil_div(length, round_up(ceil_div(length, size), threads))
 
 
 def bounds_for(kernel: Kernel, dim: int, in_loop: bool, target: Target) -> Bounds:
@@ -125,7 +140,7 @@ def bounds_for(kernel: Kernel, dim: int, in_loop: bool, target: Target) -> Bound
     length, cache = kernel.space[dim], target.machine.cache_bytes
     own = sum(touch.bytes_a_position(dim) for touch in found if touch.walks[dim][1])
     most = length if in_loop else max(cache // 2 // max(own, 1), 1)
-    least = _least_for_work(kernel, dim, found, in_loop, target)
+    least = _least_for_work(kernel, dim, in_loop, target)
     for touch in found:  # tiles should not share the cache lines of a large tensor
         step = abs(touch.walks[dim][1]) * touch.itemsize
         if step and touch.bytes_a_position(dim) > LINE_BYTES * step:
@@ -133,9 +148,7 @@ def bounds_for(kernel: Kernel, dim: int, in_loop: bool, target: Target) -> Bound
     return Bounds(least, most)
 
 
-def _least_for_work(
-    kernel: Kernel, dim: int, found: Sequence[Touch], in_loop: bool, target: Target
-) -> int:
+def _least_for_work(kernel: Kernel, dim: int, in_loop: bool, target: Target) -> int:
     machine, length = target.machine, kernel.space[dim]
     each = math.prod(kernel.space) // length
     results = [math.prod(kernel.shape)] * sums_depth(kernel, dim)
@@ -146,13 +159,9 @@ def _least_for_work(
         terms = _TERMS_A_PARTIAL if sums_depth(kernel, dim) else 1
         return ceil_div(terms * max(results), each)
 
-    weights = [touch for touch in found[-2:] if kernel.matmul and not touch.walks[dim][1]]
-    if not weights:
+    if (weights := _weights(kernel, dim)) is None:
         return 1
-    rows, nbytes = (
-        max(each // weights[0].elements, 1),
-        weights[0].elements * weights[0].itemsize,
-    )
+    rows, nbytes = max(each // weights.elements, 1), weights.elements * weights.itemsize
     if in_loop:
         least = ceil_div(_ROWS_IN_A_LOOP, rows)
         return (

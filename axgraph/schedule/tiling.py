@@ -106,7 +106,7 @@ class _Band(Band[Step]):
     def _size(self) -> int | None:
         if len(self.dims) < 2 and not any(isinstance(step, Loop) for step in self.members):
             return None
-        return tile_size(self.length, self._bounds, self.members, self._target)
+        return tile_size(self.length, self._bounds, self.members, self.dims, self._target)
 
     def worth(self) -> float:
         if self._size is None:

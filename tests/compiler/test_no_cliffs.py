@@ -160,7 +160,10 @@ def test_the_benchmarks_at_other_sizes(monkeypatch, number, suite, name):
         sizes = workloads.SIZES[name] | {key: max(int(workloads.SIZES[name][key] * factor), 1)}
         step, _ = module.build(name, sizes, weights, workloads.RATES[name], "")
         (call,) = (cell.cell_contents for cell in step.__closure__)
-        planned_for(call, MACHINES[number % 3])
+        # The plan's own growth is meant, so tensors cost no more for outgrowing a cache.
+        free = dict.fromkeys(["cache_bytes_a_cycle", "memory_bytes_a_cycle"], 10**9)
+        target = MACHINES[number % 3]
+        planned_for(call, replace(target, machine=target.machine._replace(**free)))
         costs.append((sizes[key], call.scratch_bytes(), cycles(call)))
     for (small, *before), (large, *after) in pairwise(costs):
         assert after[0] <= 1.5 * large / small * before[0] + (1 << 20)  # the arena has holes

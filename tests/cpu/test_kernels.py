@@ -34,7 +34,7 @@ def check_program(kind, seed, threads):
         assert [x.tobytes() for x in repeat] == [x.tobytes() for x in first]
 
 
-@pytest.mark.parametrize(("seed", "threads"), [(0, 1), (1, 2), (2, 3), (3, 2)])
+@pytest.mark.parametrize(("seed", "threads"), [(0, 1), (1, 2), (2, 7), (3, 64)])
 @pytest.mark.parametrize("kind", KINDS)
 def test_random_kernels(target, kind, seed, threads):
     check_program(kind, seed + 100 * machine.available().index(target), threads)
@@ -44,7 +44,7 @@ def test_a_users_program(target):
     RandomProgram(len(target), 16).check(allocate_transformer("cpu"))
 
 
-@pytest.mark.parametrize("threads", [1, 2, 5])
+@pytest.mark.parametrize("threads", [1, 2, 7, 64])
 def test_training_repeats_bit_for_bit_in_a_new_transformer(threads):
     rng = np.random.default_rng(0)
     data, start = rng.normal(size=(301, 130)), rng.normal(size=(130, 70)) / 10
@@ -122,7 +122,7 @@ def test_plans_that_take_turns_share_the_memory_of_their_padding():
     assert room < executable._HEADROOM * 1.5 * 9 * 9 * 8 * 4
 
 
-@pytest.mark.parametrize("threads", [2, 3])
+@pytest.mark.parametrize("threads", [2, 3, 7])
 @pytest.mark.parametrize("width", [24, 100])
 def test_threads_share_a_scatter_of_rows_and_keep_the_serial_order(threads, width):
     rng = np.random.default_rng(0)
@@ -176,7 +176,10 @@ def microkernels_of(call):
 @pytest.mark.parametrize(
     ("rows", "terms", "columns"), [(13, 203, 2048), (61, 515, 700), (None, 129, 1024)]
 )
-def test_the_first_strip_packs_the_weights_for_the_others(target, rows, terms, columns):
+def test_the_first_strip_packs_the_weights_for_the_others(
+    target, rows, terms, columns, monkeypatch
+):
+    monkeypatch.setattr(products, "_NARROWEST_PACKED_IN_PASSING", 0)  # as with AVX-512
     rng = np.random.default_rng(0)
     weights = rng.integers(-9, 9, (terms, columns)).astype(np.float32)
     x, w = ng.placeholder({"N": rows, "F": terms}), ng.placeholder({"F": terms, "G": columns})

@@ -28,7 +28,7 @@ def test_random_programs_in_tiles(eagerly, seed):
     RandomProgram(900 + seed).check(allocate_transformer("cpu", threads=2))
 
 
-@pytest.mark.parametrize(("network", "threads"), list(zip(NETWORKS, (2, 3, 2, 2), strict=True)))
+@pytest.mark.parametrize(("network", "threads"), list(zip(NETWORKS, (2, 3, 7, 64), strict=True)))
 def test_networks_train_in_uneven_tiles(eagerly, network, threads):
     model = NETWORKS[network](batch=11)
     found, expected = (

@@ -6,11 +6,20 @@ import re
 import numpy as np
 import pytest
 from networks import NETWORKS
-from plans import CPU, compiled, on_cpu, outcome_of_program, plan_of, program_of, training_program
+from plans import (
+    CPU,
+    compiled,
+    on_cpu,
+    outcome_of_program,
+    plan_of,
+    program_of,
+    training_program,
+    with_cache,
+)
 
 import axgraph as ng
 from axgraph import nn
-from axgraph.codegen.cpu.launch import Tiles, cycles_of, elapsed
+from axgraph.codegen.cpu.launch import Tiles, cycles_of, elapsed, launches_in
 from axgraph.codegen.cpu.matmul.microkernel import Microkernel, microtile_shapes, unrolling_for
 from axgraph.codegen.cpu.schedule import choose_launches
 from axgraph.codegen.llvm import compiler, machine
@@ -83,6 +92,32 @@ def test_a_small_recurrent_loop_is_tiled_though_threads_outnumber_samples(thread
     steps = choose_launches(tile(large_plan("small"), target), target)
     assert not any(isinstance(step, Loop) for step in steps)
     assert any(isinstance(step, Tiles) for step in steps)
+
+
+def scheduled(model, axes, threads):
+    x, target = ng.placeholder(axes), with_cache(512 << 10, threads=threads)
+    plan = plan_of(program_of([model(x)], x), target)
+    return choose_launches(tile(plan, target), target)
+
+
+@pytest.mark.parametrize(("samples", "threads", "width"), [(2, 2, 160), (2, 8, 128), (3, 16, 160)])
+def test_threads_share_each_step_of_a_loop_with_few_samples(samples, threads, width):
+    steps = scheduled(nn.LSTM(width), {"N": samples, "REC": 50, "F": 64}, threads)
+    (loop,) = (step for step in steps if isinstance(step, Loop))
+    assert max(launch.tasks for launch, _ in launches_in([loop])) >= min(threads, 4 * samples)
+
+
+@pytest.mark.parametrize(("rows", "is_tiled"), [(400, False), (1500, False), (20_000, True)])
+def test_few_rows_share_large_weights_rather_than_each_tile_fetching_them(rows, is_tiled):
+    model = nn.Sequential([nn.Affine(nout=n, activation=ng.relu) for n in (1536, 384)])
+    steps = scheduled(model, {"N": rows, "F": 384}, 2)
+    assert any(isinstance(step, Tiles) for step in steps) == is_tiled
+
+
+@pytest.mark.parametrize("threads", [7, 16, 24])
+def test_a_short_outer_axis_leaves_no_thread_idle(threads):
+    (launch,) = scheduled(lambda x: x[:, 1:-1, 1:-1] + 1, {"N": 4, "H": 300, "W": 300}, threads)
+    assert launch.tasks >= threads
 
 
 @pytest.mark.parametrize("family", machine.available())

@@ -65,6 +65,6 @@ def test_a_match_has_a_case_for_every_node_and_refuses_others(code, not_met):
 
 def test_every_step_is_interpreted_and_launched():
     opaque = kinds(steps, steps.Opaque)
-    assert set(OPAQUE_STEPS) == opaque
+    assert {*OPAQUE_STEPS, steps.CustomCall} == opaque
     others = set(typing.get_args(steps.Step)) - {steps.Opaque}
     assert set(plan_interpreter.RULES) == others | opaque - {steps.Exchange}

@@ -6,6 +6,7 @@ from unittest import mock
 from axgraph import compiler
 from axgraph.codegen.cpu.winograd import schedule as winograd
 from axgraph.passes import matching, sums
+from axgraph.passes.scans import sink as sinking
 from axgraph.plan.attention import scores
 from axgraph.schedule import costs
 from axgraph.target import Target
@@ -13,6 +14,8 @@ from axgraph.target import Target
 _LOWERED = [
     (Target, {"worth_tiling": 1e-9, "smallest_launch": 0, "within_cache": 0, "beyond_cache": 64}),
     (costs, {"_LEAST_BALANCE": 0, "_TERMS_A_PARTIAL": 0, "_ROWS_IN_A_LOOP": 0, "_ROWS_A_FETCH": 0}),
+    (costs, {"_ROWS_A_FAR_FETCH": 0}),
+    (sinking, {"_MOST_STEPS_IN_A_TOTAL": 3}),
     (sums, {"_FEWEST_TERMS": 2}),
     (winograd, {"_LEAST_SAVING": -1e15}),
     (matching, {"EXPANSION": 1}),

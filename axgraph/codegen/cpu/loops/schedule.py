@@ -313,7 +313,8 @@ class _Shape:
             if made < wanted and dim.exclusive:
                 share = ceil_div(trips[k], ceil_div(trips[k], chunks[k]) * ceil_div(wanted, made))
                 chunks[k] = min(chunks[k], max(share, self._shortest_chunk(k, chunks)))
-            if made < wanted <= 4 * math.prod(map(ceil_div, trips, chunks)) >= 16:
+            tasks = math.prod(map(ceil_div, trips, chunks))
+            if made < wanted <= 4 * tasks and tasks >= max(4, 2 * self._target.threads):
                 break  # near enough: cutting inner loops as well would only shorten their runs
         if self.transposed and chunks[-1] < trips[-1]:
             steps_of[-1] = LINES

@@ -39,6 +39,7 @@ from axgraph.target import Target
 from axgraph.target.machine import LINE_BYTES
 
 _NARROWEST_STREAMED = 64
+_NARROWEST_PACKED_IN_PASSING = 2 * LINE_BYTES  # a narrower panel would wait for each row's line
 _MOST_STREAMED = 6
 _MANY_STRIPS = 16
 _FASTEST_PACE = 8
@@ -140,8 +141,7 @@ class _Launcher:
             self.packing = "ahead"
         elif blocking.packs and self._is_long and problem.columns.strides[RIGHT] == 1:
             is_tall = typical(blocking.row_block) >= blocking.microtile_rows
-            # A narrow panel takes one line from each row, and would wait for every one.
-            is_wide = blocking.panel * problem.dtype.itemsize >= 2 * LINE_BYTES
+            is_wide = blocking.panel * problem.dtype.itemsize >= _NARROWEST_PACKED_IN_PASSING
             if is_tall and is_wide and self._panel_widths()[0]:
                 self.packing = "in passing"
         right_size = size_of(problem.batch) * size_of(problem.depth) * problem.columns.length
