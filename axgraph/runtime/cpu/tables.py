@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -233,7 +233,7 @@ class Tables:
 def _add_launch(commands: _Commands, launch: _Commands, poll: _Commands) -> None:
     """After a run of short launches, one poll stands for all."""
     if poll and commands and commands[-1][0] == Opcode.POLL:
-        cycles = commands[-1][1] + poll[0][1]
+        cycles = cast(int, commands[-1][1]) + cast(int, poll[0][1])
         if cycles < _SHORT_RUN:
             commands.pop()
             poll = [(Opcode.POLL, cycles)]
