@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -13,10 +16,32 @@ FLOAT32 = np.dtype(np.float32)
 FLOAT64 = np.dtype(np.float64)
 
 
-def as_dtype(dtype: Any, default: np.dtype = FLOAT32) -> np.dtype:
-    """A supported dtype in native byte order, from anything that names one; `default` for None."""
+_DEFAULT_FLOAT: ContextVar[np.dtype] = ContextVar("axgraph_default_float", default=FLOAT32)
+
+
+def default_float() -> np.dtype:
+    return _DEFAULT_FLOAT.get()
+
+
+@contextmanager
+def default_dtype(dtype: Any) -> Iterator[None]:
+    """What is float32 by default is `dtype` instead, for the ops that this thread makes inside.
+
+    It is float32 or float64.
+    """
+    if dtype is None or as_dtype(dtype) not in (FLOAT32, FLOAT64):
+        raise ValueError(f"default_dtype: expected float32 or float64, not {dtype!r}")
+    token = _DEFAULT_FLOAT.set(as_dtype(dtype))
+    try:
+        yield
+    finally:
+        _DEFAULT_FLOAT.reset(token)
+
+
+def as_dtype(dtype: Any, default: np.dtype | None = None) -> np.dtype:
+    """A supported dtype in native byte order, from anything that names one; a default for None."""
     if dtype is None:
-        return default
+        return default_float() if default is None else default
     if isinstance(dtype, str) and dtype == "bfloat16":
         import ml_dtypes
 
@@ -40,13 +65,13 @@ def is_float(dtype: np.dtype) -> bool:
 
 
 def floating(dtype: np.dtype) -> np.dtype:
-    """`dtype` if it is a float, and otherwise float32."""
-    return dtype if is_float(dtype) else FLOAT32
+    """`dtype` if it is a float, and otherwise the default one."""
+    return dtype if is_float(dtype) else default_float()
 
 
 def working(dtype: np.dtype) -> np.dtype:
     """The float in which a composed op computes before it rounds to its result."""
-    return dtype if is_float(dtype) and dtype.itemsize >= 4 else FLOAT32
+    return FLOAT32 if is_float(dtype) and dtype.itemsize < 4 else floating(dtype)
 
 
 def largest_whole(dtype: np.dtype) -> int:

@@ -7,7 +7,7 @@ from typing import Any
 
 import axgraph as ng
 from axgraph.axes import AxesLike
-from axgraph.graph.dtypes import FLOAT32, promote
+from axgraph.graph.dtypes import default_float, promote
 from axgraph.graph.matching import axes_error
 from axgraph.nn.activations import Transform
 from axgraph.nn.arguments import refusing_sizes
@@ -67,7 +67,7 @@ class RNNCell(Layer):
 
     def initialize_states(self, batch_axis: AxesLike, reset_cells: bool = True) -> dict[str, ng.Op]:
         """`{"h": state}`: zeros, or with `reset_cells=False` storage that starts as zeros."""
-        axes, dtype = self.feature_axes + batch_axis, self.dtype or FLOAT32
+        axes, dtype = self.feature_axes + batch_axis, self.dtype or default_float()
         return {"h": self._carried.start("h_init", axes, dtype, not reset_cells)}
 
     def reset_state(self) -> ng.Op:

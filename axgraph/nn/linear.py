@@ -9,7 +9,7 @@ import numpy as np
 import axgraph as ng
 from axgraph.axes import AxesLike, listed
 from axgraph.errors import report
-from axgraph.graph.dtypes import FLOAT32
+from axgraph.graph.dtypes import default_float
 from axgraph.graph.matching import own_axes
 from axgraph.graph.roles import is_shadow_axis
 from axgraph.nn.activations import Identity, Transform
@@ -213,7 +213,7 @@ class LookupTable(Layer):
         return ng.axes_with_order(found, order)
 
     def _table(self) -> ng.Op:
-        dtype = FLOAT32 if self.dtype is None else self.dtype
+        dtype = default_float() if self.dtype is None else self.dtype
 
         def value(axes: ng.Axes) -> Any:
             init = self.init

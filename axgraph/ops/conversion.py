@@ -19,6 +19,7 @@ from axgraph.graph.dtypes import (
     INT32,
     INT64,
     as_dtype,
+    default_float,
     is_float,
     promote,
     working,
@@ -142,7 +143,7 @@ def constant(
     Without `axes`, an array gets new, unnamed ones. Without `dtype`, the data keeps all its digits
     for any float64 tensor that it meets.
     """
-    declared_dtype = None if dtype is None else as_dtype(dtype)
+    declared_dtype = None if dtype is None and default_float() == FLOAT32 else as_dtype(dtype)
     axes = None if axes is None else Axes(axes)
     if axes is not None and _goes_by_name("constant", const, axes):
         data, own = by_name("constant", const, _labels(axes)), axes & dimension_names(const)
@@ -238,13 +239,13 @@ def common_dtype(operands: Sequence[Operand], widen: bool = False) -> np.dtype:
     """
     dtypes = [x.dtype for x in operands if isinstance(x, Op)]
     if not dtypes:
-        return FLOAT32
+        return default_float()
     dtype = reduce(promote, dtypes)
     if is_float(dtype):
         return dtype
     for array in (numeric_array(x) for x in operands if not isinstance(x, Op)):
         if is_float(array.dtype):
-            return FLOAT32
+            return default_float()
         if array.dtype != BOOL:
             dtype = INT32 if dtype == BOOL else dtype
             dtype = INT64 if widen and not _fits(array, dtype) else dtype

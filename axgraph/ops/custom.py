@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 from axgraph.axes import Axes, Axis
 from axgraph.errors import report
 from axgraph.graph import Call, CallResult, Op
-from axgraph.graph.dtypes import FLOAT32, INT64, as_dtype, is_float
+from axgraph.graph.dtypes import INT64, as_dtype, default_float, is_float
 from axgraph.graph.matching import axes_error, own_axes
 from axgraph.graph.op import operand
 from axgraph.ops.conversion import Operand, constant, constant_beside, numeric_array
@@ -115,7 +115,7 @@ def _parsed(signature: str) -> tuple[Cores, Cores]:
 def _as_ops(what: str, operands: Sequence[Operand], cores: Cores) -> list[Op]:
     """A Python float takes the dtype of the first float tensor, and an array keeps its own."""
     ops = [x for x in operands if isinstance(x, Op)]
-    floats = next((x.dtype for x in ops if is_float(x.dtype)), FLOAT32)
+    floats = next((x.dtype for x in ops if is_float(x.dtype)), default_float())
 
     def as_op(x: Operand, core: tuple[str, ...]) -> Op:
         if isinstance(x, Op):

@@ -9,7 +9,15 @@ from numpy.typing import DTypeLike
 
 from axgraph.errors import called_from, report
 from axgraph.graph import Map, Op, operators
-from axgraph.graph.dtypes import BOOL, FLOAT32, INT32, as_dtype, floating, is_float, promote
+from axgraph.graph.dtypes import (
+    BOOL,
+    INT32,
+    as_dtype,
+    default_float,
+    floating,
+    is_float,
+    promote,
+)
 from axgraph.graph.lookalikes import check_operands
 from axgraph.graph.op import operand
 from axgraph.ir.functions import FUNCTIONS
@@ -38,7 +46,7 @@ def apply(function: str, *operands: Operand, dtype: DTypeLike | None = None) -> 
     if wanted is not None and not scalar.gives_bool:
         common = promote(common, wanted)
     if not is_float(common) and common.kind not in scalar.kinds:
-        common = INT32 if "i" in scalar.kinds else FLOAT32
+        common = INT32 if "i" in scalar.kinds else default_float()
     args = operands_in(function, common, operands)
     result = Map(function, args, BOOL if scalar.gives_bool else common)
     if len(args) == 2 and args[0].axes is not args[1].axes and args[0].axes and args[1].axes:
@@ -64,7 +72,7 @@ def masked_multiply(mask: Operand, x: Operand) -> Op:
 
 def _compare(function: str, operands: Sequence[Operand], dtype: DTypeLike | None) -> Op:
     truth = apply(function, *operands)
-    return converted(truth, FLOAT32) if dtype is None else declared(truth, as_dtype(dtype))
+    return converted(truth, default_float()) if dtype is None else declared(truth, as_dtype(dtype))
 
 
 def _rounded(function: str, x: Operand) -> Op:

@@ -12,7 +12,7 @@ import numpy as np
 from axgraph.errors import called_from, user_location
 from axgraph.graph import Map, Op, ordered
 from axgraph.graph.context import CONTEXT, changed_context
-from axgraph.graph.dtypes import BOOL, FLOAT32
+from axgraph.graph.dtypes import BOOL, default_float
 from axgraph.graph.lookalikes import check_operands
 from axgraph.ops.conversion import Operand, converted, operands_in
 from axgraph.ops.elementwise import OPERATORS, apply, is_true
@@ -55,7 +55,7 @@ class _Comparison(Map):
             truth = apply(function, x, y)
             if at is not None:
                 check_operands(function, truth.args, at)
-            built = converted(truth, FLOAT32)
+            built = converted(truth, default_float())
         del self._pending, self._context
         vars(self).update({**vars(built), **vars(self)})
         self.__class__ = Map  # type: ignore[assignment]
@@ -96,7 +96,7 @@ def _logical(function: str, *operands: Operand) -> Op:
     if at := called_from(__name__, OPERATORS):
         check_operands(function, truths, at)
     dtypes = (x.dtype if isinstance(x, Op) else np.asarray(x).dtype for x in operands)
-    return result if all(dtype == BOOL for dtype in dtypes) else converted(result, FLOAT32)
+    return result if all(dtype == BOOL for dtype in dtypes) else converted(result, default_float())
 
 
 def logical_and(x: Operand, y: Operand) -> Op:

@@ -13,7 +13,15 @@ from axgraph.axes import Axes, AxesLike, Axis, listed
 from axgraph.errors import AxisError, called_from, report, user_location
 from axgraph.graph import Arange, Op, Reduce, Size
 from axgraph.graph.context import CONTEXT
-from axgraph.graph.dtypes import BOOL, FLOAT32, INT32, as_dtype, floating, is_float, promote
+from axgraph.graph.dtypes import (
+    BOOL,
+    INT32,
+    as_dtype,
+    default_float,
+    floating,
+    is_float,
+    promote,
+)
 from axgraph.graph.matching import axes_error, own_axes
 from axgraph.graph.op import operand
 from axgraph.graph.roles import apparent_role, check_features
@@ -224,7 +232,7 @@ def _truth(what: str, x: Operand, over: AxesLike, out_axes: AxesLike) -> Op:
     x = operand(as_op(x))
     _, kept = split_axes(what, x, over, out_axes)
     truth = reduced("maximum" if what == "any" else "minimum", is_true(x), kept)
-    return truth if x.dtype == BOOL else converted(truth, FLOAT32)
+    return truth if x.dtype == BOOL else converted(truth, default_float())
 
 
 def any_of(x: Operand, over: AxesLike = None, out_axes: AxesLike = None) -> Op:
@@ -302,13 +310,13 @@ def tensor_size(
     """A float32 scalar: the product of these axes' lengths; by default all but the batch axis's."""
     over = either("tensor_size", over, reduction_axes, out_axis=out_axis)
     over, _ = split_axes("tensor_size", as_op(x), over, out_axes, Axes.sample_axes)
-    return Size(over, FLOAT32)
+    return Size(over, default_float())
 
 
 def batch_size(x: Operand) -> Op:
     """A float32 scalar: the length of `x`'s batch axis, or 1 if it has none."""
     _, kept = split_axes("batch_size", as_op(x), None, None, Axes.sample_axes, alternative="")
-    return Size(kept - CONTEXT.get().members, FLOAT32)
+    return Size(kept - CONTEXT.get().members, default_float())
 
 
 def hits(x: Op, extreme: Op) -> Op:
