@@ -2,19 +2,34 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from typing import Any, Generic, NoReturn, Protocol, TypeVar
 
 from axgraph.errors import report
 
-T = TypeVar("T")
+OpT = TypeVar("OpT")
 
 IMPLEMENTATIONS: dict[str, Callable[..., Any]] = {}
 """The functions behind the operators. They build on this package, so `axgraph.ops` adds them."""
 
 
+_OPERATOR_UFUNCS = {
+    **{name: name for name in ("add", "subtract", "multiply", "divide", "power")},
+    **{name: name for name in ("less", "less_equal", "greater", "greater_equal")},
+    **{f"bitwise_{name}": f"logical_{name}" for name in ("and", "or", "xor")},
+    "floor_divide": "floordivide",
+    "remainder": "mod",
+    "equal": "compare_equal",
+    "not_equal": "compare_not_equal",
+}
+"""The ufuncs that NumPy calls for `array + op` and its like, with our functions for them."""
+
+
 class _Method(Protocol):
-    def __get__(self, instance: Operators[T], owner: type | None = None, /) -> Callable[..., T]: ...
+    def __get__(
+        self, instance: Operators[OpT], owner: type | None = None, /
+    ) -> Callable[..., OpT]: ...
 
 
 def _method(function: str) -> _Method:
@@ -25,8 +40,8 @@ def _reflected(function: str) -> _Method:
     return lambda self, other: IMPLEMENTATIONS[function](other, self)
 
 
-class Operators(Generic[T]):
-    """Arithmetic, comparisons, logic and indexing, each of which gives a `T`: an `Op`.
+class Operators(Generic[OpT]):
+    """Arithmetic, comparisons, logic and indexing, each of which gives an `OpT`: an `Op`.
 
     The truth value of `a == b` is whether the two are one op, so that lists and dicts can hold ops.
     A comparison with a number or an array has none.
@@ -34,7 +49,6 @@ class Operators(Generic[T]):
 
     _truth: bool | None = None
 
-    __array_ufunc__ = None  # makes `array + op` call `op.__radd__`
     __iter__ = None  # or Python would iterate by indexing
 
     __neg__ = _method("negative")
@@ -59,21 +73,47 @@ class Operators(Generic[T]):
     def __pos__(self) -> Any:
         return self
 
-    def mean(self, *args: Any, **kwargs: Any) -> T:
+    def mean(self, *args: Any, **kwargs: Any) -> OpT:
         """The same as `ng.mean(self, ...)`."""
         return IMPLEMENTATIONS["mean"](self, *args, **kwargs)
 
-    def sum(self, *args: Any, **kwargs: Any) -> T:
+    def sum(self, *args: Any, **kwargs: Any) -> OpT:
         """The same as `ng.sum(self, ...)`."""
         return IMPLEMENTATIONS["sum"](self, *args, **kwargs)
 
-    def max(self, *args: Any, **kwargs: Any) -> T:
+    def max(self, *args: Any, **kwargs: Any) -> OpT:
         """The same as `ng.max(self, ...)`."""
         return IMPLEMENTATIONS["max"](self, *args, **kwargs)
 
-    def min(self, *args: Any, **kwargs: Any) -> T:
+    def min(self, *args: Any, **kwargs: Any) -> OpT:
         """The same as `ng.min(self, ...)`."""
         return IMPLEMENTATIONS["min"](self, *args, **kwargs)
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> OpT:
+        name = ufunc.__name__
+        if name == "matmul":
+            self.__matmul__(operands)
+        if method == "__call__" and name in _OPERATOR_UFUNCS and not options:
+            return IMPLEMENTATIONS[_OPERATOR_UFUNCS[name]](*operands)
+        if "out" in options:
+            problem, remedy = "an array cannot hold an op", "For a *= op, write a = a * op."
+        else:
+            problem = f"np.{name} computes on arrays, and an op has no values yet"
+            own = name if method == "__call__" and hasattr(sys.modules["axgraph"], name) else ""
+            remedy = f"Write ng.{own}(...)." if own else "Use the functions of ng, as in ng.exp(x)."
+        raise TypeError(report(problem, remedy=f"{remedy} ng.evaluate(op) gives an array."))
+
+    def __len__(self) -> NoReturn:
+        remedy = 'Name the axis: x.axes.get_by_names("N").length, or ng.tensor_size(x, "N").'
+        raise TypeError(report("an op has no len(), which goes by position", remedy=remedy))
+
+    @property
+    def T(self) -> NoReturn:
+        remedy = (
+            "Axes meet by name, so ng.dot needs no transpose. To swap two names, write "
+            'ng.rename(x, {"i": "j", "j": "i"}); to order a result, ng.axes_with_order.'
+        )
+        raise AttributeError(report("an op has no T", remedy=remedy))
 
     def __matmul__(self, other: object) -> NoReturn:
         raise TypeError("ops have no @, which goes by position: use ng.dot(x, y, over=axes)")
