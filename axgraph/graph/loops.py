@@ -45,6 +45,7 @@ class Scan(Op):
 
     has_value = False
     is_masked = False  # see `loop`
+    stops_by_element = False  # if it is masked, or a copy of such a loop
     transposes: Any = None  # if it is the derivative of a `while_loop`: see `autodiff/tangents.py`
 
     def __init__(
@@ -109,7 +110,7 @@ class Scan(Op):
         if any(extras):
             updates = [r.spread(x, extra) for x, extra in zip(body.results, extras, strict=False)]
             body = Region(parameters, body.captures, (*updates, *body.results[count:]))
-        return loop(
+        made = loop(
             self.kind,
             r.axis(self.over),
             body,
@@ -121,6 +122,8 @@ class Scan(Op):
             is_limited=self.is_limited,
             ties=r.ties(self.ties),
         )
+        made.stops_by_element |= self.stops_by_element
+        return made
 
     def _extras_of_carries(self, args: Sequence[Op], r: Rebuilder) -> list[Axes]:
         """A carry has an extra axis if that reaches it in any number of steps."""
@@ -275,7 +278,7 @@ def loop(
     results = (*updates, *body.results[count:])
     masked = Region((position, *parameters, *elements), body.captures, results)
     scan = Scan(kind, over, masked, starts, sequences, captured, **options)
-    scan.is_masked = True
+    scan.is_masked = scan.stops_by_element = True
     return scan
 
 

@@ -68,10 +68,13 @@ class Checks:
         nan = apply("isnan", widened(value, op))
         return self._first_position(op, nan, build.full(False, value.shape, bool), made=False)
 
-    def ended(self, op: graph.Scan, remaining: Node, length: int) -> Verdict:
-        """Fails if an open loop would have gone on after its last step."""
-        failed = apply("greater", remaining, 0)
-        return self._verdict(failed, remaining, partial(_steps_error, op, length))
+    def ended(self, op: graph.Scan, lasts: Sequence[Node], length: int) -> Verdict:
+        """Fails where an open loop, with these last carries, would have gone on."""
+        problem = f"{op.kind}: the condition still holds after max_steps={length} steps"
+        remedy = "To stop there, count the steps in the state and the condition."
+        k = int(op.stops_by_element and lasts[1].size != 0)  # the elements' own conditions
+        failure = graph.Failure(RuntimeError, problem, remedy)
+        return self._everywhere(op, apply("less_equal", lasts[k], 0), op.carries[k].axes, failure)
 
     def factored(self, op: graph.Call, status: Node) -> Verdict:
         """Fails where a library routine's status is not 0."""
@@ -135,12 +138,6 @@ def _error_at_position(
 ) -> Exception:
     details, remedy = _position(axes, shape, first), f"No state was changed. {failure.remedy}"
     return failure.error(report(failure.problem, *details, remedy=remedy.strip(), at=op.location))
-
-
-def _steps_error(op: graph.Scan, length: int, remaining: int) -> RuntimeError:
-    problem = f"{op.kind}: the condition still holds after max_steps={length} steps"
-    remedy = "No state was changed. To stop there, count the steps in the state and the condition."
-    return RuntimeError(report(problem, remedy=remedy, at=op.location))
 
 
 def _float_error(op: Op, shape: Shape, made: bool, detail: int) -> FloatingPointError:

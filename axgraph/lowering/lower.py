@@ -293,7 +293,7 @@ class _Scope:
         if step.verdicts:
             self.verdicts.append((results[len(updates) - 2], results[len(updates) - 1]))
         if op.is_limited and length < UNBOUNDED:
-            self.verdicts.append(self.call.checks.ended(op, results[0], length))
+            self.verdicts.append(self.call.checks.ended(op, results, length))
         self.prints += zip([p for p, _ in step.prints], stacks[len(stacked) :], strict=True)
 
 
