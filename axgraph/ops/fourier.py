@@ -10,13 +10,13 @@ import numpy as np
 
 from axgraph.axes import Axes, AxesLike, Axis
 from axgraph.errors import AxisError, called_from, report
-from axgraph.graph import Call, Op, Pad, Rename, Span
-from axgraph.graph.dtypes import floating
+from axgraph.graph import Arange, Call, Op, Pad, Rename, Size, Span
+from axgraph.graph.dtypes import INT32, floating
 from axgraph.graph.matching import joint_axes, own_axes
 from axgraph.graph.roles import check_flags
 from axgraph.ir.symbolic import smaller
 from axgraph.lengths import Length
-from axgraph.ops.arranging import part_of
+from axgraph.ops.arranging import part_of, roll
 from axgraph.ops.conversion import (
     Operand,
     as_op,
@@ -26,6 +26,8 @@ from axgraph.ops.conversion import (
     operands_in,
     widened,
 )
+from axgraph.ops.elementwise import where
+from axgraph.ops.indexing import one_axis
 from axgraph.ops.library import Library
 from axgraph.ops.shape import permuted
 from axgraph.ops.windows import whole
@@ -200,3 +202,21 @@ def fitted(x: Op, axis: Axis) -> Op:
     """`x` cut, or padded with zeros, to the length of `axis`."""
     part = part_of(x, axis.resized(smaller, x.axes[x.axes.index(axis)]))
     return Pad(part, list(map(Span, part.axes)), Axes([axis if a == axis else a for a in x.axes]))
+
+
+def fftfreq(axis: Axis, spacing: Operand = 1.0) -> Op:
+    """The frequency at each position of `fft`'s result along `axis`, in cycles a unit."""
+    axis = one_axis("fftfreq", axis)
+    position, points = Arange(axis), Size(Axes(axis), INT32)
+    return where(2 * position < points, position, position - points) / points / spacing
+
+
+def fftshift(x: Any, axis: AxesLike) -> Any:
+    """`x`, or both parts of a pair, with frequency 0 moved to the middle of each `axis`."""
+    if isinstance(x, tuple | list):
+        return tuple(fftshift(part, axis) for part in x)
+    x = as_op(x)
+    for own in _axes("fftshift", x, axis):
+        half = Size(Axes(own), INT32) // 2 if own.length is None else own.length // 2
+        x = roll(x, own, half)
+    return x

@@ -257,6 +257,24 @@ def split_axis(x: Operand, axis: AxisLike, new_axes: AxesLike) -> Op:
     return Reshape(x, x.axes[:dim] + parts + x.axes[dim + 1 :], ties)
 
 
+def merge_axes(x: Operand, axes: AxesLike, new: AxisLike) -> Op:
+    """`x` with `axes` joined, row-major in that order, into `new`: a name or an axis.
+
+    It lies where the first of them did, so this undoes `split_axis`.
+    """
+    what, x = "merge_axes", as_op(x)
+    parts = own_axes(what, x, axes)
+    rest, dim = x.axes - parts, min(map(x.axes.index, parts), default=0)
+    if not isinstance(new, str | Axis):
+        raise ValueError(report(f"{what}: new must be a name or an axis, not {new!r}"))
+    if (axis := _named(x, new) if isinstance(new, str) else new) in rest:
+        raise axes_error(what, f"the axis {axis.label!r} is there already", [x], "Give a new one.")
+    flat = parts.flatten(force=True)
+    merged = Reshape(permuted(x, rest[:dim] + parts + rest[dim:]), rest[:dim] + flat + rest[dim:])
+    axis = axis.with_extent(flat.extent) if isinstance(new, str) else axis
+    return relabelled(what, merged, rest[:dim] + axis + rest[dim:])
+
+
 def _quotient(what: str, whole: Axes, others: Axes) -> Length:
     """The length that makes `others` as large as `whole`. Lengths common to both cancel."""
     above, below = [axis.extent for axis in whole], []

@@ -15,6 +15,7 @@ from axgraph.ops.elementwise import (
     equal,
     exp,
     less,
+    log,
     log1p,
     masked_multiply,
     maximum,
@@ -134,3 +135,34 @@ def silu(x: Operand) -> Op:
     x = operand(as_op(x))
     gate = sigmoid(wide := widened(x))
     return gated("silu", x, wide, gate, lambda: gate * (1 - gate))
+
+
+def log2(x: Operand) -> Op:
+    """The logarithm to base 2, exact at powers of 2."""
+    return _logarithm(x, 2)
+
+
+def log10(x: Operand) -> Op:
+    """The logarithm to base 10, exact at powers of 10 from 1 to 10¹⁰."""
+    return _logarithm(x, 10)
+
+
+def _logarithm(x: Operand, base: int) -> Op:
+    wide = operand(widened(x))
+    rounded = log(wide) / math.log(base)
+    whole = apply("rint", rounded)
+    value = where(apply("equal", apply("power", base, whole), wide), whole, rounded)
+
+    def rule(_: Op, cotangent: Op) -> list[Op]:
+        return [masked_multiply(cotangent, 1 / (wide * math.log(base)))]
+
+    return converted(CustomGradient(value, [wide], rule, f"log{base}"), floating(as_op(x).dtype))
+
+
+def xlogy(x: Operand, y: Operand) -> Op:
+    """x · log(y), but 0 where `x` is 0, unless `y` is NaN."""
+    dtype = floating(common_dtype((x, y)))
+    x, y = (operand(widened(z)) for z in operands_in("xlogy", dtype, (x, y)))
+    is_left_out = apply("equal", x, 0) & apply("less_equal", y, 0)  # the gradient is then 0 too
+    product = masked_multiply(x, log(where(is_left_out, 1, y)))
+    return converted(where(apply("isnan", y), y, product), dtype)

@@ -1,0 +1,81 @@
+"""Points along an axis: spacing them, their differences, and the values between them."""
+
+from __future__ import annotations
+
+from numpy.typing import DTypeLike
+
+from axgraph.axes import Axes, Axis, AxisLike
+from axgraph.errors import report
+from axgraph.graph import Arange, Failure, Op, Require, Size, StopGradient
+from axgraph.graph.dtypes import FLOAT64, INT32, as_dtype, floating, working
+from axgraph.graph.matching import own_axis
+from axgraph.graph.op import operand
+from axgraph.ops.conversion import (
+    Operand,
+    as_op,
+    common_dtype,
+    constant_beside,
+    converted,
+    declared,
+    filled,
+    promoted,
+)
+from axgraph.ops.elementwise import apply, clip, maximum, minimum, where
+from axgraph.ops.indexing import one_axis, take
+from axgraph.ops.ordering import searchsorted
+from axgraph.ops.reductions import reduced
+from axgraph.ops.shape import permuted, renamed
+
+
+def linspace(axis: Axis, start: Operand, stop: Operand, *, dtype: DTypeLike | None = None) -> Op:
+    """Evenly spaced numbers along `axis`, of which the first is `start` and the last `stop`."""
+    axis = one_axis("linspace", axis)
+    start, stop = (promoted(as_op(x), FLOAT64) if dtype is not None else x for x in (start, stop))
+    position, last = Arange(axis), Size(Axes(axis), INT32) - 1
+    real = FLOAT64 if dtype is not None else working(common_dtype((start, stop)))
+    share = converted(position, real) / converted(maximum(last, 1), real)
+    # Each half counts from its own end, which is then exact.
+    width = apply("subtract", stop, start, dtype=real) if real == FLOAT64 else as_op(stop) - start
+    points = where(share < 0.5, start + width * share, stop - width * (1 - share))
+    points = permuted(points, axis + (points.axes - axis))
+    if dtype is not None:
+        return declared(points, as_dtype(dtype))
+    return converted(points, floating(common_dtype((start, stop))))
+
+
+def diff(x: Operand, axis: AxisLike) -> Op:
+    """Each element along `axis` less the one before it. The axis is one shorter."""
+    x = operand(as_op(x))
+    axis = own_axis("diff", x, axis)
+    return apply("subtract", x[{axis: slice(1, None)}], x[{axis: slice(None, -1)}])
+
+
+def interp(x: Operand, xp: Operand, fp: Operand, axis: AxisLike) -> Op:
+    """At `x`, the broken line through the points `(xp, fp)` along `axis`; level beyond its ends.
+
+    The call raises `ValueError` unless `xp` ascends. The result has the axes of `x` first.
+    """
+    ops = [z for z in (xp, fp) if isinstance(z, Op)]
+    if not ops and not isinstance(axis, Axis):
+        raise ValueError(report("interp: xp and fp are arrays, so axis must be an Axis"))
+    axis = own_axis("interp", ops[0], axis) if ops else one_axis("interp", axis)  # type: ignore[arg-type]
+    dtype = floating(common_dtype((x, xp, fp)))
+    wide, like = working(dtype), [filled(0, INT32, Axes(axis)), *ops]
+    x, xp, fp = (
+        operand(promoted(z, wide))
+        if isinstance(z, Op)
+        else constant_beside("interp", z, wide, like)
+        for z in (as_op(x), xp, fp)
+    )
+    knots = axis.alias()  # `x` may have the axis too
+    xp, fp = (renamed(z, {own_axis("interp", z, axis): knots}) for z in (xp, fp))
+    ascends = reduced("minimum", apply("greater_equal", diff(xp, knots), 0), xp.axes - knots)
+    xp = Require(xp, ascends, Failure(ValueError, "interp: xp must ascend", "Sort the points."))
+
+    last = Size(Axes(knots), INT32) - 1
+    after = minimum(maximum(searchsorted(StopGradient(xp), StopGradient(x), knots), 1), last)
+    before = maximum(after - 1, 0)
+    (x0, x1), (f0, f1) = ([take(z, k, knots) for k in (before, after)] for z in (xp, fp))
+    share = clip(where(x1 > x0, (x - x0) / (x1 - x0), where(x < x1, 0, 1 + 0 * x)), 0, 1)
+    value = where(share >= 1, f1, f0 + share * (f1 - f0))
+    return converted(permuted(value, x.axes | value.axes), dtype)
