@@ -14,11 +14,14 @@ from axgraph.graph.dtypes import BOOL, INT32, as_dtype, is_float
 from axgraph.graph.lookalikes import check_outer
 from axgraph.graph.matching import axes_error, own_axes, tied
 from axgraph.graph.roles import check_flags
-from axgraph.ops.conversion import Operand, common_dtype, operands_in
+from axgraph.ops.conversion import Operand, cast, common_dtype, operands_in
 from axgraph.ops.shape import renamed
+from axgraph.ops.sparse import Sparse
 
 
-def dot(x: Operand, y: Operand, over: AxesLike = None, dtype: DTypeLike | None = None) -> Op:
+def dot(
+    x: Operand | Sparse, y: Operand | Sparse, over: AxesLike = None, dtype: DTypeLike | None = None
+) -> Op:
     """Multiply, and sum along the axes that `x` and `y` share.
 
     With `over`, only those are summed and the other shared axes are kept, as in a batched product.
@@ -26,8 +29,12 @@ def dot(x: Operand, y: Operand, over: AxesLike = None, dtype: DTypeLike | None =
     has `x`'s remaining axes, then `y`'s.
 
     `dtype` is that of the sum and of the result: int8 by int8 into int32 is exact, and fast. Sums
-    in a 16-bit float are made in float32, and rounded once.
+    in a 16-bit float are made in float32, and rounded once. One factor may be `sparse`.
     """
+    if isinstance(x, Sparse):
+        return x._times(y if dtype is None else cast(y, dtype), over, comes_first=True)  # type: ignore[arg-type]
+    if isinstance(y, Sparse):
+        return y._times(x if dtype is None else cast(x, dtype), over, comes_first=False)
     x, y = _factors(x, y, dtype)
     candidates = x.axes - CONTEXT.get().members if over is None else own_axes("dot", x, over)
     duals = {axis: y.axes[y.axes.index(axis + 1)] for axis in candidates if axis + 1 in y.axes}
