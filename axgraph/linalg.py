@@ -4,6 +4,32 @@ A matrix that cannot be factored makes the call raise `np.linalg.LinAlgError`, a
 With `check=False`, that matrix alone gives NaN.
 """
 
-from axgraph.ops.linalg import cholesky, eigh, expm, inv, qr, slogdet, solve, solve_triangular, svd
+from axgraph.ops.linalg import (
+    cholesky,
+    eigh,
+    expm,
+    inv,
+    lstsq,
+    qr,
+    slogdet,
+    solve,
+    solve_triangular,
+    sqrtm,
+    svd,
+    trace,
+)
 
-__all__ = ["cholesky", "eigh", "expm", "inv", "qr", "slogdet", "solve", "solve_triangular", "svd"]
+__all__ = [
+    "cholesky",
+    "eigh",
+    "expm",
+    "inv",
+    "lstsq",
+    "qr",
+    "slogdet",
+    "solve",
+    "solve_triangular",
+    "sqrtm",
+    "svd",
+    "trace",
+]

@@ -7,13 +7,13 @@ from collections.abc import Callable, Mapping, Sequence
 
 from axgraph.axes import Axes, AxesLike, Axis
 from axgraph.errors import called_from
-from axgraph.graph import Op, Rename, StopGradient
+from axgraph.graph import Contract, Op, Rename, StopGradient
 from axgraph.graph.dtypes import FLOAT64, INT32, floating
 from axgraph.graph.matching import axes_error, own_axis
 from axgraph.graph.op import operand
 from axgraph.graph.roles import check_flags
-from axgraph.ops import factorizations, spectral
-from axgraph.ops.arranging import eye, matrix_axes, shorter
+from axgraph.ops import factorizations, matrix_functions, spectral
+from axgraph.ops.arranging import diagonal, eye, matrix_axes, shorter
 from axgraph.ops.conversion import (
     Operand,
     as_op,
@@ -28,7 +28,7 @@ from axgraph.ops.elementwise import absolute, apply, ceil, log, maximum, where
 from axgraph.ops.indexing import one_axis
 from axgraph.ops.loops import while_loop
 from axgraph.ops.matrices import Matrix
-from axgraph.ops.reductions import reduced
+from axgraph.ops.reductions import accumulating, reduced
 from axgraph.ops.shape import permuted, relabelled
 
 _TAYLOR_BLOCK, _TAYLOR_TERMS = 4, 20  # exact in float64 for a norm up to 1
@@ -67,7 +67,12 @@ def cholesky(a: Operand, axes: AxesLike, *, check: bool = True) -> Op:
 
 
 def _solved(
-    what: str, a: Operand, b: Operand, axes: AxesLike, solver: Callable[[Matrix, Op], Op]
+    what: str,
+    a: Operand,
+    b: Operand,
+    axes: AxesLike,
+    solver: Callable[[Matrix, Op], Op],
+    is_square: bool = True,
 ) -> Op:
     a = operand(as_op(a))
     i, j = matrix_axes(what, a, axes)
@@ -85,7 +90,7 @@ def _solved(
         check_flags(what, [a, b], at)
     dtype = floating(common_dtype((a, b)))
     a, b = promoted(a, dtype), promoted(b, dtype)
-    x = solver(_matrix(what, a, axes)[1], widened(b))
+    x = solver(_matrix(what, a, axes, is_square)[1], widened(b))
     return _like(a, x, (a.axes - b.axes - j) + _replaced(b.axes, {i: j}))
 
 
@@ -103,6 +108,35 @@ def solve_triangular(
         return factorizations.solve_triangular(matrix, b, bool(lower), check)
 
     return _solved("solve_triangular", a, b, axes, solver)
+
+
+def lstsq(a: Operand, b: Operand, axes: AxesLike, *, check: bool = True) -> Op:
+    """As `solve`, for any shape: the x of least squared error, and of those the shortest.
+
+    Singular values that rounding could have made count as 0, as in NumPy.
+    """
+
+    def solver(matrix: Matrix, b: Op) -> Op:
+        inverse = matrix_functions.pseudo_inverse(matrix, check).op
+        return Contract(inverse, b, (inverse.axes | b.axes) - matrix.rows, Contract.OF_MATRICES)
+
+    return _solved("lstsq", a, b, axes, solver, is_square=False)
+
+
+def trace(a: Operand, axes: AxesLike) -> Op:
+    """The sum of the `diagonal`."""
+    a = as_op(a)
+    i, j = matrix_axes("trace", a, axes)
+    return reduced("add", accumulating(diagonal(a, [i, j])), a.axes - [i, j])
+
+
+def sqrtm(a: Operand, axes: AxesLike, *, check: bool = True) -> Op:
+    """The square root of a symmetric matrix without negative eigenvalues, on `a`'s axes.
+
+    Only the lower triangle is read. The gradient is symmetric, and right at equal eigenvalues.
+    """
+    a, matrix = _matrix("sqrtm", a, axes)
+    return _like(a, matrix_functions.square_root(matrix, check).op, a.axes)
 
 
 def inv(a: Operand, axes: AxesLike, *, check: bool = True) -> Op:
