@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from numbers import Integral
 from typing import Any
 
 from axgraph.autodiff.backward import backpropagate, conformed, inputs_of, zeros_like
@@ -22,6 +23,7 @@ from axgraph.graph import (
     Parameter,
     Read,
     Recomputed,
+    Rename,
     Scan,
     Sequential,
     Stacked,
@@ -80,6 +82,34 @@ def deriv(
     if keep:
         gradients = at_each_position(gradients, seed, value, keep)
     return trees.rebuilt(independent, _after_writes(dependent, graph, gradients))
+
+
+def grad(f: Callable[..., Operand], argnums: int | Sequence[int] = 0) -> Callable[..., Any]:
+    """A function that gives the *partial* derivative of the scalar `f(...)` by one argument.
+
+    However that argument was computed, all else that `f` uses is held fixed, as in JAX. It may be
+    nested tuples, lists and dicts. For several `argnums`, the result is a tuple.
+    """
+    numbers = list(argnums) if isinstance(argnums, Sequence) else [argnums]
+    if not callable(f) or not all(isinstance(k, Integral) for k in numbers):
+        problem = f"grad: expected a function and its arguments' positions, not {f!r}, {argnums!r}"
+        raise ValueError(report(problem, remedy="For the gradient of an op, write ng.deriv(y, x)."))
+
+    def gradient(*args: Any, **keywords: Any) -> Any:
+        if not all(-len(args) <= k < len(args) for k in numbers):
+            raise ValueError(report(f"grad: argnums is {argnums}, with {len(args)} arguments"))
+        given = list(args)
+        for k in {k % len(args) for k in numbers}:  # copies, which nothing else depends on
+            leaves = map(as_op, trees.leaves(args[k]))
+            given[k] = trees.rebuilt(args[k], [Rename(x, x.axes, "argument") for x in leaves])
+        value = as_op(f(*given, **keywords))
+        if value.axes:
+            remedy = "Reduce it with out_axes=(); ng.jacobian takes any result."
+            raise axes_error("grad", "the function's result is not a scalar", [value], remedy)
+        found = deriv(value, tuple(given[k] for k in numbers))
+        return found if isinstance(argnums, Sequence) else found[0]
+
+    return gradient
 
 
 def differentiable_sources(dependent: Op) -> set[Op]:

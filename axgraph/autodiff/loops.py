@@ -7,13 +7,12 @@ from collections.abc import Iterable, Sequence
 
 from axgraph import graph
 from axgraph.autodiff.backward import Gradients, backpropagate, derivative, inputs_of, zeros_like
-from axgraph.autodiff.tangents import Linearized, is_repeatable
+from axgraph.autodiff.tangents import Linearized, is_repeatable, require_bound
 from axgraph.axes import NO_AXES
-from axgraph.errors import report
 from axgraph.graph import Final, Op, Parameter, Rename, Scan, Stacked, Steps, ordered
 from axgraph.graph.context import Trace
 from axgraph.graph.dtypes import BOOL, INT64, floating, working
-from axgraph.graph.loops import UNBOUNDED, ScanResult
+from axgraph.graph.loops import ScanResult
 from axgraph.graph.rebuilding import Rebuilder
 from axgraph.graph.regions import close
 
@@ -33,10 +32,7 @@ def scan_derivative(
     scan: Scan, cotangents: Sequence[tuple[ScanResult, Op]], wanted: Sequence[bool]
 ) -> Gradients:
     """`cotangents` pairs each of the scan's results that has a cotangent with that cotangent."""
-    if scan.is_open and scan.over.length == UNBOUNDED:
-        problem = "deriv: a while_loop without max_steps has no derivative"
-        remedy = "Give it max_steps, which bounds what is kept; or use ng.custom_gradient."
-        raise ValueError(report(problem, remedy=remedy, at=scan.location))
+    require_bound(scan)
     if scan.transposes is not None and scan.transposes.is_linear_in(wanted):
         return scan.transposes.applied(cotangents, len(wanted))
     updates = dict(zip(scan.carries, scan.updates, strict=True))

@@ -7,15 +7,44 @@ first loop alone, if each of its states carries a tangent beside it.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from axgraph import graph
 from axgraph.autodiff.backward import Gradients, backpropagate, zeros_like
-from axgraph.graph import Final, Op, Parameter, Scan, all_ops
+from axgraph.errors import report
+from axgraph.graph import Final, Op, Parameter, Scan, all_ops, ordered
 from axgraph.graph.context import Trace
+from axgraph.graph.loops import UNBOUNDED
 from axgraph.graph.rebuilding import Rebuilder
 from axgraph.graph.regions import close
+
+_ONLY_TO_TRANSPOSE = ContextVar("axgraph_only_to_transpose", default=False)
+
+
+@contextmanager
+def only_to_transpose() -> Iterator[None]:
+    """Within this, a backward loop is not meant to run, so its tape needs no bound."""
+    token = _ONLY_TO_TRANSPOSE.set(True)
+    try:
+        yield
+    finally:
+        _ONLY_TO_TRANSPOSE.reset(token)
+
+
+def require_bound(scan: Scan) -> None:
+    if scan.is_open and scan.over.length == UNBOUNDED and not _ONLY_TO_TRANSPOSE.get():
+        problem = "deriv: a while_loop without max_steps has no derivative"
+        remedy = "Give it max_steps, which bounds what is kept; or use ng.custom_gradient."
+        raise ValueError(report(problem, remedy=remedy, at=scan.location))
+
+
+def refuse_endless_tapes(results: Sequence[Op]) -> None:
+    for op in all_ops(ordered(results)):
+        if isinstance(op, Scan) and not op.is_limited:  # a backward loop, or its transpose
+            require_bound(op)
 
 
 def is_repeatable(scan: Scan) -> bool:
@@ -54,6 +83,7 @@ class Linearized(NamedTuple):
             results = Rebuilder(known, copies_draws=True, is_shallow=True).each(results)
         body, captured = close(trace, [position, *states], results, position=position)
         both = Scan(scan.kind, scan.over, body, starts, (), captured, is_open=True, is_limited=True)
+        both.stops_by_element = scan.stops_by_element
         found = [Final(both, k) for k in range(len(scan.carries), len(starts))]
         return [None, *found, *[None] * (args - 1 - len(found))]
 

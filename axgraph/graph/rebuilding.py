@@ -42,6 +42,7 @@ class Rebuilder(Portable):
         is_for_gradient: Whether only `deriv` uses the counterparts, which then need no `long_way`.
         is_shallow: Whether regions are merely copied: there are no `extra` axes or new `lengths`,
             and `stand_in` concerns no op within a region.
+        since: Ops whose serial number is below this stay, since nothing of theirs is replaced.
     """
 
     def __init__(
@@ -55,8 +56,9 @@ class Rebuilder(Portable):
         copies_draws: bool = False,
         is_for_gradient: bool = False,
         is_shallow: bool = False,
+        since: int = 0,
     ) -> None:
-        self.is_shallow = is_shallow
+        self.is_shallow, self._since = is_shallow, since
         self._copies_draws, self._is_for_gradient = copies_draws, is_for_gradient
         self.extra, self.step, self.after = extra, step, tuple(after)
         self._lengths, self._stand_in = dict(lengths), stand_in
@@ -73,7 +75,9 @@ class Rebuilder(Portable):
         for op in ordered(roots, self._needs):
             if op in new:
                 continue
-            if (other := self._stand_in(op)) is not None:
+            if self._stays(op):
+                new[op] = op
+            elif (other := self._stand_in(op)) is not None:
                 new[op] = new[other]
             else:
                 new[op] = self._on(op, [new[arg] for arg in op.args])
@@ -94,8 +98,11 @@ class Rebuilder(Portable):
     def has_met(self, op: Op) -> bool:
         return op in self._new
 
+    def _stays(self, op: Op) -> bool:
+        return op.serial < self._since and not self.depth
+
     def _needs(self, op: Op) -> Sequence[Op]:
-        if op in self._new:
+        if op in self._new or self._stays(op):
             return ()
         if (other := self._stand_in(op)) is not None:
             return (other,)
