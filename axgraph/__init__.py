@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Any
 from axgraph.support import sources as _sources  # noqa: F401  (before the code that it notes)
 
 # isort: split
-from axgraph.autodiff import deriv, hessian, jacobian, jvp
+from axgraph.autodiff import deriv, grad, hessian, jacobian, jvp
 from axgraph.axes import Axes, Axis, make_axes, make_axis
 from axgraph.drawing import draw
 from axgraph.errors import AxisError, AxisWarning, IncompatibleAxesError, UnmatchedAxesError
 from axgraph.graph import ComputationOp, Op
 from axgraph.graph.context import metadata, name_scope, with_op_metadata
+from axgraph.graph.dtypes import default_dtype
 from axgraph.ngraph.ops import (
     Add,
     AssignableTensorOp,
@@ -44,6 +45,7 @@ from axgraph.ops.conversion import as_op, as_ops, cast, constant
 from axgraph.ops.convolution import conv, conv_transpose
 from axgraph.ops.ctc import ctc_loss
 from axgraph.ops.custom import custom_op
+from axgraph.ops.einsum import einsum
 from axgraph.ops.elementwise import (
     absolute,
     add,
@@ -81,6 +83,7 @@ from axgraph.ops.elementwise import (
     tanh,
     where,
 )
+from axgraph.ops.grids import diff, interp, linspace
 from axgraph.ops.indexing import arange, one_hot, take
 from axgraph.ops.loops import scan, while_loop
 from axgraph.ops.losses import (
@@ -127,6 +130,7 @@ from axgraph.ops.shape import (
     expand_dims,
     flatten,
     flatten_at,
+    merge_axes,
     outer,
     rename,
     reshape,
@@ -134,6 +138,7 @@ from axgraph.ops.shape import (
     unflatten,
 )
 from axgraph.ops.slicing import concat_along_axis, pad, slice_along_axis, stack, tensor_slice
+from axgraph.ops.sparse import sparse
 from axgraph.ops.special import (
     arccos,
     arcsin,
@@ -147,6 +152,8 @@ from axgraph.ops.special import (
     isfinite,
     isinf,
     lgamma,
+    log2,
+    log10,
     log_ndtr,
     log_sigmoid,
     logaddexp,
@@ -154,6 +161,7 @@ from axgraph.ops.special import (
     silu,
     sinh,
     tan,
+    xlogy,
 )
 from axgraph.ops.special import round as round
 from axgraph.ops.storage import (
@@ -238,13 +246,16 @@ __all__ = [
     "custom_gradient",
     "custom_op",
     "deconvolution",
+    "default_dtype",
     "deriv",
     "diagonal",
+    "diff",
     "digamma",
     "divide",
     "doall",
     "dot",
     "draw",
+    "einsum",
     "equal",
     "erf",
     "erfc",
@@ -261,10 +272,12 @@ __all__ = [
     "floor",
     "floordivide",
     "gelu",
+    "grad",
     "greater",
     "greater_equal",
     "hessian",
     "huber",
+    "interp",
     "isfinite",
     "isinf",
     "isnan",
@@ -273,8 +286,11 @@ __all__ = [
     "less",
     "less_equal",
     "lgamma",
+    "linspace",
     "log",
     "log1p",
+    "log2",
+    "log10",
     "log_ndtr",
     "log_sigmoid",
     "log_softmax",
@@ -290,6 +306,7 @@ __all__ = [
     "mean",
     "mean_squared_error",
     "median",
+    "merge_axes",
     "metadata",
     "min",
     "minimum",
@@ -337,6 +354,7 @@ __all__ = [
     "softplus",
     "softsign",
     "sort",
+    "sparse",
     "split",
     "split_axis",
     "sqrt",
@@ -364,6 +382,7 @@ __all__ = [
     "where",
     "while_loop",
     "with_op_metadata",
+    "xlogy",
     "zeros_like",
 ]
 
@@ -378,6 +397,7 @@ _LAZY_MODULES = (
     "linalg",
     "passes",
     "random",
+    "solvers",
     "testing",
     "transformers",
 )
