@@ -3,7 +3,7 @@
 from axgraph.optimizers.averages import EMA
 from axgraph.optimizers.base import LearningRateOptimizer
 from axgraph.optimizers.custom import Optimizer, UpdateStep
-from axgraph.optimizers.minimizing import minimize
+from axgraph.optimizers.minimizing import least_squares, minimize
 from axgraph.optimizers.rules import (
     Adadelta,
     Adagrad,
@@ -28,5 +28,6 @@ __all__ = [
     "Optimizer",
     "RMSProp",
     "UpdateStep",
+    "least_squares",
     "minimize",
 ]

@@ -1,8 +1,9 @@
-"""`minimize`: SciPy's minimisers on a graph's variables."""
+"""`minimize` and `least_squares`: SciPy's minimisers on a graph's variables."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import axgraph as ng
 from axgraph.errors import report
 from axgraph.extras import require
 from axgraph.optimizers.groups import chosen
+from axgraph.support import trees
 
 _WITHOUT_GRADIENT = ("nelder-mead", "powell", "cobyla", "cobyqa")
 _WITH_PRODUCTS = ("newton-cg", "trust-ncg", "trust-krylov", "trust-constr")
@@ -38,25 +40,8 @@ def minimize(
         options: The method's, such as `maxiter`; and `bounds`, `constraints`, `callback` and `tol`.
     """
     optimize = require("scipy.optimize", "science", "minimize")
-    weights = sorted(chosen(loss, variables), key=lambda op: op.serial)
-    if not weights:
-        raise ValueError(report("minimize: the loss depends on no variable to update"))
-    if not isinstance(feeds, Mapping | None):
-        raise ValueError(report(f"minimize: feeds must be a dict by op, not {type(feeds)}"))
-    feeds, starts = feeds or {}, [transformer.get_value(w) for w in weights]
-    cuts = np.cumsum([start.size for start in starts])[:-1]
-
-    def parts(vector: np.ndarray) -> list[np.ndarray]:
-        return [
-            x.reshape(start.shape) for x, start in zip(np.split(vector, cuts), starts, strict=True)
-        ]
-
-    def function_of(results: list[ng.Op], *more: ng.Op) -> Callable[..., np.ndarray]:
-        run = transformer.computation(results, *feeds, *weights, *more)
-        return lambda *vectors: _joined(
-            run(*feeds.values(), *(x for v in vectors for x in parts(v)))
-        )
-
+    problem = _Problem("minimize", transformer, loss, feeds, variables)
+    weights, function_of = problem.weights, problem.function_of
     total = ng.sum(loss, out_axes=())
     total = total / ng.batch_size(loss) if loss.axes.batch_axes() else total
     kind = str(method).lower()
@@ -81,21 +66,77 @@ def minimize(
         else:
             given["hess"] = lambda x: np.array([times(x, unit) for unit in np.eye(x.size)])
 
-    final = starts
-    try:
-        result = optimize.minimize(
-            objective,
-            _joined(starts),
-            method=method,
-            jac=bool(gradients) or None,
-            options=options,
-            **given,
-        )
-        final = parts(result.x)
-    finally:
-        for weight, value in zip(weights, final, strict=True):
-            transformer.set_value(weight, value)
-    return result
+    jac = bool(gradients) or None
+    return problem.solved(
+        partial(optimize.minimize, objective, method=method, jac=jac, options=options, **given)
+    )
+
+
+def least_squares(
+    transformer: Any,
+    residuals: Any,
+    feeds: Mapping[ng.Op, Any] | None = None,
+    variables: Any = None,
+    **options: Any,
+) -> Any:
+    """Minimise the sum of the squared `residuals` with `scipy.optimize.least_squares`.
+
+    It is as `minimize`, and gives SciPy the exact Jacobian. `residuals` is an op, or nested tuples,
+    lists and dicts of them. `options` are SciPy's, such as `bounds`, `loss` and `x_scale`.
+    """
+    optimize = require("scipy.optimize", "science", "least_squares")
+    parts = list(map(ng.as_op, trees.leaves(residuals)))
+    everything = ng.as_op(sum(ng.sum(x, over=x.axes) for x in parts))
+    problem = _Problem("least_squares", transformer, everything, feeds, variables)
+    blocks = problem.arrays_of([ng.jacobian(x, w) for x in parts for w in problem.weights])
+
+    def jacobian(vector: np.ndarray) -> np.ndarray:
+        found = iter(blocks(vector))
+        rows = [[next(found).reshape(-1, start.size) for start in problem.starts] for _ in parts]
+        return np.block(rows).astype(np.float64)
+
+    options = {"jac": jacobian, **options}
+    return problem.solved(partial(optimize.least_squares, problem.function_of(parts), **options))
+
+
+class _Problem:
+    """The variables that `result` depends on, as SciPy's one vector."""
+
+    def __init__(
+        self, what: str, transformer: Any, result: ng.Op, feeds: Any, variables: Any
+    ) -> None:
+        self.weights = sorted(chosen(result, variables), key=lambda op: op.serial)
+        if not self.weights:
+            raise ValueError(report(f"{what}: the loss depends on no variable to update"))
+        if not isinstance(feeds, Mapping | None):
+            raise ValueError(report(f"{what}: feeds must be a dict by op, not {type(feeds)}"))
+        self._transformer, self._feeds = transformer, feeds or {}
+        self.starts = [transformer.get_value(w) for w in self.weights]
+
+    def _parts(self, vector: np.ndarray) -> list[np.ndarray]:
+        parts = np.split(vector, np.cumsum([start.size for start in self.starts])[:-1])
+        return [x.reshape(start.shape) for x, start in zip(parts, self.starts, strict=True)]
+
+    def arrays_of(self, results: list[ng.Op], *more: ng.Op) -> Callable[..., Any]:
+        """A function of the vector, and of one more for each further set of placeholders."""
+        run = self._transformer.computation(results, *self._feeds, *self.weights, *more)
+        fed = self._feeds.values()
+        return lambda *vectors: run(*fed, *(x for v in vectors for x in self._parts(v)))
+
+    def function_of(self, results: list[ng.Op], *more: ng.Op) -> Callable[..., np.ndarray]:
+        arrays = self.arrays_of(results, *more)
+        return lambda *vectors: _joined(arrays(*vectors))
+
+    def solved(self, solve: Callable[[np.ndarray], Any]) -> Any:
+        """SciPy's result. The variables are left at its optimum, or after an error as they were."""
+        final = self.starts
+        try:
+            result = solve(_joined(self.starts))
+            final = self._parts(result.x)
+        finally:
+            for weight, value in zip(self.weights, final, strict=True):
+                self._transformer.set_value(weight, value)
+        return result
 
 
 def _joined(arrays: Any) -> np.ndarray:
