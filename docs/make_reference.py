@@ -13,6 +13,7 @@ MODULES = [
     "axgraph.linalg",
     "axgraph.fft",
     "axgraph.random",
+    "axgraph.solvers",
     "axgraph.transformers",
     "axgraph.transformers.hetr",
     "axgraph.nn",
@@ -41,7 +42,7 @@ INTERNAL = {
     *("Op", "AssignableTensorOp", "ConcatOp", "Computation", "Profile", "Model", "Wrapped"),
     *("Add.matches", "DotOp.matches"),
     *("Axis.alias", "Axis.resized", "Axis.with_extent"),
-    *("Op.describe", "Op.extents", "Op.labelled", "Transformer.device_count"),
+    *("Op.describe", "Op.extents", "Op.labelled", "Op.T", "Transformer.device_count"),
 }
 
 

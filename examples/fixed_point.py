@@ -10,51 +10,9 @@ from sklearn.datasets import load_digits
 
 import axgraph as ng
 import axgraph.transformers as ngt
-from axgraph import nn
+from axgraph import nn, solvers
 from axgraph.optimizers import Adam
 from axgraph.training import ArrayIterator, NgraphArgparser, fit, fit_options
-
-
-def solve(function, start, over, tolerance):
-    """Iterate `function` until a step moves nothing along `over` by `tolerance` of the largest.
-
-    Each position of the other axes stops by itself.
-    """
-
-    def is_moving(state):
-        old, new = state
-        change, size = (ng.max(abs(x), over=over) for x in (new - old, new))
-        return change > tolerance * size
-
-    def step(state):
-        return state[1], function(state[1])
-
-    return ng.while_loop(is_moving, step, (start, function(start)), max_steps=1000)[1]
-
-
-def fixed_point(update, inputs, start, over, tolerance):
-    """The z for which z = update(z, *inputs). All that gets a gradient must be among `inputs`.
-
-    The rule is written in differentiable ops of the result itself, with no `stop_gradient`, since
-    a second derivative has to follow how the fixed point moves.
-    """
-
-    def pulled_back(error, *operands):
-        """A single update's gradients: by copies, so that none flows on from z to the inputs."""
-        copies = [1 * x for x in operands]
-        return ng.deriv(update(*copies), copies, error)
-
-    def adjoint_update(u, error, *operands):
-        return error + pulled_back(u, *operands)[0]
-
-    def rule(error):
-        """Solve u = error + u·∂update/∂z, and pass u back through a single update."""
-        u = fixed_point(adjoint_update, [error, z, *inputs], error, over, tolerance)
-        return pulled_back(u, z, *inputs)[1:]
-
-    found = solve(lambda z: update(z, *inputs), start, over, tolerance)
-    z = ng.custom_gradient(found, inputs, rule)
-    return z
 
 
 class FixedPoint(nn.Layer):
@@ -74,10 +32,12 @@ class FixedPoint(nn.Layer):
         # No row's magnitudes add up to more than 0.9, so each step shrinks the error.
         w = self.W / ng.maximum(ng.sum(abs(self.W), over=source) / 0.9, 1)
 
-        def update(z, x, w):
+        def update(z):
             return ng.tanh(ng.dot(ng.rename(z, {axis: source}), w, over=source) + x)
 
-        return fixed_point(update, [x, w], ng.constant(0, x.axes, x.dtype), axis, self.tolerance)
+        return solvers.fixed_point(
+            update, ng.zeros_like(x), tol=self.tolerance, batch=x.axes - axis
+        )
 
 
 def main(argv=None):
