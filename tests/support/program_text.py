@@ -8,6 +8,7 @@ import axgraph as ng
 
 HEADER = """\
 import numpy as np
+import scipy.sparse
 from numpy import inf, nan
 from program_inputs import Inputs, extremes, smooth, smoothed
 

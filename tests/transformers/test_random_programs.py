@@ -30,6 +30,7 @@ NOT_OPS_ON_TENSORS = {
     "a class": """Add AssignableTensorOp Axes Axis AxisError AxisWarning ComputationOp ConcatOp
         DotOp IncompatibleAxesError Op UnmatchedAxesError""",
     "it only labels ops": "metadata name_scope with_op_metadata",
+    "it is a setting": "default_dtype",
     "it runs or shows a graph": "computation draw evaluate",
 }
 

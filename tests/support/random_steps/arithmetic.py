@@ -36,7 +36,7 @@ REDUCTIONS = [
 SPECIAL = [
     *_calls("abs arctan erfc log_sigmoid silu sigmoidAtomic log_ndtr sign floor ceil round"),
     *_calls("arcsin arccos arctanh erfinv tan sinh cosh expm1 log1p", "0.9 * ng.sin({0})"),
-    *_calls("reciprocal rsqrt lgamma digamma safelog", "ng.cos({0}) + 1.5"),
+    *_calls("reciprocal rsqrt lgamma digamma safelog log2 log10", "ng.cos({0}) + 1.5"),
     *_calls("isnan isinf isfinite", "ng.log(ng.floor(ng.stop_gradient({0})))"),
     *_calls("as_op ContiguousOp value_of"),
     "ng.gelu({0}, approximate=True)",
@@ -45,7 +45,7 @@ SPECIAL = [
 ]
 PAIRWISE = [
     *_calls("equal not_equal less less_equal greater greater_equal logaddexp", "{0}, {1}"),
-    *_calls("divide floordivide mod arctan2", "{0}, ng.cos({1}) + 2"),
+    *_calls("divide floordivide mod arctan2 xlogy", "{0}, ng.cos({1}) + 2"),
     "ng.power(ng.cos({0}) + 1.5, ng.sin({1}))",
     "ng.subtract(*ng.outer({0}, ng.sum({1}, over={1}.axes & {0}.axes)))",
     "ng.multiply(*ng.as_ops([{0}, {1}]))",
@@ -228,6 +228,8 @@ def draw(p, x):
             "{0} * ng.random.bernoulli({0}.axes, ng.sigmoid({0}))",
             "{0} - ng.random.randint({1}, -2, 3)",
             "ng.random.gamma({0}.axes, ng.cos({0}) + 1.5)",
+            "{0} + ng.sin(ng.random.poisson({0}.axes, 12, dtype='float32'))",
+            "{0} * ng.random.binomial({1}, 3, 0.5)",
             "ng.random.beta({0}.axes, ng.cos({0}) + 2, 1.5)",
         ]
     )

@@ -9,6 +9,8 @@ _OF_ANY_MATRIX = [
     "ng.linalg.solve({0}, {2}, {1})",
     "ng.linalg.solve_triangular({0}, {2}, {1})",
     "ng.linalg.solve_triangular({0}, {2}, {1}, lower=False)",
+    "ng.linalg.lstsq({0}, {2}, {1})",
+    "ng.sin(ng.linalg.trace({0}, {1}))",
     "ng.linalg.inv({0}, {1})",
     "ng.sin(ng.multiply(*ng.linalg.slogdet({0}, {1})))",
     "ng.linalg.expm(ng.sin({0}), {1})",
@@ -19,6 +21,7 @@ _OF_ANY_MATRIX = [
 ]
 _OF_A_SYMMETRIC_MATRIX = [
     "ng.linalg.cholesky({0}, {1})",
+    "ng.linalg.sqrtm({0}, {1})",
     "ng.sin(ng.linalg.eigh({0}, {1}, {3})[0])",
     "ng.square(ng.linalg.eigh({0}, {1}, {3})[1])",
 ]
@@ -64,3 +67,38 @@ def custom(p, x):
         return p.let("ng.stop_gradient({} + {})", *p.let(template, f"({name})->(),()", compiled, x))
     op = p.let("ng.custom_op({}, compile={})(smooth)", f"({name}),()->({name})", compiled)
     return p.let("smoothed({}, {}, {})", op, x, name)
+
+
+# {0} is a tensor, and {1} one of its axes.
+_ALONG_A_GRID = [
+    "{0} * ng.linspace({1}, -1, 2)",
+    "{0} + ng.fft.fftfreq({1})",
+    "ng.fft.fftshift({0}, {1})",
+    "ng.diff(ng.pad({0}, {{{1}: (1, 0)}}), {1})",
+    "ng.interp(ng.sin({0}), ng.arange({1}) - 1.25, ng.cos({0}), {1})",
+    "ng.einsum('..., ... -> ...', {0}, ng.cos({0}))",
+    "ng.grad(lambda x: ng.sum(ng.sin(x) * ng.cos({0}), out_axes=()))({0})",
+]
+
+
+@step(1.5, FULL_FLOATS)
+def grids(p, x):
+    return p.let(p.pick(_ALONG_A_GRID), x, p.pick(x.axes))
+
+
+@step(0.7, FULL_FLOATS)
+def sparse_product(p, x):
+    options = [axis for axis in p.nameable(x) if axis.length and not p.is_fed(axis)]
+    if not options:
+        return None
+    axis, rows, seed = p.pick(options), p.random.randint(1, 5), p.random.randint(0, 99)
+    if x.axes.size // axis.length * rows > p.most:
+        return None
+    matrix = f"scipy.sparse.random_array(({rows}, {axis.length}), density=0.5, rng={seed})"
+    product = p.let(f"ng.dot(ng.sparse({matrix}, ({{}}, {{}})), {{}})", p.new_name(), axis, x)
+    return scaled(p, product, axis.length)
+
+
+@step(0.7)
+def merged(p, x):
+    return p.call("merge_axes", x, p.several(x.axes), p.new_name())
