@@ -41,6 +41,8 @@ from axgraph.ops.activations import (
 )
 from axgraph.ops.arranging import diagonal, eye, flip, ones_like, resize, roll, split, zeros_like
 from axgraph.ops.branches import cond
+from axgraph.ops.complex import angle, conj, imag, real
+from axgraph.ops.complex import complex as complex
 from axgraph.ops.conversion import as_op, as_ops, cast, constant
 from axgraph.ops.convolution import conv, conv_transpose
 from axgraph.ops.ctc import ctc_loss
@@ -204,6 +206,7 @@ __all__ = [
     "absolute",
     "accuracy",
     "add",
+    "angle",
     "arange",
     "arccos",
     "arcsin",
@@ -228,6 +231,7 @@ __all__ = [
     "computation",
     "concat_along_axis",
     "cond",
+    "conj",
     "constant",
     "conv",
     "conv_transpose",
@@ -277,6 +281,7 @@ __all__ = [
     "greater_equal",
     "hessian",
     "huber",
+    "imag",
     "interp",
     "isfinite",
     "isinf",
@@ -328,6 +333,7 @@ __all__ = [
     "prod",
     "put",
     "quantile",
+    "real",
     "reciprocal",
     "recompute",
     "relu",
@@ -388,7 +394,7 @@ __all__ = [
 
 # These are public too, but `from axgraph import *` must not shadow Python's own.
 abs, all, any = absolute, all_of, any_of
-_UNSTARRED = ("abs", "all", "any", "round")
+_UNSTARRED = ("abs", "all", "any", "complex", "round")
 
 _LAZY_MODULES = (
     "datasets",

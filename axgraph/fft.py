@@ -1,4 +1,4 @@
-"""Fourier transforms, scaled as NumPy's. A complex tensor is a pair `(real, imaginary)`."""
+"""Fourier transforms, scaled as NumPy's. They take complex ops, or pairs `(real, imaginary)`."""
 
 from axgraph.ops.fourier import fft, fftfreq, fftshift, ifft, irfft, rfft
 

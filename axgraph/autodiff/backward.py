@@ -9,8 +9,9 @@ from typing import Any, NamedTuple, TypeVar
 from axgraph.axes import Axes
 from axgraph.graph import CustomGradient, Op, Result, Stacked, ordered
 from axgraph.graph.context import CONTEXT, Context
-from axgraph.graph.dtypes import floating
+from axgraph.graph.dtypes import floating, is_complex
 from axgraph.graph.recomputing import bypass
+from axgraph.ops.complex import real
 from axgraph.ops.conversion import converted, filled
 from axgraph.ops.elementwise import add
 from axgraph.ops.reductions import reduced
@@ -61,6 +62,8 @@ def summed_to(gradient: Op, x: Op) -> Op:
 
 def conformed(gradient: Op, x: Op) -> Op:
     """`gradient` with `x`'s axes, in order, and in its dtype, or float32 if that is no float."""
+    if is_complex(gradient.dtype) and not is_complex(x.dtype):
+        gradient = real(gradient)
     return permuted(converted(summed_to(gradient, x), floating(x.dtype)), x.axes)
 
 

@@ -30,7 +30,7 @@ from axgraph.graph import (
     all_ops,
     ordered,
 )
-from axgraph.graph.dtypes import floating, is_float
+from axgraph.graph.dtypes import floating, is_complex, is_float
 from axgraph.graph.matching import axes_error, own_axes
 from axgraph.graph.op import Leaf, operand
 from axgraph.graph.recomputing import inside_if_shared
@@ -141,6 +141,11 @@ def differentiable_sources(dependent: Op) -> set[Op]:
 def _seed(dependent: Op, error: Operand | None, keep: Axes) -> Op:
     dtype = floating(dependent.dtype)
     if error is None:
+        if is_complex(dtype):
+            remedy = "Take ng.real or ng.abs of it, or give an error."
+            raise TypeError(
+                report("deriv: a loss must be real", dependent.describe(), remedy=remedy)
+            )
         if dependent.axes - keep:
             remedy = "Reduce it to a scalar with out_axes=(), or give an error with its axes."
             raise axes_error("deriv", "the dependent is not a scalar", [dependent], remedy)

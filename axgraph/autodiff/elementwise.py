@@ -15,6 +15,7 @@ from axgraph.autodiff.backward import Gradients, derivative, summed_to
 from axgraph.graph import Constant, Map, Op, Size
 from axgraph.graph.dtypes import BOOL, is_float
 from axgraph.graph.regions import original
+from axgraph.ops.complex import complex, imag, real
 from axgraph.ops.conversion import filled
 from axgraph.ops.elementwise import (
     apply,
@@ -82,6 +83,9 @@ def _choice(beats: str) -> tuple[Partial, Partial]:
 PARTIALS: dict[str, Sequence[Partial]] = {
     "cast": [lambda g, out, x: g],
     "stochastic_cast": [lambda g, out, x, draws: g, lambda g, out, x, draws: None],
+    "real": [lambda g, out, z: g],
+    "imag": [lambda g, out, z: complex(0, g)],
+    "complex": [lambda g, out, re, im: real(g), lambda g, out, re, im: imag(g)],
     "negative": [lambda g, out, x: -g],
     "absolute": [lambda g, out, x: scaled(g, sign(x))],
     "sqrt": [lambda g, out, x: scaled(g, 0.5 / out)],

@@ -14,12 +14,13 @@ from axgraph.autodiff.tangents import only_to_transpose, refuse_endless_tapes
 from axgraph.axes import Axes, AxesLike, Axis
 from axgraph.errors import report
 from axgraph.graph import Arange, Barrier, CustomGradient, Op, Parameter, Scan, ordered
-from axgraph.graph.dtypes import floating
+from axgraph.graph.dtypes import floating, is_complex
 from axgraph.graph.loops import UNBOUNDED
 from axgraph.graph.markers import Rule
 from axgraph.graph.matching import axes_error, own_axes
 from axgraph.graph.op import operand
 from axgraph.graph.rebuilding import Rebuilder
+from axgraph.ops.complex import complex, imag, real
 from axgraph.ops.conversion import Operand, as_op, constant_beside, converted, filled, promoted
 from axgraph.ops.elementwise import add, apply, where
 from axgraph.ops.reductions import reduced
@@ -60,7 +61,7 @@ def _seeded(ops: Sequence[Op], seeds: Sequence[Op]) -> Op:
     """A scalar whose backward pass hands each op its seed."""
     floats = (converted(x, seed.dtype) for x, seed in zip(ops, seeds, strict=True))
     marked = (CustomGradient(x, [x], _giving(s), "jvp") for x, s in zip(floats, seeds, strict=True))
-    return reduce(add, (reduced("add", x, Axes()) for x in marked))
+    return reduce(add, (real(reduced("add", x, Axes())) for x in marked))
 
 
 def _refuse_loops_on(cotangents: Sequence[Op], total: Op) -> None:
@@ -97,6 +98,11 @@ def jacobian(y: Any, x: Any, batch: AxesLike = ()) -> Any:
     y = operand(as_op(y))
     if not isinstance(x, Op):
         raise ValueError(report(f"jacobian: cannot differentiate with respect to {x!r}"))
+    if is_complex(y.dtype):
+        if is_complex(x.dtype):
+            remedy = "Take those of ng.real(y) and ng.imag(y), or use ng.jvp."
+            raise TypeError(report("jacobian: y and x are both complex", remedy=remedy))
+        return complex(jacobian(real(y), x, batch), jacobian(imag(y), x, batch))
     shared = own_axes("jacobian", y, batch) & x.axes
     outputs, inputs = y.axes - shared, x.axes - shared
     primed = primes(inputs, y.axes)
@@ -116,6 +122,8 @@ def jacobian(y: Any, x: Any, batch: AxesLike = ()) -> Any:
 
 def _cost_of_reverse_mode(y: Op, x: Op) -> float:
     """Over that of forward mode. A `while_loop` must write a tape, for a second loop to read."""
+    if is_complex(x.dtype):  # a tangent of 1 would miss the imaginary part
+        return 0
     ops = ordered([y], lambda op: () if op is x else inputs_of(op))
     loops = [op for op in ops if isinstance(op, Scan) and op.is_limited]
     if not loops or any(op.has_users_rule for op in ops):  # `jvp` may refuse such a rule

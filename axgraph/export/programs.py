@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from axgraph import compiler, graph
 from axgraph.compiler.artifact import Schedule
 from axgraph.errors import report
+from axgraph.graph.dtypes import is_complex
 from axgraph.ir.indexing import Shape
 from axgraph.ir.program import Layouts
 from axgraph.lowering import Source
@@ -44,6 +45,11 @@ def planned(
 ) -> Planned:
     """`layouts` gains the slots that the computation is the first to use."""
     source, rewriter = computation._source, computation.transformer._rewriter
+    for op in (*source.parameters, *source.results, *source.storage):
+        if is_complex(op.dtype):
+            problem = "to_c: feeds, results and stored tensors must be real"
+            remedy = "Keep two real tensors, and join them inside with ng.complex."
+            raise ValueError(report(problem, repr(op), remedy=remedy))
     for op in graph.all_ops(source.ops):
         if isinstance(op, graph.Print):
             raise _refusal("PrintOp", "Python", op)

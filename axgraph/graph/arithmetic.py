@@ -7,9 +7,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from axgraph.axes import Axes, Axis
-from axgraph.graph.dtypes import FLOAT32, is_float
+from axgraph.graph.dtypes import FLOAT32, is_complex, is_float
 from axgraph.graph.matching import joint_axes
 from axgraph.graph.op import Op
+from axgraph.graph.real_only import refusal
 from axgraph.graph.rebuilding import Rebuilder
 
 
@@ -20,7 +21,14 @@ class Map(Op):
     operands share one dtype that the function takes, except for the bool condition of "where".
     Comparisons and "isnan" give bool; "cast" gives the op's dtype. So does "stochastic_cast", from
     a float32 or float64 tensor and uniform draws on the same axes.
+
+    "real" and "imag" take a complex operand, and "complex" makes one. Beyond those, only what
+    `acts_on_each_part` is complex, and `axgraph.ops.complex_functions` composes the rest.
     """
+
+    @staticmethod
+    def acts_on_each_part(function: str) -> bool:
+        return function in ("add", "subtract", "negative", "where", "cast")
 
     def __init__(self, function: str, operands: Sequence[Op], dtype: np.dtype) -> None:
         axes, ties = joint_axes(function, operands)
@@ -48,6 +56,8 @@ class Reduce(Op):
         super().__init__((x,), axes, x.dtype)
         self.function = function
         self.kind = _REDUCTION_KINDS[function]
+        if is_complex(x.dtype) and function != "add":
+            raise refusal(self.kind)
         self.over = x.axes - axes
 
     def rebuilt(self, args: Sequence[Op], r: Rebuilder) -> Op:
@@ -67,6 +77,8 @@ class Contract(Op):
     OF_MATRICES = "matrix_product"  # the kind within linear algebra, which no precision rounds
 
     def __init__(self, x: Op, y: Op, axes: Axes, kind: str = "dot") -> None:
+        if is_complex(x.dtype):
+            raise refusal(kind)
         joint, ties = joint_axes(kind, (x, y))
         super().__init__((x, y), Axes([joint[joint.index(a)] for a in axes]), x.dtype, ties)
         self.kind = kind
@@ -83,6 +95,8 @@ class Cumsum(Op):
         super().__init__((x,), x.axes, x.dtype)
         self.axis, self.reverse, self.function = axis, reverse, function
         self.kind = f"cum{_REDUCTION_KINDS[function]}"
+        if is_complex(x.dtype) and function != "add":
+            raise refusal(self.kind)
 
     def rebuilt(self, args: Sequence[Op], r: Rebuilder) -> Op:
         return Cumsum(args[0], r.axis(self.axis), self.reverse, self.function)

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from axgraph.axes import Axes
+from axgraph.graph.dtypes import is_complex
 from axgraph.graph.matching import shared, tied
 from axgraph.graph.op import Op
+from axgraph.graph.real_only import refusal
 from axgraph.graph.rebuilding import Rebuilder
 from axgraph.graph.regions import Result
 from axgraph.ir.calls import CustomFunction
@@ -29,6 +31,8 @@ class Call(Op):
         cores: Sequence[Axes],
         output_cores: Sequence[Axes],
     ) -> None:
+        if any(map(is_complex, (*function.input_dtypes, *function.output_dtypes))):
+            raise refusal(function.name)
         axes, ties = Axes(), []
         for x in operands:
             ties += tied(function.name, shared(axes, x.axes), operands)

@@ -14,6 +14,8 @@ INT32 = np.dtype(np.int32)
 INT64 = np.dtype(np.int64)
 FLOAT32 = np.dtype(np.float32)
 FLOAT64 = np.dtype(np.float64)
+COMPLEX64 = np.dtype(np.complex64)
+COMPLEX128 = np.dtype(np.complex128)
 
 
 _DEFAULT_FLOAT: ContextVar[np.dtype] = ContextVar("axgraph_default_float", default=FLOAT32)
@@ -52,21 +54,46 @@ def as_dtype(dtype: Any, default: np.dtype | None = None) -> np.dtype:
         raise ValueError(f"{dtype!r} is not a dtype") from None
     if found.name == "bfloat16":
         return found
-    if found.kind in "biuf" and found.itemsize <= 8:
+    if (found.kind in "biuf" and found.itemsize <= 8) or found.name in ("complex64", "complex128"):
         return np.dtype(found.name)
     raise ValueError(
         f"dtype {found} is not supported: use bool, an integer type, "
-        "float16, bfloat16, float32 or float64"
+        "float16, bfloat16, float32, float64, complex64 or complex128"
     )
 
 
 def is_float(dtype: np.dtype) -> bool:
-    return dtype.kind not in "biu"  # bfloat16 has a kind of its own
+    """Whether it is a real float."""
+    return dtype.kind not in "biuc"  # bfloat16 has a kind of its own
+
+
+def is_complex(dtype: np.dtype) -> bool:
+    return dtype.kind == "c"
+
+
+def is_inexact(dtype: np.dtype) -> bool:
+    """Whether it is a float or complex, as all that has a gradient is."""
+    return dtype.kind not in "biu"
+
+
+def is_single(dtype: np.dtype) -> bool:
+    """Whether it is float32, or a pair of those."""
+    return dtype.char in "fF"
+
+
+def real_dtype(dtype: np.dtype) -> np.dtype:
+    """That of a complex dtype's parts. Any other stays."""
+    return np.dtype(dtype.char.lower()) if is_complex(dtype) else dtype
+
+
+def complex_dtype(dtype: np.dtype) -> np.dtype:
+    """The complex dtype that holds `dtype`."""
+    return COMPLEX128 if real_dtype(floating(dtype)) == FLOAT64 else COMPLEX64
 
 
 def floating(dtype: np.dtype) -> np.dtype:
-    """`dtype` if it is a float, and otherwise the default one."""
-    return dtype if is_float(dtype) else default_float()
+    """`dtype` if it is inexact, and otherwise the default float."""
+    return dtype if is_inexact(dtype) else default_float()
 
 
 def working(dtype: np.dtype) -> np.dtype:
@@ -76,7 +103,7 @@ def working(dtype: np.dtype) -> np.dtype:
 
 def largest_whole(dtype: np.dtype) -> int:
     """The number up to which `dtype` holds every whole number."""
-    if is_float(dtype):
+    if is_inexact(dtype):
         return 2 ** (8 if dtype.name == "bfloat16" else np.finfo(dtype).nmant + 1)
     return 1 if dtype == BOOL else int(np.iinfo(dtype).max)
 
@@ -85,8 +112,10 @@ def promote(a: np.dtype, b: np.dtype) -> np.dtype:
     """The dtype in which tensors of `a` and `b` are combined."""
     if a == b:
         return a
-    if is_float(a) != is_float(b):
-        return a if is_float(a) else b
+    if is_inexact(a) != is_inexact(b):
+        return a if is_inexact(a) else b
+    if is_complex(a) or is_complex(b):
+        return complex_dtype(promote(real_dtype(a), real_dtype(b)))
     if is_float(a):
         return FLOAT32 if a.itemsize == b.itemsize else max(a, b, key=lambda d: d.itemsize)
     common = np.promote_types(a, b)

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from axgraph.axes import Axes, Axis
+from axgraph.graph.dtypes import is_complex
 from axgraph.graph.matching import shared, tied
 from axgraph.graph.op import Op
+from axgraph.graph.real_only import refusal
 from axgraph.graph.rebuilding import Rebuilder
 from axgraph.lengths import Length
 
@@ -76,6 +78,8 @@ class Update(Op):
     """
 
     def __init__(self, function: str, x: Op, values: Op, indices: Op, dim: int) -> None:
+        if is_complex(x.dtype) and function != "replace":
+            raise refusal(function)
         others = x.axes[:dim] + x.axes[dim + 1 :]
         self.kind = "put" if function == "replace" else "scatter"
         ties = tied(self.kind, shared(others, values.axes), [x, values])

@@ -13,7 +13,7 @@ import numpy as np
 from axgraph.axes import NO_AXES, SERIALS, Axes, Axis
 from axgraph.errors import Location, report, user_location
 from axgraph.graph.context import CONTEXT
-from axgraph.graph.dtypes import FLOAT32
+from axgraph.graph.dtypes import FLOAT32, is_single
 from axgraph.graph.names import Registry, checked_name, within
 from axgraph.graph.operators import Operators
 from axgraph.graph.origins import Origin
@@ -81,7 +81,7 @@ class Op(Operators["Op"], Portable):
         self.serial = next(SERIALS)
         for arg in self.args:
             if arg.is_weak:
-                self.is_weak = dtype == FLOAT32 and self._stays_weak()
+                self.is_weak = is_single(dtype) and self._stays_weak()
                 break
 
     def __getstate__(self) -> Any:
@@ -98,7 +98,7 @@ class Op(Operators["Op"], Portable):
 
     def _stays_weak(self) -> bool:
         for arg in self.args:  # noqa: SIM110 (this runs for most ops, and a generator is slower)
-            if not arg.is_weak and arg.dtype == FLOAT32:
+            if not arg.is_weak and is_single(arg.dtype):
                 return False
         return True
 

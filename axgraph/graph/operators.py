@@ -11,7 +11,7 @@ from axgraph.errors import report
 OpT = TypeVar("OpT")
 
 IMPLEMENTATIONS: dict[str, Callable[..., Any]] = {}
-"""The functions behind the operators. They build on this package, so `axgraph.ops` adds them."""
+"""The functions behind operators and complex arithmetic, which `axgraph.ops` builds and adds."""
 
 
 _OPERATOR_UFUNCS = {

@@ -9,9 +9,10 @@ import numpy as np
 
 from axgraph.axes import NO_AXES, Axes, Axis
 from axgraph.graph.context import Trace
-from axgraph.graph.dtypes import FLOAT32, INT32
+from axgraph.graph.dtypes import FLOAT32, INT32, is_complex
 from axgraph.graph.matching import tied
 from axgraph.graph.op import Leaf, Op
+from axgraph.graph.real_only import refusal
 from axgraph.graph.rebuilding import Rebuilder
 from axgraph.lengths import Length
 
@@ -97,6 +98,8 @@ class Random(Op):
         steps: Sequence[Op] = (),
         after: Sequence[Op] = (),
     ) -> None:
+        if is_complex(dtype):
+            raise refusal(kind)
         super().__init__((*steps, *after), axes, dtype)
         self.kind, self.steps, self.is_weak = kind, tuple(steps), False
         self.draw = draw or Draw(self.serial, self.traces)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, Self, TypeGuard
 
 import numpy as np
@@ -23,6 +23,21 @@ class Slot:
     shape: Shape
     dtype: np.dtype
     initial: np.ndarray  # broadcastable to `shape`
+
+    @property
+    def parts(self) -> tuple[Slot, ...]:
+        """The slots that programs and back ends see."""
+        return (self,)
+
+
+@dataclass(eq=False)
+class ComplexSlot(Slot):
+    """A transformer's name for two real slots."""
+
+    @cached_property
+    def parts(self) -> tuple[Slot, ...]:
+        halves = {"real": self.initial.real, "imaginary": self.initial.imag}
+        return tuple(Slot(f"{self.name}/{k}", self.shape, x.dtype, x) for k, x in halves.items())
 
 
 @dataclass(eq=False, slots=True, repr=False)

@@ -10,7 +10,7 @@ import numpy as np
 
 from axgraph import graph
 from axgraph.graph import Op
-from axgraph.graph.dtypes import is_float
+from axgraph.graph.dtypes import is_complex, is_float
 
 _LARGEST_EXACT = 256  # of the whole numbers that follow each other in bfloat16
 
@@ -21,6 +21,8 @@ def comes_from_integers(factor: Op) -> bool:
     for op in found:  # the list grows. Breadth first, since a weight or a feed is seldom far
         if isinstance(op, graph.Size):
             continue
+        if is_complex(op.dtype):
+            return False
         if not is_float(op.dtype):
             has_integers |= op.dtype.itemsize > 1
             continue

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from axgraph import graph
 from axgraph.graph import Binding, Op, Storage
-from axgraph.graph.dtypes import INT64, is_float
+from axgraph.graph.dtypes import INT64, is_complex, is_inexact, real_dtype
 from axgraph.graph.loops import UNBOUNDED
 from axgraph.graph.ordering import Version
 from axgraph.graph.regions import Result
@@ -20,12 +21,17 @@ from axgraph.ir.nodes import Node, Slot
 from axgraph.ir.program import Program
 from axgraph.lowering import random
 from axgraph.lowering.checks import Checks, Explanation, Verdict, first_failure
+from axgraph.lowering.parts import grouped, halves, split
 from axgraph.lowering.printing import printed_at_once
 from axgraph.lowering.rules import RULES, aligned, contract, known
 from axgraph.lowering.source import Source
 
 _ARITHMETIC = (*graph.ARITHMETIC, graph.CallResult)
 _NOT_COMPOSED = ("custom_gradient", "promotion", "read")
+
+
+Parts = list[Node]
+"""What stands for an op: one node, or the real and the imaginary part of a complex one."""
 
 
 class NumberFormat(Protocol):
@@ -51,7 +57,10 @@ class Lowered(NamedTuple):
 
     The program has one input for each parameter. Its results are those of the source's results
     that have a value, then one for each of `prints`, with a leading dimension for each scan that
-    holds it. A `Fault` means `explanations[code - 1](detail)`.
+    holds it. A complex value is two results in a row. The imaginary parts of complex parameters
+    are further inputs, after all the others.
+
+    A `Fault` means `explanations[code - 1](detail)`.
     """
 
     program: Program
@@ -67,11 +76,13 @@ def lower(
     number_format: NumberFormat | None = None,
     is_silent: bool = False,
     factors: np.dtype | None = None,
+    constants: Mapping[Op, np.ndarray] = {},
 ) -> Lowered:
     """The pure program for `source` at `lengths`.
 
     `number_format` sees each op, and every `Version` of storage, earlier writes first. A program
     that `is_silent` prints nothing by itself. Float32 products round their operands to `factors`.
+    `constants` has data to take the place of some constants' own.
     """
     writes: dict[Slot, Node] = {}
     key = None
@@ -79,24 +90,24 @@ def lower(
         counter = _state(slots.counter)
         key = random.derive(random.derive(_state(slots.seed), 0), counter)
         writes[slots.counter] = build.apply("add", counter, 1)
-    scope = _Scope(
-        _Call(source, lengths, Checks(), check_nans, number_format, is_silent, factors), key
-    )
-
+    options = check_nans, number_format, is_silent, factors, constants
+    scope = _Scope(_Call(source, lengths, Checks(), *options), key)
+    parameters = [*source.parameters, *(op for op in source.parameters if is_complex(op.dtype))]
     inputs = tuple(
-        nodes.Input((), lengths.shape(op.axes), op.dtype, op, position)
-        for position, op in enumerate(source.parameters)
+        nodes.Input((), lengths.shape(op.axes), real_dtype(op.dtype), op, position)
+        for position, op in enumerate(parameters)
     )
-    scope.values.update(zip(source.parameters, inputs, strict=True))
+    for x in inputs:
+        scope.values.setdefault(x.origin, []).append(x)
     fed = set(source.parameters)
     for op in source.storage:
-        if op not in fed:
-            stored = slots.stored.get(op)
-            scope.values[op] = (
-                replace(_state(stored, op), shape=lengths.shape(op.axes))
-                if stored
-                else known(initial(op), op, lengths)
-            )
+        if op in fed:
+            continue
+        if stored := slots.stored.get(op):
+            shape = lengths.shape(op.axes)
+            scope.values[op] = [replace(_state(slot, op), shape=shape) for slot in stored.parts]
+        else:
+            scope.values[op] = [known(x, op, lengths) for x in split(initial(op))]
 
     seen, final = source.ordering.seen, source.ordering.final
 
@@ -105,7 +116,7 @@ def lower(
             return [seen[op]]
         return [op.value] if isinstance(op, graph.Assign) else source.operands(op)
 
-    def at_end(op: Op) -> Node:
+    def at_end(op: Op) -> Parts:
         return scope.values[final.get(op, op) if isinstance(op, Storage) else op]
 
     running = [op for op in source.results if op not in final]
@@ -113,9 +124,9 @@ def lower(
     scope.run([*running, *final.values(), *kept_feeds], operands)
     for op in source.storage:
         if op in slots.stored and (op in final or op in fed):
-            writes[slots.stored[op]] = at_end(op)
-    results = [at_end(op) for op in source.results if op.has_value]
-    results += [value for _, value in scope.prints]
+            writes.update(zip(slots.stored[op].parts, at_end(op), strict=True))
+    results = [x for op in source.results if op.has_value for x in at_end(op)]
+    results += [x for _, value in scope.prints for x in value]
     fault = first_failure(scope.verdicts) if scope.verdicts else ()
     program = Program(inputs, tuple(results), writes, fault)
     return Lowered(program, [op for op, _ in scope.prints], scope.call.checks.explanations)
@@ -140,6 +151,7 @@ class _Call(NamedTuple):
     number_format: NumberFormat | None
     is_silent: bool
     factors: np.dtype | None
+    constants: Mapping[Op, np.ndarray]
 
 
 class _Scope:
@@ -150,9 +162,9 @@ class _Scope:
 
     def __init__(self, call: _Call, key: Node | None, is_open: bool = False) -> None:
         self.call, self.key, self.is_open = call, key, is_open
-        self.values: dict[Op, Node] = {}
+        self.values: dict[Op, Parts] = {}
         self.verdicts: list[Verdict] = []
-        self.prints: list[tuple[graph.Print, Node]] = []
+        self.prints: list[tuple[graph.Print, Parts]] = []
         self._checked: set[tuple[Node, int]] = set()
 
     def run(
@@ -181,14 +193,14 @@ class _Scope:
             elif op.has_value and op not in self.values:
                 args = [self.values[arg] for arg in operands(op) if arg.has_value]
                 if numbers is not None:
-                    args = [numbers.operand(op, arg) for arg in args]
-                self.values[op] = self._value(op, args)
+                    args = [[numbers.operand(op, x) for x in arg] for arg in args]
+                self.values[op] = self._parts(op, args)
             if self.call.check_nans and op not in hidden:
                 self._check_floats(op, is_computed=bool(operands(op)))
             if numbers is not None and op.has_value and op not in finished:
-                self.values[op] = numbers.result(op, self.values[op])
+                self.values[op] = [numbers.result(op, x) for x in self.values[op]]
 
-    def _value(self, op: Op, args: list[Node]) -> Node:
+    def _parts(self, op: Op, args: list[Parts]) -> Parts:
         lengths = self.call.lengths
         if isinstance(op, graph.Print):
             if self.is_open:  # how many values there will be is not known
@@ -197,6 +209,23 @@ class _Scope:
             else:
                 self.prints.append((op, args[0]))
             return args[0]
+        if isinstance(op, graph.Constant) and op in self.call.constants:
+            return [known(x, op, lengths) for x in split(self.call.constants[op])]
+        if isinstance(op, graph.Map) and op.function in ("real", "imag"):
+            return [args[0][op.function == "imag"]]
+        if isinstance(op, graph.Map) and op.function == "complex":
+            pairs = zip(args, op.args, strict=True)
+            return [aligned(x, arg.axes, op.axes, lengths) for (x,), arg in pairs]
+        if not is_complex(op.dtype):  # a complex operand can only be one that it waits for
+            return [self._value(op, list(chain(*args)))]
+        real, imaginary = halves(op)
+        return [
+            self._value(real, [x[0] for x in args]),
+            self._value(imaginary, [x[-1] for x in args]),
+        ]
+
+    def _value(self, op: Op, args: list[Node]) -> Node:
+        lengths = self.call.lengths
         shape = lengths.shape(op.axes)
         if 0 in shape:
             return build.full(0, shape, op.dtype, op)
@@ -222,30 +251,35 @@ class _Scope:
         return RULES[type(op)](op, lengths, *args)
 
     def _check_floats(self, op: Op, is_computed: bool) -> None:
-        value, checks = self.values.get(op), self.call.checks
-        if value is None or not value.size or not is_float(op.dtype):
-            return
-        if isinstance(value, nodes.Input | nodes.State) and value.origin is op:
-            self.verdicts.append(checks.given(op, value))
-        elif is_computed and (isinstance(op, _ARITHMETIC) or _is_composed(op)):
-            maker = op.producer if isinstance(op, Result) else op
-            args = [arg for arg in getattr(op, "inputs", maker.args) if arg in self.values]
-            operands = [self.values[arg] for arg in args]
-            if isinstance(op, graph.Map):
-                pairs = zip(operands, args, strict=True)
-                operands = [aligned(x, arg.axes, op.axes, self.call.lengths) for x, arg in pairs]
-            self.verdicts.append(checks.finite(op, value, operands, isinstance(op, graph.Map)))
+        for value in self.values.get(op, ()) if is_inexact(op.dtype) else ():
+            if not value.size:
+                continue
+            if isinstance(value, nodes.Input | nodes.State) and value.origin is op:
+                self.verdicts.append(self.call.checks.given(op, value))
+            elif is_computed and (isinstance(op, _ARITHMETIC) or _is_composed(op)):
+                self.verdicts.append(self._finite(op, value))
+
+    def _finite(self, op: Op, value: Node) -> Verdict:
+        maker, is_map = op.producer if isinstance(op, Result) else op, isinstance(op, graph.Map)
+        operands = [
+            aligned(x, arg.axes, op.axes, self.call.lengths) if is_map else x
+            for arg in getattr(op, "inputs", maker.args)
+            for x in self.values.get(arg, ())
+        ]
+        return self.call.checks.finite(op, value, operands, is_map)
 
     def _custom_call(self, op: graph.Call, wanted: Sequence[Any]) -> None:
         lengths = self.call.lengths
         pairs = zip(op.args, op.cores, strict=True)
-        operands = [aligned(self.values[x], x.axes, op.looped + core, lengths) for x, core in pairs]
+        operands = [
+            aligned(self.values[x][0], x.axes, op.looped + core, lengths) for x, core in pairs
+        ]
         outputs = build.call(op.function, operands, list(map(lengths.shape, op.output_cores)), op)
         if op.function.failure and outputs[-1].size:
             self.verdicts.append(self.call.checks.factored(op, outputs[-1]))
         for result in wanted:
             own = op.looped + op.output_cores[result.position]
-            self.values[result] = aligned(outputs[result.position], own, result.axes, lengths)
+            self.values[result] = [aligned(outputs[result.position], own, result.axes, lengths)]
 
     def _scan(self, op: graph.Scan, wanted: Sequence[Result]) -> None:
         """One loop gives all of `wanted`, the step's prints, and its first failed check."""
@@ -258,43 +292,50 @@ class _Scope:
         key = loop.share(self.key) if self.key is not None and draws else None
         step = _Scope(self.call, key, self.is_open or op.is_open)
         for carry, start in zip(op.carries, op.starts, strict=True):
-            step.values[carry] = loop.carry(self.values[start], carry)
+            step.values[carry] = [loop.carry(x, carry) for x in self.values[start]]
         for element, sequence in zip(op.elements, op.sequences, strict=True):
             if element in used:
-                step.values[element] = loop.walk(self.values[sequence], element)
+                step.values[element] = [loop.walk(x, element) for x in self.values[sequence]]
         for capture, outer in zip(op.body.captures, op.captured, strict=True):
             if capture in used:
-                step.values[capture] = loop.share(self.values[outer])
+                step.values[capture] = list(map(loop.share, self.values[outer]))
         counts = []
         if op.is_open:
             taken = loop.carry(build.constant(0, INT64), op)
             counts.append(build.apply("add", taken, 1))
-            last = build.apply("subtract", step.values[op.carries[0]], 1)
-            step.values[op.position] = last if op.reverse else taken
+            last = build.apply("subtract", step.values[op.carries[0]][0], 1)
+            step.values[op.position] = [last if op.reverse else taken]
         elif op.position in used:
-            step.values[op.position] = loop.walk(build.iota((length,), 0, INT64, op), op)
+            step.values[op.position] = [loop.walk(build.iota((length,), 0, INT64, op), op)]
         step.run(roots, self.call.source.operands, set(step.values))
 
-        updates = [*(step.values[update] for update in op.updates), *counts]
+        carried = [x for update in op.updates for x in step.values[update]]
+        updates = [*carried, *counts]
         if step.verdicts:
             code, detail = (loop.carry(build.constant(0, INT64), op) for _ in range(2))
             updates += first_failure([(code, detail), *step.verdicts])
         if step.verdicts and op.is_limited:  # after a fault it might never end
             updates[0] = build.apply("where", build.apply("equal", updates[-2], 0), updates[0], 0)
-        outputs = [step.values[result.inner] for result in stacked]
-        outputs += [value for _, value in step.prints]
-        results = loop.finish([*updates, *outputs], length, op)
+        outputs = [x for result in stacked for x in step.values[result.inner]]
+        outputs += [x for _, value in step.prints for x in value]
 
-        stacks = results[len(updates) :]
-        values: dict[Op, Node] = dict(zip(stacked, stacks, strict=False))
-        values.update((r, results[r.position]) for r in wanted if isinstance(r, graph.Final))
-        values.update((r, results[len(op.carries)]) for r in wanted if isinstance(r, graph.Steps))
-        self.values.update((r, replace(node, origin=r)) for r, node in values.items())
+        results = loop.finish([*updates, *outputs], length, op)
+        printed = [p for p, _ in step.prints]
+        lasts, stacks = (
+            grouped(results, op.carries),
+            grouped(results[len(updates) :], [*stacked, *printed]),
+        )
+        values: dict[Op, Parts] = dict(zip(stacked, stacks, strict=False))
+        values.update((r, lasts[r.position]) for r in wanted if isinstance(r, graph.Final))
+        values.update((r, [results[len(carried)]]) for r in wanted if isinstance(r, graph.Steps))
+        self.values.update(
+            (r, [replace(x, origin=r) for x in parts]) for r, parts in values.items()
+        )
         if step.verdicts:
             self.verdicts.append((results[len(updates) - 2], results[len(updates) - 1]))
         if op.is_limited and length < UNBOUNDED:
             self.verdicts.append(self.call.checks.ended(op, results, length))
-        self.prints += zip([p for p, _ in step.prints], stacks[len(stacked) :], strict=True)
+        self.prints += zip(printed, stacks[len(stacked) :], strict=True)
 
 
 class _Loop:

@@ -7,10 +7,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from axgraph.graph import Print
-from axgraph.graph.dtypes import INT64
+from axgraph.graph.dtypes import INT64, real_dtype
 from axgraph.ir import build
 from axgraph.ir.calls import CustomFunction
 from axgraph.ir.nodes import Node
+from axgraph.lowering.parts import joined
 
 
 def show(op: Print, value: np.ndarray) -> None:
@@ -20,15 +21,18 @@ def show(op: Print, value: np.ndarray) -> None:
 class Printing(CustomFunction):
     name, output_dtypes, output_ranks = "print", (INT64,), (0,)
 
-    def __init__(self, op: Print, is_silent: bool) -> None:
-        self.input_dtypes, self.input_ranks = (op.dtype,), (len(op.axes),)
+    def __init__(self, op: Print, parts: int, is_silent: bool) -> None:
+        self.input_dtypes, self.input_ranks = (
+            (real_dtype(op.dtype),) * parts,
+            (len(op.axes),) * parts,
+        )
         self._op, self._is_silent = op, is_silent
 
     def evaluate(self, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> None:
         if not self._is_silent:
-            show(self._op, inputs[0][()])
+            show(self._op, joined(inputs)[()])
 
 
-def printed_at_once(op: Print, value: Node, is_silent: bool) -> Node:
-    """An int64 zero that is computed by printing `value`."""
-    return build.call(Printing(op, is_silent), [value], [()], op)[0]
+def printed_at_once(op: Print, parts: Sequence[Node], is_silent: bool) -> Node:
+    """An int64 zero that is computed by printing the value with these `parts`."""
+    return build.call(Printing(op, len(parts), is_silent), parts, [()], op)[0]

@@ -16,7 +16,7 @@ from axgraph import graph
 from axgraph.axes import Axes
 from axgraph.errors import AxisError, report
 from axgraph.graph import Binding, Op, places
-from axgraph.graph.dtypes import FLOAT32, INT64, is_float, largest_whole
+from axgraph.graph.dtypes import FLOAT32, INT64, is_float, largest_whole, real_dtype
 from axgraph.graph.ordering import Version
 from axgraph.ir import build, nodes
 from axgraph.ir.functions import FUNCTIONS
@@ -51,15 +51,15 @@ def widened(x: Node, origin: Op) -> Node:
 
 
 def known(value: np.ndarray, op: Op, lengths: Binding) -> Node:
-    """`value`, broadcast to `op`'s shape as NumPy would."""
-    shape = lengths.shape(op.axes)
+    """`value`, which is real, broadcast to `op`'s shape as NumPy would."""
+    shape, dtype = lengths.shape(op.axes), real_dtype(op.dtype)
     if value.size == 1:
-        return build.full(value.reshape(()), shape, op.dtype, op)
+        return build.full(value.reshape(()), shape, dtype, op)
     if are_numbers(shape):
-        return build.constant(np.broadcast_to(value, shape), op.dtype, op)
+        return build.constant(np.broadcast_to(value, shape), dtype, op)
     own = zip(shape, (1,) * (len(shape) - value.ndim) + value.shape, strict=True)
     stored = [1 if isinstance(n, Symbolic) and m == 1 else int(n) for n, m in own]
-    whole = build.constant(np.broadcast_to(value, stored), op.dtype, op)
+    whole = build.constant(np.broadcast_to(value, stored), dtype, op)
     return build.broadcast(whole, shape, [None if n == 1 else k for k, n in enumerate(stored)])
 
 

@@ -1,12 +1,14 @@
 """The functions that users build graphs with, by subject. `axgraph` exports the public ones."""
 
 from axgraph.graph.operators import IMPLEMENTATIONS
-from axgraph.ops import elementwise, logic, reductions, slicing
+from axgraph.ops import complex_functions, elementwise, logic, reductions, slicing
 
 IMPLEMENTATIONS.update(
     {
         function.__name__: function
         for function in (
+            complex_functions.apply_complex,
+            complex_functions.complex_prod,
             elementwise.negative,
             elementwise.absolute,
             elementwise.add,

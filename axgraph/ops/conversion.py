@@ -14,14 +14,20 @@ from axgraph.errors import IncompatibleAxesError, report
 from axgraph.graph import Broadcast, Constant, Map, Op, Random
 from axgraph.graph.dtypes import (
     BOOL,
+    COMPLEX64,
     FLOAT32,
     FLOAT64,
     INT32,
     INT64,
     as_dtype,
+    complex_dtype,
     default_float,
+    is_complex,
     is_float,
+    is_inexact,
+    is_single,
     promote,
+    real_dtype,
     working,
 )
 from axgraph.graph.floats import NEEDS_FLOATS
@@ -35,7 +41,7 @@ Operand: TypeAlias = Op | ArrayLike
 
 
 def numeric_array(data: Any) -> np.ndarray:
-    """`data` as an array of real numbers, in the dtype that NumPy finds for it."""
+    """`data` as an array of numbers, in the dtype that NumPy finds for it."""
     if isinstance(data, int) and abs(data) >= 2**64:  # NumPy would keep it as an object
         data = float(data)
     reasons = []
@@ -43,8 +49,8 @@ def numeric_array(data: Any) -> np.ndarray:
         array = None if isinstance(data, Op) else to_numpy(data)
     except (TypeError, ValueError) as error:
         array, reasons = None, [str(error)]
-    if array is None or (array.dtype.kind not in "biuf" and array.dtype.name != "bfloat16"):
-        problem = f"expected real numbers or an array of them, not {repr(data)[:200]}"
+    if array is None or (array.dtype.kind not in "biufc" and array.dtype.name != "bfloat16"):
+        problem = f"expected numbers or an array of them, not {repr(data)[:200]}"
         raise ValueError(report(problem, *reasons))
     return array
 
@@ -81,6 +87,9 @@ def frozen_copy(data: Any, dtype: np.dtype) -> np.ndarray:
     So is a finite number that overflows a 16-bit float.
     """
     array = numeric_array(data)
+    if is_complex(array.dtype) and not is_complex(dtype):
+        remedy = "Give dtype=np.complex64 or np.complex128, or take the real part."
+        raise ValueError(report(f"{dtype} holds only real numbers", remedy=remedy))
     if array.dtype.kind in "iu" and dtype.kind in "iu" and not _fits(array, dtype):
         problem = f"{dtype} cannot hold {data if array.ndim == 0 else 'these integers'}"
         raise ValueError(report(problem, remedy="Use a wider dtype."))
@@ -105,8 +114,8 @@ def _known(data: Any, axes: Axes, dtype: np.dtype | None) -> Constant:
     if dtype is not None:
         return Constant(frozen_copy(data, dtype), axes)
     array = numeric_array(data)
-    value = frozen_copy(array, FLOAT32)
-    is_exact = array.ndim and (np.can_cast(array.dtype, FLOAT32) or (value == array).all())
+    value = frozen_copy(array, COMPLEX64 if is_complex(array.dtype) else FLOAT32)
+    is_exact = array.ndim and (np.can_cast(array.dtype, value.dtype) or (value == array).all())
     return Constant(value, axes, value if is_exact else array.copy())
 
 
@@ -137,13 +146,15 @@ def constant(
     name: str | None = None,
     metadata: Mapping[str, Any] | None = None,
 ) -> Op:
-    """A tensor of fixed data, which is copied. It is float32 unless `dtype` is given.
+    """A tensor of fixed data, which is copied. By default it is float32, or complex64.
 
     A scalar fills `axes`, an array must have their shape, and a `DataArray` is matched by name.
     Without `axes`, an array gets new, unnamed ones. Without `dtype`, the data keeps all its digits
     for any float64 tensor that it meets.
     """
     declared_dtype = None if dtype is None and default_float() == FLOAT32 else as_dtype(dtype)
+    if dtype is None and declared_dtype is not None and _is_complex_data(const):
+        declared_dtype = complex_dtype(declared_dtype)
     axes = None if axes is None else Axes(axes)
     if axes is not None and _goes_by_name("constant", const, axes):
         data, own = by_name("constant", const, _labels(axes)), axes & dimension_names(const)
@@ -154,6 +165,10 @@ def constant(
     if axes is None:
         axes = _own_axes(const) if dimension_names(const) else Axes(map(Axis, data.shape))
     return with_coordinates(_fitted(data, axes, declared_dtype), const).labelled(name, metadata)
+
+
+def _is_complex_data(data: Any) -> bool:
+    return not isinstance(data, float | int) and is_complex(numeric_array(data).dtype)
 
 
 def _fitted(data: np.ndarray, axes: Axes, dtype: np.dtype | None) -> Constant:
@@ -198,7 +213,7 @@ def cast(x: Operand, dtype: DTypeLike, *, stochastic: bool = False) -> Op:
 
 
 def _has_to_round(source: np.dtype, target: np.dtype) -> bool:
-    if BOOL in (source, target) or source == target:
+    if BOOL in (source, target) or source == target or is_complex(promote(source, target)):
         return False
     if not is_float(target):
         return is_float(source)
@@ -207,13 +222,29 @@ def _has_to_round(source: np.dtype, target: np.dtype) -> bool:
 
 def converted(x: Op, dtype: np.dtype) -> Op:
     """`cast` for an op and a dtype that need no checking."""
-    return x if x.dtype == dtype else Map("cast", (x,), dtype)
+    if x.dtype == dtype:
+        return x
+    if is_complex(x.dtype) == is_complex(dtype):
+        return Map("cast", (x,), dtype)
+    if is_complex(dtype):
+        part = real_dtype(dtype)
+        zero = _known(0, NO_AXES, None if part == FLOAT32 else part)
+        made = Map("complex", (converted(x, part), zero), dtype)
+        made.kind = "to_complex"  # a product need not multiply by its zeros
+        return made
+    if dtype == BOOL:
+        parts = (Map(name, (x,), real_dtype(x.dtype)) for name in ("real", "imag"))
+        return Map("or", [converted(part, BOOL) for part in parts], BOOL)
+    problem = f"a {x.dtype} tensor would lose its imaginary part as {dtype}"
+    raise TypeError(report(problem, x.describe(), remedy="Take ng.real or ng.abs of it."))
 
 
 def declared(x: Op, dtype: np.dtype) -> Op:
     """`x` in a dtype that the user named, to which it is then rounded for good."""
     if x.dtype == dtype and not x.is_weak:
         return x
+    if is_complex(x.dtype) != is_complex(dtype):
+        return declared(converted(x, dtype), dtype)
     result = Map("cast", (x,), dtype)
     result.is_weak = False
     return result
@@ -223,7 +254,7 @@ def promoted(x: Op, dtype: np.dtype) -> Op:
     """`x` in the dtype of a tensor that it meets."""
     if x.dtype == dtype:
         return x
-    return in_float64(x) if x.is_weak and dtype == FLOAT64 else converted(x, dtype)
+    return converted(in_float64(x) if x.is_weak and real_dtype(dtype) == FLOAT64 else x, dtype)
 
 
 def widened(x: Operand) -> Op:
@@ -238,10 +269,12 @@ def common_dtype(operands: Sequence[Operand], widen: bool = False) -> np.dtype:
     With `widen`, an integer too large for those ops' dtype makes it int64.
     """
     dtypes = [x.dtype for x in operands if isinstance(x, Op)]
-    if not dtypes:
-        return default_float()
-    dtype = reduce(promote, dtypes)
-    if is_float(dtype):
+    dtype = reduce(promote, dtypes) if dtypes else default_float()
+    if len(dtypes) < len(operands) and any(
+        _is_complex_data(x) for x in operands if not isinstance(x, Op)
+    ):
+        return complex_dtype(dtype)
+    if is_inexact(dtype):
         return dtype
     for array in (numeric_array(x) for x in operands if not isinstance(x, Op)):
         if is_float(array.dtype):
@@ -255,7 +288,8 @@ def common_dtype(operands: Sequence[Operand], widen: bool = False) -> np.dtype:
 def operands_in(what: str, dtype: np.dtype, operands: Sequence[Operand]) -> list[Op]:
     """Each operand as an op of `dtype`."""
     ops = [x for x in operands if isinstance(x, Op)]
-    convert = promoted if dtype == FLOAT64 and any(x.dtype == dtype for x in ops) else converted
+    meets_float64 = not is_single(dtype) and any(real_dtype(x.dtype) == FLOAT64 for x in ops)
+    convert = promoted if meets_float64 else converted
     return [
         convert(x, dtype) if isinstance(x, Op) else constant_beside(what, x, dtype, ops)
         for x in operands
@@ -264,7 +298,10 @@ def operands_in(what: str, dtype: np.dtype, operands: Sequence[Operand]) -> list
 
 def constant_beside(what: str, data: Any, dtype: np.dtype, others: Sequence[Op]) -> Op:
     """A constant for a raw operand. An array takes the axes of an op that has its shape."""
-    declared_dtype = None if dtype == FLOAT32 else dtype
+    if is_complex(dtype) and not _is_complex_data(data):
+        return converted(constant_beside(what, data, real_dtype(dtype), others), dtype)
+    is_weak = dtype == COMPLEX64 or (dtype == FLOAT32 and not _is_complex_data(data))
+    declared_dtype = None if is_weak else dtype
     if isinstance(data, float | int):
         return _known(data, NO_AXES, declared_dtype)
     array, theirs = numeric_array(data), [axis for other in others for axis in other.axes]

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from axgraph.axes import Axes, AxesLike, Axis, AxisLike
 from axgraph.errors import IncompatibleAxesError, called_from, report
-from axgraph.graph import Contract, Op
+from axgraph.graph import Op
 from axgraph.graph.context import CONTEXT
 from axgraph.graph.dtypes import BOOL, INT32
 from axgraph.graph.matching import axes_error, own_axes, own_axis, shared, tied
@@ -15,6 +15,7 @@ from axgraph.graph.roles import check_flags
 from axgraph.graph.views import window_axes
 from axgraph.ir.symbolic import larger
 from axgraph.lengths import Length
+from axgraph.ops.complex import contracted
 from axgraph.ops.conversion import Operand, as_ops, common_dtype, converted, promoted, widened
 from axgraph.ops.shape import renamed
 from axgraph.ops.slicing import continued
@@ -122,7 +123,7 @@ def conv(
         }
         x = continued("conv", x, widths, padding_mode)
         slidings = [s._replace(axis=own_axis("conv", x, s.axis), padding=(0, 0)) for s in slidings]
-    return Contract(Windows(slidings).view(x), filters, axes, "conv")
+    return contracted(Windows(slidings).view(x), filters, axes, "conv")
 
 
 def conv_transpose(
@@ -160,7 +161,7 @@ def conv_transpose(
     if dtype.itemsize == 2 and dtype.kind not in "iu":  # round once, after the windows are added
         x, filters = widened(x), widened(filters)
     moves = slides(axes, slidings, moving)
-    products = Contract(x, filters, window_axes(axes, moves), what)
+    products = contracted(x, filters, window_axes(axes, moves), what)
     onto, result = (
         Axes([new.get(axis, products.axes[k]) for k, axis in enumerate(axes)])
         for new in (full, cut)

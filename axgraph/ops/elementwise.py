@@ -15,11 +15,13 @@ from axgraph.graph.dtypes import (
     as_dtype,
     default_float,
     floating,
-    is_float,
+    is_complex,
+    is_inexact,
     promote,
 )
 from axgraph.graph.lookalikes import check_operands
 from axgraph.graph.op import operand
+from axgraph.graph.operators import IMPLEMENTATIONS
 from axgraph.ir.functions import FUNCTIONS
 from axgraph.ops.conversion import (
     Operand,
@@ -45,24 +47,27 @@ def apply(function: str, *operands: Operand, dtype: DTypeLike | None = None) -> 
     common = common_dtype(operands, widen=scalar.gives_bool or wanted is not None)
     if wanted is not None and not scalar.gives_bool:
         common = promote(common, wanted)
-    if not is_float(common) and common.kind not in scalar.kinds:
+    if not is_inexact(common) and common.kind not in scalar.kinds:
         common = INT32 if "i" in scalar.kinds else default_float()
     args = operands_in(function, common, operands)
-    result = Map(function, args, BOOL if scalar.gives_bool else common)
+    if is_complex(common) and not Map.acts_on_each_part(function):
+        result = IMPLEMENTATIONS["apply_complex"](function, *args)
+    else:
+        result = Map(function, args, BOOL if scalar.gives_bool else common)
     if len(args) == 2 and args[0].axes is not args[1].axes and args[0].axes and args[1].axes:
-        _check(function, result)
+        _check(function, args, result)
     return result if wanted is None else declared(result, wanted)
 
 
-def _check(what: str, result: Op) -> None:
+def _check(what: str, args: Sequence[Op], result: Op) -> None:
     """Look for mistakes, unless the cheapest of tests show that there are none."""
     is_outer, has_flags = True, False
-    for x in result.args:
+    for x in args:
         is_outer = is_outer and len(x.axes) < len(result.axes)
         for axis in x.axes:
             has_flags = has_flags or axis._has_flags
     if (is_outer or has_flags) and (at := called_from(__name__, OPERATORS)):
-        check_operands(what, result.args, at)
+        check_operands(what, args, at)
 
 
 def masked_multiply(mask: Operand, x: Operand) -> Op:
@@ -77,7 +82,7 @@ def _compare(function: str, operands: Sequence[Operand], dtype: DTypeLike | None
 
 def _rounded(function: str, x: Operand) -> Op:
     x = as_op(x)
-    return apply(function, x) if is_float(x.dtype) else operand(x)
+    return apply(function, x) if is_inexact(x.dtype) else operand(x)
 
 
 def negative(x: Operand) -> Op:
@@ -274,7 +279,7 @@ def where(condition: Operand, a: Operand, b: Operand) -> Op:
         for x in (a, b)
     ]
     result = Map("where", (is_true(condition), *branches), dtype)
-    _check("where", result)
+    _check("where", result.args, result)
     return result
 
 

@@ -13,10 +13,13 @@ from axgraph.errors import AxisError, called_from, report
 from axgraph.graph import Arange, Call, Op, Pad, Rename, Size, Span
 from axgraph.graph.dtypes import INT32, floating
 from axgraph.graph.matching import joint_axes, own_axes
+from axgraph.graph.op import operand
 from axgraph.graph.roles import check_flags
 from axgraph.ir.symbolic import smaller
 from axgraph.lengths import Length
 from axgraph.ops.arranging import part_of, roll
+from axgraph.ops.complex import complex as complex_of
+from axgraph.ops.complex import imag, real
 from axgraph.ops.conversion import (
     Operand,
     as_op,
@@ -36,14 +39,14 @@ Pair = tuple[Op, Op]
 Arrays = Sequence[np.ndarray]
 
 
-def _complex(real: np.ndarray, imaginary: np.ndarray) -> np.ndarray:
-    return np.stack([real, imaginary], -1).view(f"c{2 * real.itemsize}")[..., 0]
+def _complex(re: np.ndarray, im: np.ndarray) -> np.ndarray:
+    return np.stack([re, im], -1).view(f"c{2 * re.itemsize}")[..., 0]
 
 
 def _errors(call: Call, cotangents: Mapping[int, Op]) -> Pair:
     like = next(iter(cotangents.values()))
-    real, imaginary = (cotangents.get(k, filled(0, like.dtype, like.axes)) for k in range(2))
-    return real, imaginary
+    re, im = (cotangents.get(k, filled(0, like.dtype, like.axes)) for k in range(2))
+    return re, im
 
 
 def _images(frequencies: int, points: int) -> np.ndarray:
@@ -75,9 +78,9 @@ class _Complex(_Transform):
 
     def gradients(self, call: Call, cotangents: Mapping[int, Op]) -> Sequence[Op]:
         """With its parts swapped, a pair is transformed by the conjugate matrix."""
-        real, imaginary = _errors(call, cotangents)
+        re, im = _errors(call, cotangents)
         (axis,) = call.cores[0]
-        return _called(_Complex, (imaginary, real), axis, axis, self.flag)[::-1]
+        return _called(_Complex, (im, re), axis, axis, self.flag)[::-1]
 
 
 class _FromReal(_Transform):
@@ -133,8 +136,10 @@ def _axes(what: str, x: Op, axis: AxesLike) -> Axes:
 
 def _pair(what: str, pair: Any) -> tuple[list[Op], np.dtype]:
     """Both parts on the same axes, in the dtype to compute in; and the result's dtype."""
+    if isinstance(pair, Op):
+        pair = real(z := operand(pair)), imag(z)
     if not isinstance(pair, tuple | list) or len(pair) != 2:
-        remedy = "Give (real, imaginary), where either may be a number such as 0."
+        remedy = "Give an op, or (real, imaginary), where either may be a number such as 0."
         raise ValueError(report(f"{what}: {pair!r} is not a pair", remedy=remedy))
     dtype = floating(common_dtype(pair))
     parts = operands_in(what, dtype, pair)
@@ -153,32 +158,42 @@ def _along_each(what: str, pair: Sequence[Op], axes: Sequence[Axis], inverse: bo
     return pair
 
 
-def _finished(pair: Sequence[Op], dtype: np.dtype) -> Pair:
-    return converted(pair[0], dtype), converted(pair[1], dtype)
+def _finished(pair: Sequence[Op], dtype: np.dtype, as_one_op: bool) -> Any:
+    return complex_of(*pair) if as_one_op else tuple(converted(x, dtype) for x in pair)
 
 
-def fft(pair: tuple[Operand, Operand], axis: AxesLike) -> Pair:
-    """The discrete Fourier transform of `(real, imaginary)` along `axis`, which may be several."""
+def fft(pair: Op | tuple[Operand, Operand], axis: AxesLike) -> Any:
+    """The discrete Fourier transform along `axis`, which may be several.
+
+    An op gives a complex op, and a pair `(real, imaginary)` gives a pair.
+    """
     parts, dtype = _pair("fft", pair)
-    return _finished(_along_each("fft", parts, _axes("fft", parts[0], axis), False), dtype)
+    found = _along_each("fft", parts, _axes("fft", parts[0], axis), False)
+    return _finished(found, dtype, isinstance(pair, Op))
 
 
-def ifft(pair: tuple[Operand, Operand], axis: AxesLike) -> Pair:
+def ifft(pair: Op | tuple[Operand, Operand], axis: AxesLike) -> Any:
     """The inverse of `fft`."""
     parts, dtype = _pair("ifft", pair)
-    return _finished(_along_each("ifft", parts, _axes("ifft", parts[0], axis), True), dtype)
+    found = _along_each("ifft", parts, _axes("ifft", parts[0], axis), True)
+    return _finished(found, dtype, isinstance(pair, Op))
 
 
-def rfft(x: Operand, axis: AxesLike) -> Pair:
-    """`fft` of a real `x`. The last of the axes keeps only the frequencies from 0 to n // 2."""
+def rfft(x: Operand, axis: AxesLike, *, complex: bool = False) -> Any:
+    """`fft` of a real `x`, as a pair or as one `complex` op.
+
+    The last of the axes keeps only the frequencies from 0 to n // 2.
+    """
     x = as_op(x)
     *others, last = _axes("rfft", x, axis)
     half = last.resized(lambda n: _points("rfft", last, n) // 2 + 1)
     pair = _along_each("rfft", _called(_FromReal, [widened(x)], last, half), others, False)
-    return _finished(pair, floating(x.dtype))
+    return _finished(pair, floating(x.dtype), complex)
 
 
-def irfft(pair: tuple[Operand, Operand], axis: AxesLike, length: int | Axis | None = None) -> Op:
+def irfft(
+    pair: Op | tuple[Operand, Operand], axis: AxesLike, length: int | Axis | None = None
+) -> Op:
     """The inverse of `rfft`. The last of the axes gets `length`: a number, or that of an axis.
 
     By default it is 2·(m − 1) for m frequencies. Any that are too many are dropped, and any that

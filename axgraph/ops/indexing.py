@@ -7,7 +7,7 @@ import numpy as np
 from axgraph.axes import Axes, Axis, AxisLike
 from axgraph.errors import called_from
 from axgraph.graph import Arange, CheckIndex, Gather, Op
-from axgraph.graph.dtypes import FLOAT64, INT32, INT64, is_float, promote
+from axgraph.graph.dtypes import FLOAT64, INT32, INT64, is_inexact, promote
 from axgraph.graph.matching import axes_error, own_axis
 from axgraph.graph.roles import check_flags
 from axgraph.ops.conversion import Operand, as_op, constant, converted, numeric_array
@@ -19,7 +19,7 @@ def as_integers(x: Operand) -> Op:
     """Indices or counts in int32 or int64. Floats are rounded down, and NaN becomes −1."""
     if not isinstance(x, Op):
         x = constant(x, dtype=numeric_array(x).dtype)
-    if is_float(x.dtype):
+    if is_inexact(x.dtype):
         return converted(
             where(apply("isnan", x), -1, floor(x)), INT64 if x.dtype == FLOAT64 else INT32
         )

@@ -4,15 +4,22 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 from axgraph.axes import Axes, AxesLike, Axis
 from axgraph.errors import called_from
 from axgraph.graph import Contract, Op, Rename, StopGradient
-from axgraph.graph.dtypes import FLOAT64, INT32, floating
+from axgraph.graph.dtypes import (
+    FLOAT64,
+    INT32,
+    floating,
+    is_complex,
+    real_dtype,
+)
 from axgraph.graph.matching import axes_error, own_axis
 from axgraph.graph.op import operand
 from axgraph.graph.roles import check_flags
-from axgraph.ops import factorizations, matrix_functions, spectral
+from axgraph.ops import complex_matrices, factorizations, matrix_functions, spectral
 from axgraph.ops.arranging import diagonal, eye, matrix_axes, shorter
 from axgraph.ops.conversion import (
     Operand,
@@ -50,7 +57,8 @@ def _matrix(what: str, a: Operand, axes: AxesLike, is_square: bool = True) -> tu
 
 def _like(a: Op, x: Op, axes: Sequence[Axis]) -> Op:
     """`x` in the order of `axes`, and in `a`'s dtype."""
-    return converted(permuted(x, Axes([x.axes[x.axes.index(k)] for k in axes])), floating(a.dtype))
+    dtype = floating(a.dtype) if is_complex(x.dtype) else real_dtype(floating(a.dtype))
+    return converted(permuted(x, Axes([x.axes[x.axes.index(k)] for k in axes])), dtype)
 
 
 def _replaced(axes: Axes, new: Mapping[Axis, Axis | None]) -> list[Axis]:
@@ -78,7 +86,10 @@ def _solved(
     i, j = matrix_axes(what, a, axes)
     if not isinstance(b, Op):
         b = constant_beside(
-            what, b, floating(a.dtype), [filled(0, INT32, own) for own in (Axes(i), a.axes - j)]
+            what,
+            b,
+            floating(common_dtype((a, b))),
+            [filled(0, INT32, own) for own in (Axes(i), a.axes - j)],
         )
     own_axis(what, b, i)
     if j in b.axes:
@@ -96,7 +107,8 @@ def _solved(
 
 def solve(a: Operand, b: Operand, axes: AxesLike, *, check: bool = True) -> Op:
     """The x with Σⱼ a[i, j]·x[j] = b[i], where `axes` is `(i, j)`. It has `j` where `b` has `i`."""
-    return _solved("solve", a, b, axes, lambda m, b: factorizations.solve(m, b, check))
+    solver = partial(factorizations.solve, check=check)
+    return _solved("solve", a, b, axes, partial(complex_matrices.solved, solver))
 
 
 def solve_triangular(
@@ -120,7 +132,7 @@ def lstsq(a: Operand, b: Operand, axes: AxesLike, *, check: bool = True) -> Op:
         inverse = matrix_functions.pseudo_inverse(matrix, check).op
         return Contract(inverse, b, (inverse.axes | b.axes) - matrix.rows, Contract.OF_MATRICES)
 
-    return _solved("lstsq", a, b, axes, solver, is_square=False)
+    return _solved("lstsq", a, b, axes, partial(complex_matrices.solved, solver), is_square=False)
 
 
 def trace(a: Operand, axes: AxesLike) -> Op:
@@ -143,7 +155,8 @@ def inv(a: Operand, axes: AxesLike, *, check: bool = True) -> Op:
     """The inverse of the matrix on `(i, j)`, as a matrix on `(j, i)`."""
     a, matrix = _matrix("inv", a, axes)
     i, j = matrix.rows, matrix.columns
-    return _like(a, factorizations.inverse(matrix, check).op, _replaced(a.axes, {i: j, j: i}))
+    found = complex_matrices.applied(lambda m: factorizations.inverse(m, check).op, matrix, True)
+    return _like(a, found, _replaced(a.axes, {i: j, j: i}))
 
 
 def slogdet(a: Operand, axes: AxesLike, *, check: bool = True) -> tuple[Op, Op]:
@@ -182,6 +195,7 @@ def eigh(a: Operand, axes: AxesLike, new: Axis, *, check: bool = True) -> tuple[
     """A symmetric matrix's eigenvalues, ascending on `new`, and its eigenvectors on `(i, new)`.
 
     Only the lower triangle is read, and the gradient is symmetric. A vector's sign is arbitrary.
+    A complex matrix is taken as Hermitian, and each vector's largest element is made positive.
     A gradient that turns on the vectors of equal eigenvalues fails, as a bad matrix does.
     """
     a, matrix = _matrix("eigh", a, axes)
@@ -216,6 +230,10 @@ def expm(a: Operand, axes: AxesLike, *, check: bool = True) -> Op:
     A matrix whose norm is not below 2⁶⁴ gives NaN.
     """
     a, matrix = _matrix("expm", a, axes)
+    return _like(a, complex_matrices.applied(_exponential, matrix), a.axes)
+
+
+def _exponential(matrix: Matrix) -> Op:
     matrix = matrix.like(converted(matrix.op, FLOAT64))  # each squaring doubles the error
     x, i, j = matrix.op, matrix.rows, matrix.columns
     others = x.axes - [i, j]
@@ -241,7 +259,7 @@ def expm(a: Operand, axes: AxesLike, *, check: bool = True) -> Op:
     rest = permuted(_exponential_less_identity(small).op, x.axes)
     start = [filled(0, FLOAT64), rest, filled(1, FLOAT64, x.axes - j)]
     _, rest, ones = while_loop(lambda state: state[0] < most, square, start, _MOST_SQUARINGS)
-    return _like(a, rest + identity * ones, a.axes)
+    return rest + identity * ones
 
 
 def _exponential_less_identity(small: Matrix) -> Matrix:

@@ -7,6 +7,7 @@ from typing import Any
 
 from axgraph.axes import Axis
 from axgraph.graph import Arange, Contract, Op
+from axgraph.ops.complex import conj, contracted
 from axgraph.ops.elementwise import apply, where
 from axgraph.ops.shape import renamed
 
@@ -35,6 +36,11 @@ class Matrix:
     def T(self) -> Matrix:
         return Matrix(self.op, self.columns, self.rows)
 
+    @property
+    def H(self) -> Matrix:
+        """The conjugate transpose."""
+        return Matrix(conj(self.op), self.columns, self.rows)
+
     def __add__(self, other: Matrix) -> Matrix:
         return self.like(self.op + self._alike(other))
 
@@ -49,7 +55,7 @@ class Matrix:
         columns = other.columns.alias() if other.columns == self.rows else other.columns
         x, y = self.on(self.rows, inner).op, other.on(inner, columns).op
         return Matrix(
-            Contract(x, y, (x.axes | y.axes) - inner, Contract.OF_MATRICES), self.rows, columns
+            contracted(x, y, (x.axes | y.axes) - inner, Contract.OF_MATRICES), self.rows, columns
         )
 
     def where(self, comparison: str) -> Matrix:

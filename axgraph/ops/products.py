@@ -8,12 +8,13 @@ from numpy.typing import DTypeLike
 
 from axgraph.axes import Axes, AxesLike, Axis
 from axgraph.errors import Location, called_from, report
-from axgraph.graph import Contract, Op
+from axgraph.graph import Op
 from axgraph.graph.context import CONTEXT
-from axgraph.graph.dtypes import BOOL, INT32, as_dtype, is_float
+from axgraph.graph.dtypes import BOOL, INT32, as_dtype, is_inexact
 from axgraph.graph.lookalikes import check_outer
 from axgraph.graph.matching import axes_error, own_axes, tied
 from axgraph.graph.roles import check_flags
+from axgraph.ops.complex import contracted
 from axgraph.ops.conversion import Operand, cast, common_dtype, operands_in
 from axgraph.ops.shape import renamed
 from axgraph.ops.sparse import Sparse
@@ -44,7 +45,7 @@ def dot(
     right = renamed(y, {b: common[a].with_extent(b.extent) for a, b in duals.items()})
     equal = candidates - list(duals)
     equal = equal & right.axes if over is None else own_axes("dot", right, equal)
-    result = Contract(left, right, (left.axes | right.axes) - equal - Axes(common.values()))
+    result = contracted(left, right, (left.axes | right.axes) - equal - Axes(common.values()))
     if at := called_from(__name__):
         if over is None:
             _refuse_summed_batch(x, y, equal, at)
@@ -59,7 +60,7 @@ def _factors(x: Operand, y: Operand, wanted: DTypeLike | None) -> Sequence[Op]:
         dtype = common_dtype((x, y))
         return operands_in("dot", INT32 if dtype == BOOL else dtype, (x, y))
     dtype = as_dtype(wanted)
-    if dtype == BOOL or (not is_float(dtype) and is_float(common_dtype((x, y)))):
+    if dtype == BOOL or (not is_inexact(dtype) and is_inexact(common_dtype((x, y)))):
         problem = f"dot: these products cannot be added up in {dtype}"
         raise ValueError(report(problem, remedy="Ask for a float, or cast the operands first."))
     return operands_in("dot", dtype, (x, y))

@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from axgraph.axes import Axes, AxesLike, Axis, listed
@@ -19,14 +20,19 @@ from axgraph.graph.dtypes import (
     as_dtype,
     default_float,
     floating,
+    is_complex,
     is_float,
+    is_inexact,
     promote,
+    real_dtype,
 )
 from axgraph.graph.matching import axes_error, own_axes
 from axgraph.graph.op import operand
+from axgraph.graph.operators import IMPLEMENTATIONS
 from axgraph.graph.roles import apparent_role, check_features
+from axgraph.ops.complex import squared_magnitude
 from axgraph.ops.conversion import Operand, as_op, converted, declared, widened
-from axgraph.ops.elementwise import OPERATORS, absolute, apply, is_true, sqrt, square, where
+from axgraph.ops.elementwise import OPERATORS, absolute, apply, is_true, sqrt, where
 from axgraph.ops.shape import permuted
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -95,7 +101,11 @@ def split_axes(
 
 def reduced(function: str, x: Op, kept: Axes) -> Op:
     """`x` combined along all its axes but those `kept`, which give the result's order."""
-    return permuted(x, kept) if len(kept) == len(x.axes) else Reduce(function, x, kept)
+    if len(kept) == len(x.axes):
+        return permuted(x, kept)
+    if function == "multiply" and is_complex(x.dtype):
+        return IMPLEMENTATIONS["complex_prod"](x, kept)
+    return Reduce(function, x, kept)
 
 
 def accumulating(x: Op) -> Op:
@@ -182,9 +192,13 @@ def min(
     return _reduction("min", x, over, out_axes, dtype)
 
 
+def _size_dtype(x: Op) -> np.dtype:
+    return real_dtype(floating(x.dtype))
+
+
 def _mean(x: Op, over: Axes, kept: Axes) -> Op:
     total = reduced("add", x, kept)
-    return total / Size(over, x.dtype) if over else total
+    return total / Size(over, real_dtype(x.dtype)) if over else total
 
 
 def mean(
@@ -216,7 +230,8 @@ def variance(
     over = either("variance", over, reduction_axes, out_axis=out_axis)
     over, kept = split_axes("variance", x, over, out_axes)
     wide = widened(x)
-    return converted(_mean(square(wide - _mean(wide, over, kept)), over, kept), floating(x.dtype))
+    squares = squared_magnitude(wide - _mean(wide, over, kept))
+    return converted(_mean(squares, over, kept), _size_dtype(x))
 
 
 def std(
@@ -225,7 +240,7 @@ def std(
     """The square root of `variance`. Axes are as for `sum`."""
     x = as_op(x)
     _, kept = split_axes("std", x, either("std", over, reduction_axes), out_axes)
-    return converted(sqrt(variance(widened(x), out_axes=kept)), floating(x.dtype))
+    return converted(sqrt(variance(widened(x), out_axes=kept)), _size_dtype(x))
 
 
 def _truth(what: str, x: Operand, over: AxesLike, out_axes: AxesLike) -> Op:
@@ -250,9 +265,9 @@ def _norm(
 ) -> Op:
     x = as_op(x)
     _, kept = split_axes(what, x, reduction_axes, out_axes, Axes.sample_axes)
-    if not is_float(x.dtype):
+    if not is_inexact(x.dtype):
         return reduced("add", of(accumulating(x)), kept)
-    return converted(reduced("add", of(widened(x)), kept), x.dtype)
+    return converted(reduced("add", of(widened(x)), kept), real_dtype(x.dtype))
 
 
 @_keeping_by_position
@@ -266,7 +281,7 @@ def squared_L2(
 ) -> Op:
     """The sum of squares; by default along every axis but the batch axis."""
     over = either("squared_L2", over, reduction_axes, out_axis=out_axis)
-    return _norm("squared_L2", x, square, over, out_axes)
+    return _norm("squared_L2", x, squared_magnitude, over, out_axes)
 
 
 @_keeping_by_position
@@ -295,8 +310,8 @@ def L2_norm(
     """The square root of `eps` plus `squared_L2`."""
     x = as_op(x)
     over = either("L2_norm", over, reduction_axes, out_axis=out_axis)
-    squares = _norm("L2_norm", widened(x), square, over, out_axes)
-    return converted(sqrt(squares + eps), floating(x.dtype))
+    squares = _norm("L2_norm", widened(x), squared_magnitude, over, out_axes)
+    return converted(sqrt(squares + eps), _size_dtype(x))
 
 
 def tensor_size(

@@ -6,7 +6,7 @@ import math
 
 from axgraph.axes import Axis, AxisLike
 from axgraph.graph import Cumsum, CustomGradient, Op, Slice, Span, StopGradient
-from axgraph.graph.dtypes import floating
+from axgraph.graph.dtypes import floating, is_complex
 from axgraph.graph.matching import own_axis
 from axgraph.graph.op import operand
 from axgraph.lengths import Length
@@ -27,7 +27,15 @@ def cumsum(x: Operand, axis: AxisLike) -> Op:
 def cumprod(x: Operand, axis: AxisLike) -> Op:
     """The product along `axis` up to and including each position."""
     x = as_op(x)
-    return Cumsum(accumulating(x), own_axis("cumprod", x, axis), function="multiply")
+    axis = own_axis("cumprod", x, axis)
+    if is_complex(x.dtype):
+        return permuted(products(x, axis)[1], x.axes)
+    return Cumsum(accumulating(x), axis, function="multiply")
+
+
+def products(x: Op, axis: Axis) -> tuple[Op, Op]:
+    """The product of all elements along `axis`, and those up to each position."""
+    return scan(lambda before, z: (before * z,) * 2, filled(1, x.dtype, x.axes - axis), x, axis)
 
 
 def cummax(x: Operand, axis: AxisLike) -> Op:

@@ -8,7 +8,7 @@ same for the transposed matrix.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -16,9 +16,18 @@ import numpy as np
 from axgraph.axes import Axes, AxesLike, Axis
 from axgraph.errors import IncompatibleAxesError, report
 from axgraph.graph import Concatenate, CustomGradient, Gather, Op, Rename
-from axgraph.graph.dtypes import INT32, INT64, floating, promote, working
+from axgraph.graph.dtypes import (
+    INT32,
+    INT64,
+    complex_dtype,
+    floating,
+    is_complex,
+    promote,
+    working,
+)
 from axgraph.graph.matching import axes_error, own_axes, own_axis, tied
 from axgraph.graph.op import operand
+from axgraph.ops.complex import bilinear, parts
 from axgraph.ops.conversion import (
     Operand,
     as_op,
@@ -97,11 +106,17 @@ class Sparse:
         own, (new,) = own_axis("dot", x, summed[0]), self.axes - summed
         x = relabelled("dot", x, [summed[0] if axis == own else axis for axis in x.axes])
         values, dtype = self._values, floating(x.dtype)
+        entries: list[Any]
         if isinstance(values, Op):
             dtype = floating(promote(values.dtype, x.dtype))
-            values = promoted(values, working(dtype))
+            entries = parts(promoted(values, working(dtype)))
+        elif is_complex(values.dtype):
+            dtype, entries = complex_dtype(dtype), [values.real, values.imag]
+        else:
+            entries = [values]
         pattern = self._pattern if summed[0] == self.axes[1] else self._pattern.transposed
-        y = _product(pattern, values, promoted(x, working(dtype)), summed[0], new)
+        product = partial(_product, pattern, along=summed[0], new=new)
+        y = bilinear(product, entries, parts(promoted(x, working(dtype))))
         rest = x.axes - summed
         return converted(permuted(y, (new + rest if comes_first else rest + new) | y.axes), dtype)
 
@@ -111,7 +126,7 @@ def _product(pattern: _Pattern, values: Op | np.ndarray, x: Op, along: Axis, new
     others = (x.axes - along) | (values.axes[:-1] if isinstance(values, Op) else Axes())
     if not len(pattern.rows):
         return filled(0, x.dtype, new + others)
-    parts, line = [], Axis()
+    sums, line = [], Axis()
     for rows, table in pattern.groups:
         own = Axes([Axis(len(rows)), Axis(table.shape[1])])
         # Padding repeats a row's first column, which is in cache, and which its zero hides.
@@ -124,11 +139,11 @@ def _product(pattern: _Pattern, values: Op | np.ndarray, x: Op, along: Axis, new
         taken = Gather(x, _indices(columns, own), x.axes.index(along))
         terms = masked_multiply(factors, taken) if table.min() < 0 else factors * taken
         part = reduced("add", terms, own[:1] + others)
-        parts.append(renamed(part, {own[0]: line.with_extent(own[0].extent)}))
-    y = parts[0]
-    if parts[1:]:
+        sums.append(renamed(part, {own[0]: line.with_extent(own[0].extent)}))
+    y = sums[0]
+    if sums[1:]:
         places = np.argsort(np.concatenate([rows for rows, _ in pattern.groups]))
-        y = Gather(Concatenate(parts, 0), _indices(places, [Axis(len(places))]), 0)
+        y = Gather(Concatenate(sums, 0), _indices(places, [Axis(len(places))]), 0)
     inputs = [x, values] if isinstance(values, Op) else [x]
     rule = _Gradients(pattern, None if isinstance(values, Op) else values, along, new)
     return CustomGradient(Rename(y, new + others), inputs, rule, "sparse_dot")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from axgraph.graph import CustomGradient, Op
-from axgraph.graph.dtypes import floating, is_float
+from axgraph.graph.dtypes import floating, is_complex, is_inexact
 from axgraph.graph.op import operand
 from axgraph.ops.activations import gated, softplus
 from axgraph.ops.conversion import Operand, as_op, common_dtype, converted, operands_in, widened
@@ -33,7 +33,7 @@ def rsqrt(x: Operand) -> Op:
 def round(x: Operand) -> Op:
     """The nearest whole number, or of two the even one, in the same dtype."""
     x = as_op(x)
-    return apply("rint", x) if is_float(x.dtype) else operand(x)
+    return apply("rint", x) if is_inexact(x.dtype) else operand(x)
 
 
 def isfinite(x: Operand) -> Op:
@@ -150,6 +150,8 @@ def log10(x: Operand) -> Op:
 def _logarithm(x: Operand, base: int) -> Op:
     wide = operand(widened(x))
     rounded = log(wide) / math.log(base)
+    if is_complex(wide.dtype):
+        return rounded
     whole = apply("rint", rounded)
     value = where(apply("equal", apply("power", base, whole), wide), whole, rounded)
 

@@ -23,6 +23,7 @@ from axgraph.graph import (
     CallResult,
     Constant,
     Failure,
+    Gather,
     Op,
     Parameter,
     Rename,
@@ -31,7 +32,8 @@ from axgraph.graph import (
     StopGradient,
     ordered,
 )
-from axgraph.graph.dtypes import BOOL, INT32, is_float, largest_whole
+from axgraph.graph.dtypes import BOOL, INT32, is_complex, is_inexact, largest_whole
+from axgraph.ops.complex import complex, conj, imag, real, squared_magnitude
 from axgraph.ops.conversion import filled
 from axgraph.ops.elementwise import absolute, apply, masked_multiply, maximum, sqrt, where
 from axgraph.ops.factorizations import (
@@ -44,7 +46,7 @@ from axgraph.ops.factorizations import (
 )
 from axgraph.ops.library import Library
 from axgraph.ops.matrices import Matrix
-from axgraph.ops.reductions import reduced
+from axgraph.ops.reductions import argmax, reduced
 from axgraph.ops.shape import permuted, renamed
 from axgraph.ops.zeros import support
 
@@ -63,7 +65,7 @@ def _norm(x: Matrix) -> Op:
     """Frobenius's, without overflow."""
     core = [x.rows, x.columns]
     peak = maximum(_largest(absolute(x.op), core), np.finfo(x.op.dtype).tiny)
-    return peak * sqrt(reduced("add", (x.op / peak) ** 2, peak.axes))
+    return peak * sqrt(reduced("add", squared_magnitude(x.op / peak), peak.axes))
 
 
 def _epsilon_of(cotangent: Op) -> float:
@@ -72,7 +74,7 @@ def _epsilon_of(cotangent: Op) -> float:
     while isinstance(cotangent, Broadcast | Rename) or cotangent.kind == "cast":
         cotangent = cotangent.args[0]
         digits = (
-            min(digits, largest_whole(cotangent.dtype)) if is_float(cotangent.dtype) else digits
+            min(digits, largest_whole(cotangent.dtype)) if is_inexact(cotangent.dtype) else digits
         )
     return 2 / digits
 
@@ -91,7 +93,7 @@ class _Turning:
         self.axis = sides[0][0].columns
         self._rows = self.axis.alias()
         self._down = renamed(values, {self.axis: self._rows})
-        self._sources = {x for x in ordered(call.args) if is_float(x.dtype)}
+        self._sources = {x for x in ordered(call.args) if is_inexact(x.dtype)}
         self._sources -= {x for x in self._sources if isinstance(x, Constant) and not x.value.ndim}
         self.sees_values = self._sees_values()
 
@@ -123,7 +125,8 @@ class _Turning:
         for vectors, cotangent in self._sides:
             peak = _largest(absolute(cotangent.op), [cotangent.rows])
             shares = cotangent.like(masked_multiply(cotangent.op, 1 / peak))
-            squares = self._square((vectors * vectors).T @ (shares * shares))
+            first, second = (x.like(squared_magnitude(x.op)) for x in (vectors, shares))
+            squares = self._square(first.T @ second)
             terms.append(squares.like(sqrt(squares.op) * peak))
         total = reduce(add, terms)
         return ((total + total.T) * self._cotangent_epsilon).where("not_equal")
@@ -193,22 +196,53 @@ class _Eigh(Library):
         each_matrix(np.linalg.eigh, inputs, outputs, _is_not_finite(np.tril(inputs[0])))
 
     def gradients(self, call: Call, cotangents: Cotangents) -> list[Op]:
-        vectors, terms = factor_of(call, 1), []
-        if 0 in cotangents:
-            terms.append(vectors * cotangents[0])
-        if 1 in cotangents:
-            cotangent = factor_of(call, 1, cotangents[1])
-            inner, turning = (
-                vectors.T @ cotangent,
-                _Turning(call, CallResult(call, 0), [(vectors, cotangent)]),
-            )
-            terms.append(vectors @ turning.over_gaps(inner - inner.T, cotangents.get(0)) * 0.5)
-        return [total_of([vectors.like(total_of(terms, vectors)) @ vectors.T], matrix_of(call))]
+        return [_through_eigh(call, factor_of(call, 1), cotangents.get(0), cotangents.get(1))]
+
+
+class _Hermitian(Library):
+    """The matrix and the vectors are each a real part and an imaginary one."""
+
+    name = "hermitian_eigh"
+
+    def evaluate(self, inputs: Arrays, outputs: Arrays) -> None:
+        def factored(re: np.ndarray, im: np.ndarray) -> list[np.ndarray]:
+            values, vectors = np.linalg.eigh(re + 1j * im)
+            return [values, vectors.real, vectors.imag]
+
+        is_bad = _is_not_finite(np.tril(inputs[0])) | _is_not_finite(np.tril(inputs[1]))
+        each_matrix(factored, inputs, outputs, is_bad)
+
+    def gradients(self, call: Call, cotangents: Cotangents) -> list[Op]:
+        vectors = factor_of(call, 1, complex(CallResult(call, 1), CallResult(call, 2)))
+        given = None
+        if 1 in cotangents or 2 in cotangents:
+            given = complex(cotangents.get(1, 0), cotangents.get(2, 0))
+        total = _through_eigh(call, vectors, cotangents.get(0), given)
+        return [real(total), imag(total)]
+
+
+def _through_eigh(call: Call, vectors: Matrix, of_values: Op | None, of_vectors: Op | None) -> Op:
+    terms = [] if of_values is None else [vectors * of_values]
+    if of_vectors is not None:
+        cotangent = vectors.like(of_vectors)
+        inner = vectors.H @ cotangent
+        turning = _Turning(call, CallResult(call, 0), [(vectors, cotangent)])
+        terms.append(vectors @ turning.over_gaps(inner - inner.H, of_values) * 0.5)
+    return total_of([vectors.like(total_of(terms, vectors)) @ vectors.H], matrix_of(call))
 
 
 def eigh(a: Matrix, new: Axis, check: bool) -> list[Op]:
     failure = "the matrix is not finite, or its eigenvalues were not found" * check
-    return _Eigh.applied([(a.op, (a.rows, a.columns))], [[new], (a.rows, new)], failure=failure)
+    core, own = (a.rows, a.columns), (a.rows, new)
+    if not is_complex(a.op.dtype):
+        return _Eigh.applied([(a.op, core)], [[new], own], failure=failure)
+    halves = [(real(a.op), core), (imag(a.op), core)]
+    values, *both = _Hermitian.applied(halves, [[new], own, own], failure=failure)
+    # With their phases fixed, the vectors are a function of the matrix, which has a derivative.
+    vectors = complex(*both)
+    place = argmax(squared_magnitude(vectors), over=a.rows)
+    largest = Gather(vectors, place, vectors.axes.index(a.rows))
+    return [values, vectors * (conj(largest) / absolute(largest))]
 
 
 class _SVD(Library):

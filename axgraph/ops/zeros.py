@@ -13,7 +13,7 @@ from operator import and_
 from axgraph import graph
 from axgraph.axes import Axes
 from axgraph.graph import Op
-from axgraph.graph.dtypes import is_float
+from axgraph.graph.dtypes import is_inexact
 from axgraph.ops.conversion import as_op, converted
 from axgraph.ops.elementwise import is_true, where
 from axgraph.ops.reductions import reduced
@@ -21,7 +21,7 @@ from axgraph.ops.shape import permuted
 
 _DEPTH = 40  # ops to look back through. Beyond them, anything counts as possible
 
-_PRODUCTS = ("multiply", "masked_multiply", "negative", "cast")
+_PRODUCTS = ("multiply", "masked_multiply", "negative", "cast", "real", "imag")
 _MOVES = (graph.Rename, graph.Reshape, graph.Slice, graph.Pad, graph.Scatter)
 
 
@@ -40,7 +40,7 @@ def support(x: Op, varying: Container[Op]) -> Op | None:
     def worked_out(op: Op, depth: int) -> Op | None:
         source = op.storage if isinstance(op, graph.Read) else op
         is_given = isinstance(source, graph.Constant | graph.Storage) and source not in varying
-        if is_given or not is_float(op.dtype):
+        if is_given or not is_inexact(op.dtype):
             return is_true(op)
         function = op.function if isinstance(op, graph.Map | graph.Reduce) else None
         if isinstance(op, graph.Contract) or (isinstance(op, graph.Reduce) and function == "add"):
@@ -49,7 +49,7 @@ def support(x: Op, varying: Container[Op]) -> Op | None:
             return _all([of(arg, depth) for arg in op.args])
         if isinstance(op, graph.Map) and function == "divide":
             return of(op.args[0], depth)
-        if isinstance(op, graph.Map) and function in ("add", "subtract"):
+        if isinstance(op, graph.Map) and function in ("add", "subtract", "complex"):
             first, second = (of(arg, depth) for arg in op.args)
             return None if first is None or second is None else first | second
         if isinstance(op, graph.Map) and function == "where":

@@ -65,7 +65,7 @@ def _call(transformer: Transformer, ops: Sequence[Op], feeds: Mapping[Op, Any]) 
 
 def _difference(op: Op, a: np.ndarray, b: np.ndarray, rtol: float, atol: float) -> str | None:
     a, b = comparable(a), comparable(b)
-    differs = ~np.isclose(a, b, rtol, atol, equal_nan=True) if a.dtype.kind == "f" else a != b
+    differs = ~np.isclose(a, b, rtol, atol, equal_nan=True) if a.dtype.kind in "fc" else a != b
     if not differs.any():
         return None
     position = np.unravel_index(np.argmax(differs), a.shape)

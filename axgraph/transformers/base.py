@@ -17,10 +17,12 @@ import numpy as np
 from axgraph.axes import Axis
 from axgraph.errors import AxisError, IncompatibleAxesError, report
 from axgraph.graph import ComputationOp, Op, Storage
+from axgraph.graph.dtypes import is_complex
 from axgraph.ir import memory
-from axgraph.ir.nodes import Slot
+from axgraph.ir.nodes import ComplexSlot, Slot
 from axgraph.lowering import Slots, Source
 from axgraph.lowering.lower import initial
+from axgraph.lowering.parts import joined, split
 from axgraph.ops.storage import CHANGED
 from axgraph.passes import pipeline
 from axgraph.support.locks import fork_safe_lock
@@ -262,11 +264,12 @@ class Transformer(ABC):
 
     def _read(self, slot: Slot) -> np.ndarray:
         with self._lock:
-            return self._rewriter.read(slot)
+            return joined(list(map(self._rewriter.read, slot.parts)))
 
     def _write(self, slot: Slot, value: np.ndarray) -> None:
         with self._lock:
-            self._rewriter.write(slot, value)
+            for part, half in zip(slot.parts, split(value), strict=True):
+                self._rewriter.write(part, half)
             if self._is_holder and slot in self._storage_in:
                 CHANGED.add(self._storage_in[slot])
 
@@ -290,14 +293,15 @@ class Transformer(ABC):
         new = [op for op in shapes if op not in self._stored]
         starts = self._starts({op: shapes[op] for op in new}) if self._starts else {}
         for op in new:
-            slot = Slot(op.name, shapes[op], op.dtype, starts.get(op, initial(op)))
+            kind = ComplexSlot if is_complex(op.dtype) else Slot
+            slot = kind(op.name, shapes[op], op.dtype, starts.get(op, initial(op)))
             self._stored[op], self._storage_in[slot] = slot, op
             if self._is_holder:
                 op.holders = (*(x for x in op.holders if x() is not None), weakref.ref(self))
         if any(op.is_placeholder and not op.is_persistent for op in new):
             for earlier in self._computations:  # they must now keep what is fed for it
                 earlier._forget_executables()
-        self._rewriter.note_stored([self._stored[op] for op in new])
+        self._rewriter.note_stored([part for op in new for part in self._stored[op].parts])
 
 
 def _made_again(kind: type[Transformer], args: Any, options: Any) -> Transformer:

@@ -10,18 +10,20 @@ import numpy as np
 
 from axgraph.errors import IncompatibleAxesError, Location, report
 from axgraph.graph import Op, Storage
+from axgraph.graph.dtypes import is_complex
 from axgraph.support.arrays import by_name, dimension_names, to_numpy
 
 
 def as_array(value: Any, op: Op, shape: Sequence[int | None]) -> np.ndarray:
-    """`value` as real numbers, either 0-d or of `shape`, in which None allows any length."""
+    """`value` as numbers, either 0-d or of `shape`, in which None allows any length."""
     if dimension_names(value):
         value = _by_dimension_names(value, op)
     try:
         array = to_numpy(value)
     except (ValueError, TypeError) as error:
         raise ValueError(report(f"the value for {op!r} is not an array", str(error))) from error
-    if array.dtype.kind not in "biuf" and array.dtype.name != "bfloat16":
+    kinds = "biufc" if is_complex(op.dtype) else "biuf"
+    if array.dtype.kind not in kinds and array.dtype.name != "bfloat16":
         if array.dtype != object or not all(isinstance(x, Real) for x in array.flat):
             found = repr(value) if array.ndim == 0 else f"an array of {array.dtype}"
             remedy = "Pass a dict as feed_dict=..." if isinstance(value, Mapping) else ""

@@ -6,6 +6,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 
 from axgraph.graph import Print
+from axgraph.graph.dtypes import is_complex
 from axgraph.ir.indexing import Shape
 from axgraph.ir.instances import at_values
 from axgraph.ir.program import Fault, Layouts
@@ -15,6 +16,7 @@ from axgraph.lowering.checks import Explanation
 from axgraph.support.collector import collector_paused
 from axgraph.target import Target
 from axgraph.transformers.backend import Executable
+from axgraph.transformers.complex import ComplexExecutable
 from axgraph.transformers.rewriter import Rewriter
 
 MOST_EXECUTABLES = 128
@@ -64,9 +66,12 @@ class Plans:
                 layouts = rewriter.backend.layouts if is_shared else None
                 lowered, symbols = lower_for(source, shapes, rewriter, target, layouts)
                 executable = rewriter.compile(lowered.program, target)
+            results = [op for op in (*source.results, *lowered.prints) if op.has_value]
+            if any(is_complex(op.dtype) for op in (*source.parameters, *results)):
+                executable = ComplexExecutable(executable, source.parameters, results)
             if symbols is not None:
                 symbols.is_settled = True
-            own = [x.shape for x in lowered.program.inputs] if symbols else shapes
+            own = [x.shape for x in lowered.program.inputs[: len(shapes)]] if symbols else shapes
             found = Compiled(key, own, symbols, executable, lowered.prints, lowered.explanations)
             self.made += 1
         found.executable.shapes = shapes
@@ -102,7 +107,7 @@ def lower_for(
         lengths = source.bind(list(zip(source.parameters, shapes, strict=True)))
         return rewriter.lower(source, lengths, target), None
     (lengths, symbols), stored = source.bind_class(shapes), rewriter.slots.stored
-    slots = [stored[op] for op in source.storage if op in stored]
+    slots = [slot for op in source.storage if op in stored for slot in stored[op].parts]
     if any(slot not in layouts and sum(n != 1 for n in slot.shape) > 1 for slot in slots):
         from axgraph import compiler  # a transformer that only interprets does without
 

@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 
 from axgraph.graph import Binding, Op, Storage
+from axgraph.graph.dtypes import is_complex
 from axgraph.ir.nodes import Slot
 from axgraph.ir.program import Program
 from axgraph.lowering import Lowered, Slots, Source, lower
+from axgraph.lowering.parts import split
 from axgraph.target import Target
 from axgraph.transformers.backend import Backend, Executable
 
@@ -67,11 +69,12 @@ class Rewriter:
 
     def device_array(self, value: Any, op: Op) -> Any:
         """As `Backend.device_array`, for the executables that `compile` makes."""
-        return self.backend.device_array(value, op)
+        return None if is_complex(op.dtype) else self.backend.device_array(value, op)
 
     def set_value(self, op: Storage, value: np.ndarray) -> None:
         """Store the user's data, which has the slot's shape and dtype."""
-        self.write(self.slots.stored[op], value)
+        for part, half in zip(self.slots.stored[op].parts, split(value), strict=True):
+            self.write(part, half)
 
     # State
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from axgraph.graph import Binding, Storage
+from axgraph.graph.dtypes import is_complex
 from axgraph.ir.nodes import Slot
 from axgraph.ir.program import Program
 from axgraph.ir.remarks import Declined
@@ -54,6 +55,8 @@ class Flex(Rewriter):
         return expand(program, self._scales.fixed_point, False)[0]
 
     def set_value(self, op: Storage, value: np.ndarray) -> None:
+        if is_complex(op.dtype):  # it has no scale
+            return super().set_value(op, value)
         self._scales.settle()
         self._scales.write(op, value)
 

@@ -14,6 +14,7 @@ from axgraph.ir.nodes import Slot
 from axgraph.ir.ordering import ordered
 from axgraph.ir.program import Fault, Program
 from axgraph.ir.remarks import Declined
+from axgraph.lowering import parts
 from axgraph.target import Target
 from axgraph.transformers.backend import Backend, Executable, Timing
 from axgraph.transformers.hetr import digests
@@ -30,6 +31,10 @@ class FedShard(NamedTuple):
 
     array: np.ndarray
     shape: Shape
+
+    def split(self) -> list[FedShard]:
+        """The parts of a complex one."""
+        return [FedShard(half, self.shape) for half in parts.split(self.array)]
 
 
 class Whole(NamedTuple):

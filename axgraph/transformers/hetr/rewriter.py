@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -15,10 +15,9 @@ from axgraph.axes import Axis
 from axgraph.errors import report
 from axgraph.graph import Binding, Op, Storage
 from axgraph.ir import remarks
-from axgraph.ir.nodes import Input, Node, Slot
+from axgraph.ir.nodes import Node, Slot
 from axgraph.ir.program import Program
 from axgraph.lowering import Lowered, Slots, Source, lower
-from axgraph.lowering.rules import known
 from axgraph.passes.pipeline import optimized
 from axgraph.plan.legalize import without_empty_work
 from axgraph.target import Target
@@ -35,18 +34,14 @@ _COMPARING = Purpose.of("compares graphs")
 
 
 class _Listener(NamedTuple):
-    """Follows the lowering of each op, to note its axes and to put in rank 0's `constants`."""
+    """Follows the lowering of each op, to note its axes."""
 
     naming: Naming
-    constants: Mapping[Op, np.ndarray]
-    lengths: Binding
 
     def operand(self, op: Op, node: Node) -> Node:
         return node
 
     def result(self, op: Op, node: Node) -> Node:
-        if op in self.constants and not isinstance(node, Input):
-            node = known(self.constants[op], op, self.lengths)
         self.naming.note(op, node)
         return node
 
@@ -85,12 +80,11 @@ class Hetr(Rewriter):
 
     def lower(self, source: Source, lengths: Binding, target: Target) -> Lowered:
         naming = Naming(name_of(self._parallel))
-        listener = _Listener(naming, self._constants, lengths)
-        lowered = lower(
-            source, lengths, self.slots, target.check_nans, listener, self.is_silent, target.factors
-        )
+        options = target.check_nans, _Listener(naming), self.is_silent, target.factors
+        lowered = lower(source, lengths, self.slots, *options, self._constants)
+        fed = [x.origin for x in lowered.program.inputs]
         naming.settle(lowered.program)
-        self._lowered[lowered.program] = naming, self._fed_in_shards(source.parameters)
+        self._lowered[lowered.program] = naming, self._fed_in_shards(fed)
         return lowered
 
     def compile(self, program: Program, target: Target) -> Executable:
@@ -98,7 +92,7 @@ class Hetr(Rewriter):
         naming, fed_in_shards = self._lowered.pop(program)
         tag = digests.of_program(program, with_data=True)
         split = naming.state_dims(self._job.shards)
-        if any(op.is_trainable and slot in split for op, slot in self.slots.stored.items()):
+        if any(op.is_trainable and x.parts[0] in split for op, x in self.slots.stored.items()):
             # It lays weights end to end, along the very dimensions that are split.
             target = replace(target, passes=tuple(x for x in target.passes if x != "merge_gates"))
         with remarks.recording() as declined:

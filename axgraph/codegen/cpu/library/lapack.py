@@ -32,6 +32,7 @@ _ROUTINES = {
     "solve_triangular": ("trsm",),
     "slogdet": ("getrf",),
     "eigh": ("syevd",),
+    "hermitian_eigh": ("heevd",),
     "qr": ("geqrf", "orgqr"),
     "svd": ("gesdd",),
 }
@@ -126,6 +127,7 @@ class Factorization(Routine):
         square = self.rows * self.columns
         sizes = {
             "solve": square + self.rows * self.right,
+            "hermitian_eigh": 2 * square,
             "svd": 3 * square,
             "qr": square + self.rank,
         }
@@ -134,9 +136,13 @@ class Factorization(Routine):
     @property
     def work(self) -> int:
         blocks, square = _BLOCK * (self.rows + self.columns + _BLOCK), self.rank * self.rank
-        return {"eigh": 2 * square + blocks, "svd": 4 * square + blocks, "qr": blocks}.get(
-            self.name, 0
-        )
+        sizes = {
+            "eigh": 2 * square + blocks,
+            "hermitian_eigh": 2 * (2 * square + blocks),
+            "svd": 4 * square + blocks,
+            "qr": blocks,
+        }
+        return sizes.get(self.name, 0)
 
     @property
     def integers(self) -> int:
@@ -234,6 +240,22 @@ class Factorization(Routine):
         p.transpose(p.copy, vectors, n, n)
         p.finish(n, n * n)
 
+    def _hermitian_eigh(self, p: _Problem) -> None:
+        """LAPACK's complex numbers are pairs of elements. Half of the workspace holds such."""
+        f, n, (*halves, values, re, im, _) = p.f, self.rows, p.operands
+        with f.loop(0, n) as i, f.loop(0, i + 1) as j:
+            for k, half in enumerate(halves):
+                element = (half + (i * n + j)).load()
+                p.fail_if(~(abs(element) < math.inf))
+                (p.copy + ((j * n + i) * 2 + k)).store(element)
+        size = self.work // 2
+        room = p.work, size // 2, p.work + size, size, p.integers, self.integers
+        p.attempt("heevd", "V", "L", n, p.copy, n, values, *room)
+        with f.loop(0, n) as i, f.loop(0, n) as j:
+            for k, half in enumerate((re, im)):
+                (half + (i * n + j)).store((p.copy + ((j * n + i) * 2 + k)).load())
+        p.finish(n, n * n, n * n)
+
     def _qr(self, p: _Problem) -> None:
         f, m, n, k, (a, q, r) = p.f, self.rows, self.columns, self.rank, p.operands
         factors = p.copy + m * n
@@ -257,7 +279,8 @@ class Factorization(Routine):
 
 
 def addresses(function: CustomFunction) -> dict[str, int]:
-    letter = "s" if function.input_dtypes[0] == np.float32 else "d"
+    single, double = "cz" if function.name.startswith("hermitian") else "sd"
+    letter = single if function.input_dtypes[0] == np.float32 else double
     return {name: _address(letter + name) for name in _ROUTINES[function.name]}
 
 

@@ -24,6 +24,7 @@ from axgraph.frontends.onnx.writing.builder import OPSET, Builder, Data, number
 from axgraph.frontends.onnx.writing.files import write
 from axgraph.frontends.onnx.writing.lengths import Lengths
 from axgraph.frontends.onnx.writing.writer import Tensor, Writer, refusal
+from axgraph.graph.dtypes import is_complex
 from axgraph.graph.names import encodable
 from axgraph.lowering import Source
 
@@ -50,6 +51,9 @@ def save(
             remedy = "Build the outputs inside `with Layer.inference_mode_on():`, without updates."
             raise refusal(op, f"an ONNX model cannot change {op.storage!r}", remedy)
     computed = graph.all_ops(op for op in source.ops if op not in source.parameters)
+    for op in (*inputs.values(), *computed):
+        if is_complex(op.dtype):
+            raise refusal(op, "ONNX's operators take no complex numbers")
     builder = Builder(reserved=[*inputs, *outputs])
     lengths = Lengths(builder, inputs, [tie for op in computed for tie in op.ties])
     tensors = _weights(transformer, builder, source)
