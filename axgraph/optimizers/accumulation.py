@@ -9,6 +9,7 @@ import numpy as np
 import axgraph as ng
 from axgraph.graph import Map, Scan, Sequential, Size, ordered
 from axgraph.graph.floats import prefers_floats
+from axgraph.ops.complex import real_axes
 from axgraph.optimizers.scalars import Gradient, Scalar, in_dtype
 from axgraph.optimizers.state import State, Writes, outcome_of
 
@@ -50,7 +51,9 @@ class Accumulation:
         with prefers_floats():
             factor = in_dtype(self._on_new * per_sample, total.dtype)
         more = Gradient(total, factor).times()
-        stored = self._state.of_variable(variable, "gradient_sum", 0.0, variable.axes & more.axes)
+        stored = self._state.of_variable(
+            variable, "gradient_sum", 0.0, real_axes(variable) & more.axes
+        )
         return self._gathered(stored, more)
 
     def uses(self, variable: ng.Op, more: ng.Op) -> ng.Op:

@@ -16,10 +16,11 @@ import axgraph as ng
 from axgraph.autodiff.deriv import differentiable_sources
 from axgraph.errors import report
 from axgraph.graph.context import CONTEXT
-from axgraph.graph.dtypes import is_float, working
+from axgraph.graph.dtypes import is_complex, is_float, real_dtype, working
 from axgraph.graph.floats import prefers_floats
 from axgraph.graph.names import NameScope
 from axgraph.graph.roles import check_features
+from axgraph.ops.complex import as_real
 from axgraph.ops.conversion import constant_beside, promoted
 from axgraph.ops.shape import broadcast_for
 from axgraph.optimizers.accumulation import Accumulation, samples_in
@@ -55,6 +56,8 @@ def _period(name: str, calls: Any) -> int:
 
 class LearningRateOptimizer(Settings):
     """The base of every optimizer. By itself it is plain gradient descent.
+
+    A complex variable is trained as two real ones, as in PyTorch.
 
     Its settings are attributes. Assigning to one takes effect until it has built an update, and
     raises `AttributeError` from then on.
@@ -226,7 +229,7 @@ class LearningRateOptimizer(Settings):
             sums = ng.deriv(ng.sum(cost, out_axes=()), variables)
             per_sample: Scalar = 1.0
             if cost.axes.batch_axes():
-                widest = max((working(x.dtype) for x in sums), key=lambda dtype: dtype.itemsize)
+                widest = max((real_dtype(working(x.dtype)) for x in sums), key=lambda d: d.itemsize)
                 with prefers_floats():
                     per_sample = 1 / ng.maximum(ng.cast(ng.batch_size(cost), widest), 1)
             gradients = dict(zip(variables, sums, strict=True))
@@ -261,6 +264,7 @@ class LearningRateOptimizer(Settings):
         state, effects = self._states.setdefault(frozenset(sums), State(sums)), Writes()
         sums = {w: ng.cast(total, working(total.dtype)) for w, total in sums.items()}
         tables = {w: x for w in sums if self.sparse and (x := Lookups.behind(sums[w]))}
+        sums = {w: as_real(total) for w, total in sums.items()}
         used: dict[ng.Op, Any]
         if self.accumulate > 1 and sums:
             calls = Accumulation(self.accumulate, list(sums), samples, state, effects)
@@ -268,7 +272,10 @@ class LearningRateOptimizer(Settings):
             used = {w: calls.uses(w, lookups.used()) for w, lookups in tables.items()}
             writes, per_sample = Writes(calls.is_due), 1 / self.accumulate
         else:
-            used = {w: x.rows(sums[w].dtype) or x.used() for w, x in tables.items()}
+            used = {
+                w: (not is_complex(w.dtype) and x.rows(sums[w].dtype)) or x.used()
+                for w, x in tables.items()
+            }
             writes = Writes()
         totals = sums | {w: part.totals for w, part in used.items() if isinstance(part, Rows)}
         with prefers_floats():

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import axgraph as ng
 from axgraph.errors import report
 from axgraph.graph import Storage
-from axgraph.graph.dtypes import is_float
+from axgraph.graph.dtypes import is_inexact
 
 
 class Group(NamedTuple):
@@ -51,7 +51,7 @@ def settings_of(variables: Sequence[ng.Op], groups: Sequence[Group]) -> dict[ng.
 def listed(parts: Any, candidates: Sequence[ng.Op] = ()) -> list[ng.Op]:
     """The variables of layers, ops, and lists or dicts of those. A predicate picks `candidates`."""
     if isinstance(parts, ng.Op):
-        if not (isinstance(parts, Storage) and parts.is_persistent and is_float(parts.dtype)):
+        if not (isinstance(parts, Storage) and parts.is_persistent and is_inexact(parts.dtype)):
             remedy = "Give variables with a float dtype."
             raise ValueError(report(f"an optimizer cannot update {parts!r}", remedy=remedy))
         return [parts]
@@ -74,7 +74,7 @@ def chosen(cost: ng.Op, variables: Any, subgraph: Any = None) -> list[ng.Op]:
         if variables is not None:
             raise ValueError(report("give either variables or subgraph, not both"))
         variables = subgraph.variables
-    found = [variable for variable in cost.variables() if is_float(variable.dtype)]
+    found = [variable for variable in cost.variables() if is_inexact(variable.dtype)]
     if variables is not None:
         wanted = set(listed(variables, found))
         found = [op for op in ng.Op.ordered_ops([cost]) if op in wanted]

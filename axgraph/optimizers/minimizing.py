@@ -11,6 +11,8 @@ import numpy as np
 import axgraph as ng
 from axgraph.errors import report
 from axgraph.extras import require
+from axgraph.graph.dtypes import is_complex, real_dtype
+from axgraph.ops.complex import as_real
 from axgraph.optimizers.groups import chosen
 from axgraph.support import trees
 
@@ -36,7 +38,8 @@ def minimize(
     Args:
         feeds: `{placeholder: value}`.
         variables: Ops or layers; by default all that `loss` depends on and that are not frozen.
-            SciPy's vector holds them in the order in which they were made, each row-major.
+            SciPy's vector holds them in the order in which they were made, each row-major,
+            with a complex number as two.
         options: The method's, such as `maxiter`; and `bounds`, `constraints`, `callback` and `tol`.
     """
     optimize = require("scipy.optimize", "science", "minimize")
@@ -59,7 +62,8 @@ def minimize(
     }
     if kind in _WITH_PRODUCTS + _WITH_HESSIAN:
         directions = [ng.placeholder(w.axes, w.dtype) for w in weights]
-        slope = sum(ng.sum(g * v, out_axes=()) for g, v in zip(gradients, directions, strict=True))
+        pairs = zip(gradients, directions, strict=True)
+        slope = sum(ng.sum(as_real(g) * as_real(v), out_axes=()) for g, v in pairs)
         times = function_of(ng.deriv(slope, weights), *directions)
         if kind in _WITH_PRODUCTS:
             given["hessp"] = times
@@ -85,14 +89,17 @@ def least_squares(
     lists and dicts of them. `options` are SciPy's, such as `bounds`, `loss` and `x_scale`.
     """
     optimize = require("scipy.optimize", "science", "least_squares")
-    parts = list(map(ng.as_op, trees.leaves(residuals)))
+    parts = [as_real(ng.as_op(x)) for x in trees.leaves(residuals)]
     everything = ng.as_op(sum(ng.sum(x, over=x.axes) for x in parts))
     problem = _Problem("least_squares", transformer, everything, feeds, variables)
     blocks = problem.arrays_of([ng.jacobian(x, w) for x in parts for w in problem.weights])
 
     def jacobian(vector: np.ndarray) -> np.ndarray:
         found = iter(blocks(vector))
-        rows = [[next(found).reshape(-1, start.size) for start in problem.starts] for _ in parts]
+        rows = [
+            [_in_reals(next(found)).reshape(-1, _in_reals(start).size) for start in problem.starts]
+            for _ in parts
+        ]
         return np.block(rows).astype(np.float64)
 
     options = {"jac": jacobian, **options}
@@ -114,8 +121,11 @@ class _Problem:
         self.starts = [transformer.get_value(w) for w in self.weights]
 
     def _parts(self, vector: np.ndarray) -> list[np.ndarray]:
-        parts = np.split(vector, np.cumsum([start.size for start in self.starts])[:-1])
-        return [x.reshape(start.shape) for x, start in zip(parts, self.starts, strict=True)]
+        cuts = np.cumsum([_in_reals(start).size for start in self.starts])[:-1]
+        return [
+            (x.copy().view(np.complex128) if is_complex(start.dtype) else x).reshape(start.shape)
+            for x, start in zip(np.split(np.asarray(vector, float), cuts), self.starts, strict=True)
+        ]
 
     def arrays_of(self, results: list[ng.Op], *more: ng.Op) -> Callable[..., Any]:
         """A function of the vector, and of one more for each further set of placeholders."""
@@ -139,5 +149,10 @@ class _Problem:
         return result
 
 
+def _in_reals(array: np.ndarray) -> np.ndarray:
+    """Flat, with the two parts of each complex number side by side."""
+    return np.ravel(array).view(real_dtype(array.dtype))
+
+
 def _joined(arrays: Any) -> np.ndarray:
-    return np.concatenate([np.asarray(x, np.float64).ravel() for x in arrays])
+    return np.concatenate([_in_reals(x).astype(np.float64) for x in arrays])

@@ -11,6 +11,7 @@ import math
 from typing import Any
 
 import axgraph as ng
+from axgraph.graph.dtypes import is_complex
 from axgraph.graph.roles import is_shadow_axis
 from axgraph.optimizers.base import LearningRateOptimizer, Rate
 from axgraph.optimizers.scalars import Scalar, fraction, not_negative, product, setting
@@ -291,7 +292,7 @@ def _with_decay(change: ng.Op, wdecay: float, step: Step) -> ng.Op:
 class Muon(AdamW):
     """Steps along a matrix's momentum after making that nearly orthogonal, as `torch.optim.Muon`.
 
-    A matrix is a variable with two axes, of which the first is the rows; or a layer's weight whose
+    A matrix is a real variable with two axes, the rows first; or a layer's weight whose
     output axes come first. Everything else gets `AdamW`, with `options` such as `beta_1`. So does
     a table that `sparse=True` updates by rows. The five Newton-Schulz steps are in float32, where
     PyTorch's are in bfloat16.
@@ -317,7 +318,7 @@ class Muon(AdamW):
             axes = member.axes
         rows = ng.Axes(list(itertools.takewhile(is_shadow_axis, axes))) or axes[:1]
         is_matrix = len(axes) == 2 or (len(rows) < len(axes) and is_shadow_axis(rows[0]))
-        if not is_matrix or not axes.size:
+        if not is_matrix or not axes.size or is_complex(step.variable.dtype):
             return super()._change(step)
         if step.is_sparse:
             change = super()._change(step)

@@ -15,8 +15,9 @@ import numpy as np
 
 import axgraph as ng
 from axgraph.graph.context import changed_context
-from axgraph.graph.dtypes import working
+from axgraph.graph.dtypes import real_dtype, working
 from axgraph.graph.floats import prefers_floats
+from axgraph.ops.complex import as_real, from_real, real_axes
 from axgraph.optimizers.lookups import Rows
 from axgraph.optimizers.scalars import Gradient, Scalar
 
@@ -38,7 +39,8 @@ class State:
     ) -> ng.Op:
         """A tensor like `variable`, of at least 32 bits, made on first use."""
         if (variable, role) not in self._tensors:
-            axes, dtype = variable.axes if axes is None else axes, working(variable.dtype)
+            axes = real_axes(variable) if axes is None else axes
+            dtype = real_dtype(working(variable.dtype))
             stored = stored_for(variable, role, axes, dtype, start, if_missing)
             self._tensors[variable, role] = stored
         return self._tensors[variable, role]
@@ -127,9 +129,9 @@ class Step:
         self.gradient, self.rate, self.is_sparse = gradient, rate, used is not None
         self._is_stochastic = is_stochastic
         self._written: list[ng.Op] = []
-        self.weight = ng.cast(self.read(variable), gradient.tensor.dtype)
+        self.weight = ng.cast(as_real(self.read(variable)), gradient.tensor.dtype)
         self._master = None
-        if self.weight.dtype != variable.dtype and not is_stochastic:
+        if self.weight.dtype != real_dtype(variable.dtype) and not is_stochastic:
             # The copy counts only where it still rounds to the variable. Elsewhere it has not
             # begun, or something else has written the variable since, as `set_value` does.
             self._master = _master_of(variable)
@@ -154,7 +156,7 @@ class Step:
         if self._master is not None:
             with prefers_floats():
                 self.write(self._master, weight)
-        rounded = ng.cast(weight, self.variable.dtype, stochastic=self._is_stochastic)
+        rounded = ng.cast(from_real(weight), self.variable.dtype, stochastic=self._is_stochastic)
         self.write(self.variable, rounded)
 
     def needs_whole_table(self) -> bool:

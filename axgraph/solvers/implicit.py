@@ -10,7 +10,7 @@ import math
 from collections.abc import Callable
 
 import axgraph as ng
-from axgraph.graph.dtypes import is_float
+from axgraph.graph.dtypes import is_inexact
 from axgraph.solvers.states import required
 
 
@@ -26,7 +26,7 @@ class Closure:
                 inside.add(op)
                 outside.update((x, None) for x in op.args if x not in inside)
         self.inputs = [
-            x for x in outside if x.has_value and is_float(x.dtype) and not x.is_constant
+            x for x in outside if x.has_value and is_inexact(x.dtype) and not x.is_constant
         ]
         self._stand_ins = [ng.placeholder(x.axes, x.dtype) for x in self.inputs]
         self._result = ng.substitute(result, dict(zip(self.inputs, self._stand_ins, strict=True)))

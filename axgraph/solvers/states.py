@@ -14,8 +14,9 @@ import axgraph as ng
 from axgraph.axes import AxesLike, listed
 from axgraph.errors import AxisError, report
 from axgraph.graph import Failure, Require
-from axgraph.graph.dtypes import promote, working
+from axgraph.graph.dtypes import promote, real_dtype, working
 from axgraph.graph.matching import axes_error
+from axgraph.ops.complex import PARTS, as_real, from_real, real_axes
 from axgraph.support import trees
 
 
@@ -38,7 +39,7 @@ def batch_and_dtype(what: str, batch: AxesLike, *nested: Any) -> tuple[ng.Axes, 
             problem = f"the batch axis {axis!r} is neither the state's nor the function's result's"
             raise axes_error(what, problem, ops[:2], "")
     axes = ng.Axes([known[known.index(axis)] for axis in listed(batch)])
-    return axes, working(functools.reduce(promote, (x.dtype for x in ops)))
+    return axes, real_dtype(working(functools.reduce(promote, (x.dtype for x in ops))))
 
 
 def in_dtype(x: ng.Op, dtype: np.dtype) -> ng.Op:
@@ -57,7 +58,8 @@ def tolerance(what: str, name: str, given: Any, default: float | None = None) ->
 class Packing:
     """Turns a state that is built `like` a given one into a vector along `line`, and back.
 
-    Each leaf gains the `batch` axes, and any more of its counterpart in `wider`.
+    Each leaf gains the `batch` axes, and any more of its counterpart in `wider`. A complex
+    number is two elements of the vector.
     """
 
     def __init__(
@@ -66,7 +68,7 @@ class Packing:
         self._what, self._like, self.batch, self.dtype = what, like, batch, dtype
         self.line = ng.make_axis()
         pairs = zip(trees.leaves(like), self._leaves(like if wider is None else wider), strict=True)
-        self._axes = [(x.axes | y.axes) - batch for x, y in pairs]
+        self._axes = [(real_axes(x) | real_axes(y)) - batch for x, y in pairs]
         if self._axes[1:] and any(own.size is None for own in self._axes):
             problem = f"{what}: in a state of several parts, only the batch's lengths may be unset"
             raise AxisError(report(problem, remedy="Set them, or join the parts into one tensor."))
@@ -79,6 +81,7 @@ class Packing:
     def packed(self, tree: Any) -> ng.Op:
         parts = []
         for x, own in zip(self._leaves(tree), self._axes, strict=True):
+            x = as_real(x + 0j if PARTS in own else x)
             if extra := x.axes - own - self.batch:
                 problem = f"the function adds the axes {extra} to the state"
                 raise axes_error(self._what, problem, [x], "Rename them to the state's own.")
@@ -96,7 +99,7 @@ class Packing:
         leaves = (
             ng.split_axis(x, self.line, own) if own else x[{self.line: 0}] for x, own in pairs
         )
-        return trees.rebuilt(self._like, leaves)
+        return trees.rebuilt(self._like, map(from_real, leaves))
 
     def each(self, value: float, dtype: Any = None) -> ng.Op:
         """That number for each problem."""

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from axgraph.errors import report
-from axgraph.graph.dtypes import as_dtype
+from axgraph.graph.dtypes import as_dtype, is_complex, real_dtype
 from axgraph.graph.names import printable
 from axgraph.support.files import PathLike, expanded, replacing
 from axgraph.training.traits import Traits
@@ -83,7 +83,10 @@ def write(path: PathLike, contents: Contents) -> None:
     )
     metadata = {"format": FORMAT, "version": str(VERSION), "contents": table}
     try:
-        data = save(arrays, metadata | {"sha256": _digest(table.encode())})
+        data = save(
+            {key: _in_reals(x) for key, x in arrays.items()},
+            metadata | {"sha256": _digest(table.encode())},
+        )
     except SafetensorError as error:
         remedy = "Outside its arrays, extra may take 100 MB. Turn long lists into NumPy arrays."
         raise refusal(path, f"cannot be written: {error}", remedy=remedy) from None
@@ -168,6 +171,11 @@ def _digest(data: Any) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
+def _in_reals(array: np.ndarray) -> np.ndarray:
+    """Safetensors has no complex128, so the parts of either complex dtype lie along a last axis."""
+    return array[..., None].view(real_dtype(array.dtype)) if is_complex(array.dtype) else array
+
+
 def _facts(array: np.ndarray) -> dict[str, Any]:
     digest = _digest(array.reshape(-1).view(np.uint8))
     return {"dtype": array.dtype.name, "shape": list(array.shape), "sha256": digest}
@@ -177,11 +185,13 @@ def _agrees(entry: Any, facts: Any) -> bool:
     """Whether what safetensors found is what the table of contents describes."""
     if entry is None or facts is None:
         return False
-    code = facts["dtype"]
+    code, shape = facts["dtype"], facts["shape"]
+    if code.startswith("complex"):
+        code, shape = real_dtype(np.dtype(code)).name, [*shape, 2]
     for word, letter in ("float", "f"), ("uint", "u"), ("int", "i"):
         code = code.replace(word, letter)  # so bfloat16 is "BF16"
     found = entry["dtype"], list(entry["shape"]), _digest(entry["data"])
-    return found == (code.upper(), facts["shape"], facts["sha256"])
+    return found == (code.upper(), shape, facts["sha256"])
 
 
 def _array(data: Any, facts: Mapping[str, Any]) -> np.ndarray:
@@ -210,9 +220,9 @@ def _without_arrays(value: Any, place: list[str | int], found: list[Any]) -> Any
 
 def _unstorable(what: str, place: list[str | int]) -> ValueError:
     where = "extra" + "".join(f"[{entry!r}]" for entry in place)
-    remedy = "Use None, numbers, text, arrays of real numbers, lists, and dicts with text keys."
+    remedy = "Use None, numbers, text, arrays of numbers, lists, and dicts with text keys."
     return ValueError(report(f"a checkpoint cannot hold the {what} at {where}", remedy=remedy))
 
 
 def _is_storable(dtype: np.dtype) -> bool:
-    return dtype.name == "bfloat16" or (dtype.kind in "biuf" and dtype.itemsize <= 8)
+    return dtype.name == "bfloat16" or (dtype.kind in "biufc" and real_dtype(dtype).itemsize <= 8)

@@ -169,7 +169,7 @@ def _leaf(op: Op) -> str:
     while len(op.args) == 1 and op.given_name is None:
         op = op.args[0]
     if isinstance(op, Constant) and not op.value.ndim:
-        return repr(float(op.value))
+        return repr(op.value.item() if op.dtype.kind == "c" else float(op.value))
     return op.given_name or ""
 
 

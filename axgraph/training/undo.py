@@ -48,7 +48,8 @@ class _OldValues:
 
     def keep(self, slot: Slot, value: np.ndarray) -> Callable[[], np.ndarray]:
         """A function that gives `value` back."""
-        initial, bits = np.broadcast_to(slot.initial, slot.shape), f"u{value.itemsize}"
+        initial = np.broadcast_to(slot.initial, slot.shape)
+        bits = f"u{value.itemsize}" if value.itemsize <= 8 else "V16"
         if initial.dtype == value.dtype and np.array_equal(initial.view(bits), value.view(bits)):
             return initial.copy
         if value.nbytes > self._room:

@@ -76,22 +76,22 @@ def _whole(get: Callable[[], Any]) -> Stored:
     """Reading it for its facts also shows that it can be read."""
 
     def facts() -> Facts:
-        array = _real_numbers(tensor := get())
+        array = _numbers(tensor := get())
         is_torch = str(getattr(tensor, "dtype", "")).startswith("torch.")
         return Facts(array.shape, str(tensor.dtype).split(".")[1] if is_torch else array.dtype.name)
 
-    return Stored(facts, lambda: _real_numbers(get()))
+    return Stored(facts, lambda: _numbers(get()))
 
 
-def _real_numbers(tensor: Any) -> np.ndarray:
+def _numbers(tensor: Any) -> np.ndarray:
     try:
         array = to_numpy(tensor)
     except (ValueError, TypeError, RuntimeError) as error:
         raise Misfit(f"it is no plain array: {error}") from None
     if array.dtype.name.startswith("float8"):
         return array.astype(np.float32)
-    if array.dtype.kind not in "biuf" and array.dtype.name != "bfloat16":
-        raise Misfit(f"it holds no real numbers, but {array.dtype}")
+    if array.dtype.kind not in "biufc" and array.dtype.name != "bfloat16":
+        raise Misfit(f"it holds no numbers, but {array.dtype}")
     return array
 
 

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 import numpy as np
 
 from axgraph.graph import Storage
-from axgraph.graph.dtypes import is_float
+from axgraph.graph.dtypes import is_complex, is_float, is_inexact
 from axgraph.training.weight_files import Stored
 from axgraph.training.weight_patterns import Arrangement, Misfit, Part, are_equal
 from axgraph.transformers import feeds
@@ -47,6 +47,8 @@ def unfit_values(array: np.ndarray, variable: Storage) -> str | None:
     dtype = variable.dtype
     if array.dtype == dtype:
         return None
+    if is_complex(array.dtype) and not is_complex(dtype):
+        return f"it holds no real numbers, but {array.dtype}"
     if dtype.kind in "iu":
         try:
             feeds.conformed(array, variable, array.shape)
@@ -55,8 +57,10 @@ def unfit_values(array: np.ndarray, variable: Storage) -> str | None:
         return None
     with np.errstate(over="ignore", invalid="ignore"):
         cast = array.astype(dtype)
-        lost = array[np.isfinite(array) & ~np.isfinite(cast) if is_float(dtype) else cast != array]
-    return f"{dtype} cannot hold its value {float(lost[0]):g}" if lost.size else None
+        lost = array[
+            np.isfinite(array) & ~np.isfinite(cast) if is_inexact(dtype) else cast != array
+        ]
+    return f"{dtype} cannot hold its value {lost[0].item():g}" if lost.size else None
 
 
 def _check(

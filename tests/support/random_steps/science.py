@@ -102,3 +102,21 @@ def sparse_product(p, x):
 @step(0.7)
 def merged(p, x):
     return p.call("merge_axes", x, p.several(x.axes), p.new_name())
+
+
+# {0} and {1} are complex tensors whose real parts lie above 1, away from the branch cuts.
+_OF_COMPLEX_NUMBERS = [
+    "{0} * ng.conj({1})",
+    "{0} / {1}",
+    "ng.sqrt({0}) - ng.log({1})",
+    "ng.exp(1j * ng.angle({0})) * abs({1})",
+    "{0} ** 2 + ng.where(ng.imag({0}) > 0.1, {1}, 1j)",
+]
+
+
+@step(1.5, FULL_FLOATS, needs_axes=False)
+def complex_numbers(p, x):
+    y = p.cast(p.like(x), x.dtype)
+    both = [f"ng.complex(2 + ng.sin({{{k}}}), ng.cos({{{1 - k}}}))" for k in range(2)]
+    z = p.pick(_OF_COMPLEX_NUMBERS).format(*both)
+    return p.let(f"ng.{p.pick(['real', 'imag'])}({z})", x, y)
