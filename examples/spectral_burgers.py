@@ -22,19 +22,18 @@ def exact(x, t):
 def solve(u, viscosity, axis, steps):
     """∂u/∂t + u·∂u/∂x = viscosity·∂²u/∂x² on a circle, by Strang splitting."""
     dt = DURATION / steps
-    k = ng.cast(ng.arange(ng.fft.rfft(u, axis)[0].axes[0]), u.dtype)
+    k = ng.cast(ng.arange(ng.fft.rfft(u, axis, complex=True).axes[0]), u.dtype)
     decay = ng.exp(-viscosity * k**2 * dt / 2)
 
-    def diffused(u):
-        return ng.fft.irfft([part * decay for part in ng.fft.rfft(u, axis)], axis, axis)
+    def filtered(u, factor):
+        return ng.fft.irfft(factor * ng.fft.rfft(u, axis, complex=True), axis, axis)
 
     def drift(u):
-        real, imaginary = ng.fft.rfft(u * u / 2, axis)
-        return ng.fft.irfft((k * imaginary, -k * real), axis, axis)
+        return filtered(u * u / 2, -1j * k)
 
     def step(u, _):
-        u = diffused(u)
-        return diffused(u + dt * drift(u + dt / 2 * drift(u))), None
+        u = filtered(u, decay)
+        return filtered(u + dt * drift(u + dt / 2 * drift(u)), decay), None
 
     return ng.scan(step, u, None, ng.make_axis(steps))[0]
 
