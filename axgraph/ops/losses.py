@@ -9,12 +9,13 @@ from axgraph.axes import Axes, AxesLike, Axis, AxisLike
 from axgraph.errors import UnmatchedAxesError, called_from, report
 from axgraph.graph import Arange, Broadcast, CustomGradient, Gather, Op, Size, Slice, StopGradient
 from axgraph.graph.context import CONTEXT
-from axgraph.graph.dtypes import INT32, floating, is_float
+from axgraph.graph.dtypes import INT32, floating, is_float, real_dtype
 from axgraph.graph.markers import Skipped
 from axgraph.graph.matching import axes_error, joint_axes, own_axis
 from axgraph.graph.op import operand
 from axgraph.graph.roles import check_flags
 from axgraph.ops.activations import log_softmax, relu, safelog
+from axgraph.ops.complex import squared_magnitude
 from axgraph.ops.conversion import (
     Operand,
     as_op,
@@ -38,7 +39,6 @@ from axgraph.ops.elementwise import (
     masked_multiply,
     maximum,
     sigmoid,
-    square,
     where,
 )
 from axgraph.ops.indexing import checked_indices
@@ -65,10 +65,10 @@ def _kept(what: str, each: Op, out_axes: AxesLike = None, alternative: str = "")
 
 
 def mean_squared_error(y: Operand, t: Operand) -> Op:
-    """The mean of (y − t)² along the feature axes."""
+    """The mean of |y − t|² along the feature axes."""
     y, t = _prediction_and_target("mean_squared_error", y, t)
-    each = square(widened(y) - widened(t))
-    return converted(mean(each, out_axes=_kept("mean_squared_error", each)), y.dtype)
+    each = squared_magnitude(widened(y) - widened(t))
+    return converted(mean(each, out_axes=_kept("mean_squared_error", each)), real_dtype(y.dtype))
 
 
 def huber(y: Operand, t: Operand, delta: float = 1.0) -> Op:
@@ -78,8 +78,9 @@ def huber(y: Operand, t: Operand, delta: float = 1.0) -> Op:
     y, t = _prediction_and_target("huber", y, t)
     error = widened(y) - widened(t)
     size = absolute(error)
-    each = where(apply("less_equal", size, delta), 0.5 * square(error), delta * (size - delta / 2))
-    return converted(mean(each, out_axes=_kept("huber", each)), y.dtype)
+    near, far = 0.5 * squared_magnitude(error), delta * (size - delta / 2)
+    each = where(apply("less_equal", size, delta), near, far)
+    return converted(mean(each, out_axes=_kept("huber", each)), real_dtype(y.dtype))
 
 
 def accuracy(y: Operand, labels: Operand, axis: AxisLike | None = None, top: int = 1) -> Op:

@@ -335,3 +335,10 @@ def test_forward_mode(run):
     close(pushed, 1j / v)
     with pytest.raises(TypeError, match="both complex"):
         ng.jacobian(z * z, z)
+
+
+def test_losses_measure_the_magnitude_of_the_error():
+    z = ng.placeholder({"i": 2}, np.complex64)
+    losses = [ng.mean_squared_error(z, 0 * z), ng.huber(z, 0 * z)]
+    assert [x.dtype for x in losses] == [np.float32] * 2
+    assert ng.evaluate(losses, {z: [0.5j, 3 + 4j]}) == pytest.approx([25.25 / 2, 4.625 / 2])
