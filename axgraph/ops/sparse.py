@@ -42,8 +42,8 @@ from axgraph.ops.reductions import reduced
 from axgraph.ops.shape import permuted, relabelled, renamed
 from axgraph.support.pickling import Portable
 
-_MOST_PADDING = 0.25  # of a group's entries
-_SMALL_GROUP = 0.02  # of all entries; a group may have so much more padding
+_MOST_PADDING = 0.03  # of a group's entries
+_SMALL_GROUP = 0.002  # of all entries; a group may have so much more padding
 
 
 class _Pattern:
@@ -72,12 +72,13 @@ class _Pattern:
 
 
 def _similar(lengths: np.ndarray) -> Iterator[np.ndarray]:
-    """The rows in groups, the longest first."""
+    """The rows in groups, the longest first. Those of one length stay together."""
     rows, spare = np.argsort(-lengths, kind="stable"), _SMALL_GROUP * lengths.sum()
     while len(rows):
         entries = np.cumsum(lengths[rows])
         padding = lengths[rows[0]] * np.arange(1, len(rows) + 1) - entries
-        count = np.flatnonzero(padding <= _MOST_PADDING * entries + spare)[-1] + 1
+        is_last = np.diff(lengths[rows], append=-1) != 0
+        count = np.flatnonzero(is_last & (padding <= _MOST_PADDING * entries + spare))[-1] + 1
         yield np.sort(rows[:count])
         rows = rows[count:]
 
