@@ -38,8 +38,8 @@ def root(
     shared = batch_and_dtype("root", batch, x0, first)
     state, equations = Packing("root", x0, *shared), Packing("root", first, *shared)
     tol = tolerance("root", "tol", tol, float(np.finfo(state.dtype).eps) ** 0.5)
-    start, sizes = state.packed(x0), equations.packed(first).axes
-    counts = start.axes[-1].length, sizes[-1].length
+    start = state.packed(x0)
+    counts = [(x.axes - state.batch).size for x in (start, equations.packed(first))]
     if None not in counts and counts[0] != counts[1]:
         problem = f"root: f gives {counts[1]} numbers for {counts[0]} unknowns"
         remedy = "Name the axes of separate problems in batch=; least_squares takes any number."

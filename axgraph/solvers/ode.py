@@ -141,7 +141,7 @@ class _Stepper(NamedTuple):
         step = self.method.step(self.f, now.t, now.y, now.slope, h, self.state)
         error = self._size(step.error, ng.maximum(abs(now.y), abs(step.y)))
         factor = ng.minimum(
-            _SAFETY * error ** (-1 / self.method.error_order), self.method.most_growth
+            _SAFETY * ng.exp(-ng.log(error) / self.method.error_order), self.method.most_growth
         )
         factor = ng.where(factor > _MOST_SHRINKING, factor, _MOST_SHRINKING)  # also for a NaN
 

@@ -19,6 +19,8 @@ from axgraph.graph.matching import axes_error
 from axgraph.ops.complex import PARTS, as_real, from_real, real_axes
 from axgraph.support import trees
 
+_FED_BATCH = 32  # what a batch whose length is not yet known is taken to hold
+
 
 def as_ops(what: str, tree: Any) -> Any:
     if not trees.leaves(tree):
@@ -67,11 +69,17 @@ class Packing:
     ) -> None:
         self._what, self._like, self.batch, self.dtype = what, like, batch, dtype
         self.line = ng.make_axis()
-        pairs = zip(trees.leaves(like), self._leaves(like if wider is None else wider), strict=True)
+        results = self._leaves(like if wider is None else wider)
+        pairs = list(zip(trees.leaves(like), results, strict=True))
+        self._given = [x.axes | y.axes for x, y in pairs]
         self._axes = [(real_axes(x) | real_axes(y)) - batch for x, y in pairs]
         if self._axes[1:] and any(own.size is None for own in self._axes):
             problem = f"{what}: in a state of several parts, only the batch's lengths may be unset"
             raise AxisError(report(problem, remedy="Set them, or join the parts into one tensor."))
+        numbers = sum(own.size or math.inf for own in self._axes)
+        # Vector lanes run along the last axis, so that is the longer one.
+        is_short = numbers < (batch.size or _FED_BATCH)
+        self.order = [self.line, *batch] if is_short else [*batch, self.line]
 
     def _leaves(self, tree: Any) -> list[ng.Op]:
         problem = f"{self._what}: the function's result is not built like the state"
@@ -86,9 +94,7 @@ class Packing:
                 problem = f"the function adds the axes {extra} to the state"
                 raise axes_error(self._what, problem, [x], "Rename them to the state's own.")
             whole = ng.broadcast(in_dtype(x, self.dtype), self.batch + own)
-            parts.append(
-                ng.axes_with_order(ng.merge_axes(whole, own, self.line), [*self.batch, self.line])
-            )
+            parts.append(ng.axes_with_order(ng.merge_axes(whole, own, self.line), self.order))
         return ng.concat_along_axis(parts, self.line) if parts[1:] else parts[0]
 
     def unpacked(self, vector: ng.Op) -> Any:
@@ -99,7 +105,11 @@ class Packing:
         leaves = (
             ng.split_axis(x, self.line, own) if own else x[{self.line: 0}] for x, own in pairs
         )
-        return trees.rebuilt(self._like, map(from_real, leaves))
+        ordered = (
+            ng.axes_with_order(x, (x.axes - given) + given)
+            for x, given in zip(map(from_real, leaves), self._given, strict=True)
+        )
+        return trees.rebuilt(self._like, ordered)
 
     def each(self, value: float, dtype: Any = None) -> ng.Op:
         """That number for each problem."""
