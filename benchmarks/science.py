@@ -9,48 +9,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import torch
+from contenders import RANDOM, compiled, fed, normal, peers
+from solving import WORKLOADS as SOLVING
 from timing import interleaved
 
 import axgraph as ng
 from axgraph import nn
 from axgraph.optimizers import GradientDescentMomentum
-from axgraph.transformers import allocate_transformer
 
-jax.config.update("jax_enable_x64", True)
-jax.config.update("jax_cpu_enable_async_dispatch", False)
-RANDOM = np.random.default_rng(0)
 F = torch.nn.functional
-
-
-def normal(*shape):
-    return RANDOM.standard_normal(shape, np.float32)
-
-
-def compiled(results, *parameters):
-    return allocate_transformer("cpu").computation(results, *parameters)
-
-
-def fed(arrays, *axes):
-    """Placeholders like the arrays, on axes that are given as words."""
-    pairs = zip(arrays, axes, strict=True)
-    return [
-        ng.placeholder(dict(zip(names.split(), x.shape, strict=True)), x.dtype)
-        for x, names in pairs
-    ]
-
-
-def peers(arrays, in_jax, in_torch, compiles=True):
-    """Each contender starts from its own library's arrays."""
-    jitted, on_device, tensors = (
-        jax.jit(in_jax),
-        [*map(jnp.asarray, arrays)],
-        [*map(torch.tensor, arrays)],
-    )
-    found = {"JAX": lambda: jax.block_until_ready(jitted(*on_device))}
-    found["PyTorch"] = functools.partial(in_torch, *tensors)
-    if compiles:
-        found["torch.compile"] = functools.partial(torch.compile(in_torch), *tensors)
-    return found
 
 
 def gaussian_process(n=1000, d=3):
@@ -310,6 +277,7 @@ WORKLOADS = {
         f.__name__: f
         for f in (dense_norms, convolution_norms, ensemble, hmc, scatter, sort, top_k, fft)
     },
+    **SOLVING,
 }
 
 
@@ -329,11 +297,9 @@ def main():
                     sys.exit(f"{name}: {peer} disagrees")
         contenders = [(ours, [arrays]), *((run, [()]) for run in theirs.values())]
         first, *others = map(statistics.median, interleaved(contenders, args.rounds, pause=0.15))
-        best, peer = min(zip(others, theirs, strict=True))
-        print(
-            f"{name:18} {first * 1e3:9.3f} ms   {peer:14}{best * 1e3:9.3f} ms {best / first:6.2f}×",
-            flush=True,
-        )
+        ranked = sorted(zip(others, theirs, strict=True))
+        ratios = ", ".join(f"{peer} {t * 1e3:.3f} ms {t / first:.2f}×" for t, peer in ranked)
+        print(f"{name:18} {first * 1e3:9.3f} ms   {ratios}", flush=True)
 
 
 if __name__ == "__main__":
