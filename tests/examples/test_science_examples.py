@@ -7,6 +7,8 @@ SMALL = {
     "gaussian_process": ("--points", 200),
     "hamiltonian_monte_carlo": ("-t", 100),
     "spectral_burgers": ("--points", 64, "-t", 100),
+    "ode_fit": ("--subjects", 12),
+    "nuts": ("-t", 500),
     "graph_attention": ("--nodes", 600, "-t", 60),
     "ensemble_and_clipping": ("-t", 600),
 }
