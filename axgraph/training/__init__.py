@@ -20,6 +20,7 @@ from axgraph.training.fitting import History, fit
 from axgraph.training.iterators import ArrayIterator, SequentialArrayIterator
 from axgraph.training.logs import LogWriter, plot_log, read_log
 from axgraph.training.loops import BoundComputation, loop_eval, make_bound_computation
+from axgraph.training.metrics import Metric
 from axgraph.training.replay import ReplayBuffer, hard_update, soft_update
 from axgraph.training.search import (
     BayesianSearcher,
@@ -43,6 +44,7 @@ __all__ = [
     "History",
     "LogWriter",
     "LossCallback",
+    "Metric",
     "NgraphArgparser",
     "ProgressCallback",
     "RandomSearcher",

@@ -11,7 +11,6 @@ from typing import Any
 
 import axgraph as ng
 from axgraph.errors import report
-from axgraph.nn.inference import for_inference
 from axgraph.support.files import PathLike, check_writable, expanded
 from axgraph.training import checkpoint_file
 from axgraph.training.checkpoints import restore, save_checkpoint
@@ -19,7 +18,8 @@ from axgraph.training.checks import whole
 from axgraph.training.epochs import Epochs
 from axgraph.training.iterators import BatchIterator
 from axgraph.training.logs import LogWriter
-from axgraph.training.loops import BoundComputation, loop_eval
+from axgraph.training.loops import BoundComputation
+from axgraph.training.metrics import Evaluation, Metric
 from axgraph.training.progress import progress_bar, say, summary
 from axgraph.training.ranks import is_first_rank, on_first_rank, require_whole_feeds
 from axgraph.training.signals import deferred_signals
@@ -35,7 +35,7 @@ class History:
 
     Attributes:
         steps: How many updates it has made.
-        metrics: The means of the latest evaluation.
+        metrics: The values of the latest evaluation.
         best: The best value of the metric to minimize or maximize, or None.
         stopped_early: Whether its patience ran out.
         records: The lines of its log, as dicts.
@@ -67,7 +67,7 @@ def fit(
     *,
     epochs: int | None = None,
     steps: int | None = None,
-    metrics: Mapping[str, ng.Op] | None = None,
+    metrics: Mapping[str, ng.Op | Metric] | None = None,
     eval_data: Iterable[Any] | None = None,
     eval_every: int | None = None,
     minimize: str | None = None,
@@ -91,9 +91,9 @@ def fit(
         optimizer: An optimizer, the update op that one has made, or a list of such ops, which all
             start from the weights before the step.
         data: Anything that yields batches each time it is iterated, after its `reset()` if any.
-        metrics: Ops, with a value for each sample, to average over `eval_data`. Their layers are
-            evaluated as with `training=False`. Whatever they still write, and the random numbers
-            that they draw, are undone after each evaluation.
+        metrics: Ops, with a value for each sample, to average over `eval_data`; or `Metric`s. Their
+            layers are evaluated as with `training=False`. Whatever they still write, and the random
+            numbers that they draw, are undone after each evaluation.
         eval_every: Steps between evaluations; by default an epoch. The end is always evaluated.
         minimize, maximize: The name of the metric that `patience` and `best_checkpoint` follow.
         patience: Stop after this many evaluations in a row that do not improve on the best.
@@ -129,7 +129,7 @@ def fit(
     train = BoundComputation(transformer, outputs, inputs)
     measure = None
     if metrics and eval_data is not None:
-        measure = _evaluation(transformer, metrics, inputs, eval_data)
+        measure = Evaluation(transformer, metrics, inputs, eval_data)
     run = _Run(
         transformer,
         train,
@@ -157,37 +157,8 @@ def _limit(name: str, value: int | None, least: int = 1) -> float:
     return math.inf if value is None else whole(name, value, least)
 
 
-def _evaluation(
-    transformer: Transformer,
-    metrics: Mapping[str, ng.Op],
-    inputs: Mapping[Any, ng.Op],
-    data: Iterable[Any],
-) -> Callable[[], dict[str, float]]:
-    """A function that averages `metrics` over `data`, and leaves the state as it found it."""
-    ops = for_inference("fit: the metrics", list(metrics.values()), inputs.values())
-    metrics = dict(zip(metrics, ops, strict=True))
-    reached = set(ng.Op.ordered_ops(metrics.values()))
-    used = {key: op for key, op in inputs.items() if op in reached}
-    measure = BoundComputation(transformer, metrics, used)
-    measure._order = list(inputs)
-    source = measure.computation._source
-    written = {*source.ordering.final, *source.parameters}
-
-    def evaluate() -> dict[str, float]:
-        # The transformer's own state is small. No lock is held, as a loader's threads may need it.
-        slots = [slot for op, slot in transformer._state() if op is None or op in written]
-        before = {slot: transformer._read(slot) for slot in slots}
-        try:
-            return loop_eval(data, measure)
-        finally:
-            for slot, value in before.items():
-                transformer._write(slot, value)
-
-    return evaluate
-
-
 def _goal(
-    metrics: Mapping[str, ng.Op], minimize: str | None, maximize: str | None, needed: bool
+    metrics: Mapping[str, Any], minimize: str | None, maximize: str | None, needed: bool
 ) -> tuple[str, int] | None:
     """The metric to follow, and the sign that makes it a cost."""
     goals = [(name, sign) for name, sign in ((minimize, 1), (maximize, -1)) if name is not None]
@@ -217,7 +188,7 @@ class _Run:
     transformer: Transformer
     train: BoundComputation
     data: Epochs
-    measure: Callable[[], dict[str, float]] | None
+    measure: Evaluation | None
     schedule: _Schedule
     goal: tuple[str, int] | None
     checkpoint: PathLike | None

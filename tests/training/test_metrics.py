@@ -1,0 +1,44 @@
+"""Metrics that are functions of all the held-out samples."""
+
+import numpy as np
+import pytest
+from sklearn.metrics import roc_auc_score
+from small_run import Run, arrays
+
+import axgraph as ng
+from axgraph.training import ArrayIterator, Metric
+
+
+@pytest.mark.parametrize("count", [5, 16, 21])
+@pytest.mark.parametrize("batch", [8, None])
+def test_a_metric_gets_each_sample_once_and_first(count, batch):
+    run, held_out, seen = Run(batch=batch), arrays(count, 1), []
+
+    def auc(labels, chances):
+        seen.append((labels, chances))
+        return roc_auc_score(labels == labels[0], chances[:, labels[0]])
+
+    in_training = run.model(run.inputs["x"])  # which has the samples last
+    metrics = {"auc": Metric(auc, run.inputs["y"], in_training), **run.metrics}
+    options = {"metrics": metrics, "eval_data": ArrayIterator(held_out, 8), "maximize": "auc"}
+    history = run.fit(epochs=1, **options)
+    predict = run.transformer.computation(run.output, run.inputs["x"])
+    chances = np.stack([predict(np.tile(row, (8, 1)))[:, 0] for row in held_out["x"]])
+    ((labels, given),) = seen
+    assert labels.tolist() == held_out["y"].tolist()
+    np.testing.assert_allclose(given, chances, 1e-5)
+    assert history.best == history.records[-1]["eval/auc"] == pytest.approx(auc(labels, chances))
+    assert history.metrics["loss"] == pytest.approx(-np.log(chances[range(count), labels]).mean())
+
+
+def test_mistakes_are_named():
+    run = Run()
+    for metric, message in [
+        (roc_auc_score, r"(?s)'m' is <function roc_auc_score.*Metric\(function, label, score\)"),
+        (Metric(np.mean, ng.mean(run.loss, over="N")), "'m' needs a value for each sample"),
+        (Metric(np.sort, run.loss), "(?s)'m' gave array.*not one number"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            run.fit(steps=1, metrics={"m": metric})
+    with pytest.raises(ValueError, match="a function, and then the ops"):
+        Metric(run.loss, np.mean)
