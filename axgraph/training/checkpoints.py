@@ -37,7 +37,7 @@ def save_checkpoint(transformer: Transformer, path: PathLike, extra: Any = None)
     older file at `path` stays whole until the new one is complete.
     """
     with transformer._lock:
-        keyed = _keyed(transformer)
+        keyed = keyed_state(transformer)
         tensors = {
             key: Tensor(
                 transformer._read(slot), axis_names(op.axes), is_of_optimizer(op), is_scratch(op)
@@ -98,7 +98,7 @@ def restore(
     parts = [] if only is None else listed(only)
     with transformer._lock:
         chosen = {transformer._slot_of(op) for op in stored_in(parts)}
-        keyed = _keyed(transformer)
+        keyed = keyed_state(transformer)
         wanted = {key: op for key, (op, slot) in keyed.items() if only is None or slot in chosen}
 
         def fits(key: str, saved: str) -> bool:
@@ -163,7 +163,8 @@ def _own_state(transformer: Transformer, saved: Mapping[str, np.ndarray]) -> dic
     }
 
 
-def _keyed(transformer: Transformer) -> dict[str, tuple[Storage, Slot]]:
+def keyed_state(transformer: Transformer) -> dict[str, tuple[Storage, Slot]]:
+    """The user's stored tensors, by their keys in a checkpoint."""
     slots = {op: slot for op, slot in transformer._state() if op is not None}
     return {key: (op, slots[op]) for op, key in stable_keys(slots).items()}
 

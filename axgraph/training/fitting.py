@@ -13,6 +13,7 @@ import axgraph as ng
 from axgraph.errors import report
 from axgraph.support.files import PathLike, check_writable, expanded
 from axgraph.training import checkpoint_file
+from axgraph.training.best_state import BestState, at_its_best
 from axgraph.training.checkpoints import restore, save_checkpoint
 from axgraph.training.checks import whole
 from axgraph.training.epochs import Epochs
@@ -73,6 +74,7 @@ def fit(
     minimize: str | None = None,
     maximize: str | None = None,
     patience: int | None = None,
+    restore_best: bool = False,
     best_checkpoint: PathLike | None = None,
     checkpoint: PathLike | None = None,
     checkpoint_every: int | None = None,
@@ -95,8 +97,9 @@ def fit(
             layers are evaluated as with `training=False`. Whatever they still write, and the random
             numbers that they draw, are undone after each evaluation.
         eval_every: Steps between evaluations; by default an epoch. The end is always evaluated.
-        minimize, maximize: The name of the metric that `patience` and `best_checkpoint` follow.
+        minimize, maximize: The name of the metric that the next three follow.
         patience: Stop after this many evaluations in a row that do not improve on the best.
+        restore_best: End with the state of the best evaluation, also after an error or Ctrl-C.
         best_checkpoint: Where to save the state whenever the metric improves.
         checkpoint: Where to save the run: regularly, at the end, and on Ctrl-C or SIGTERM.
         checkpoint_every: Steps between checkpoints; by default an epoch.
@@ -111,7 +114,8 @@ def fit(
         raise ValueError(report("give both metrics and eval_data, or neither"))
     if checkpoint is None and checkpoint_every is not None:
         raise ValueError(report("checkpoint_every needs a checkpoint to write"))
-    goal = _goal(metrics or {}, minimize, maximize, patience is not None or bool(best_checkpoint))
+    needs_goal = patience is not None or restore_best or bool(best_checkpoint)
+    goal = _goal(metrics or {}, minimize, maximize, needs_goal)
     if metrics:
         require_whole_feeds(transformer)
     if isinstance(eval_data, BatchIterator):
@@ -137,6 +141,7 @@ def fit(
         measure,
         schedule,
         goal,
+        BestState(train.computation) if restore_best else None,
         checkpoint,
         best_checkpoint,
         progress,
@@ -165,7 +170,7 @@ def _goal(
     if not goals and not needed:
         return None
     if len(goals) != 1 or goals[0][0] not in metrics:
-        problem = "patience and best_checkpoint follow one metric"
+        problem = "patience, restore_best and best_checkpoint follow one metric"
         remedy = f"Give either minimize or maximize, as one of {list(metrics)}."
         raise ValueError(report(problem, remedy=remedy))
     return goals[0]
@@ -191,6 +196,7 @@ class _Run:
     measure: Evaluation | None
     schedule: _Schedule
     goal: tuple[str, int] | None
+    best: BestState | None
     checkpoint: PathLike | None
     best_checkpoint: PathLike | None
     progress: bool
@@ -208,6 +214,13 @@ class _Run:
             raise checkpoint_file.refusal(self.checkpoint, "was not written by fit", remedy=remedy)
         state = saved.extra["fit"]
         with self.transformer._state_kept(unless_it_ends_well=True):
+            if self.best is not None and state["history"]["best"] is not None:
+                if state.get("best") is None:
+                    problem = "lacks the best weights, since its run had no restore_best"
+                    remedy = "Go on without restore_best, or start afresh with resume=False."
+                    raise checkpoint_file.refusal(self.checkpoint, problem, remedy=remedy)
+                restore(self.transformer, self.checkpoint, at_its_best(saved, state["best"]))
+                self.best.take()
             restore(self.transformer, self.checkpoint, saved)
             try:
                 self.data.load_state_dict(state["data"])
@@ -227,6 +240,8 @@ class _Run:
     def complete(self, log: PathLike | None) -> History:
         with ExitStack() as stack:
             signals = stack.enter_context(deferred_signals()) if self.checkpoint else []
+            if self.best is not None:
+                stack.callback(self.best.put_back)  # after the last checkpoint
             log = log if is_first_rank(self.transformer) else None
             self._log = stack.enter_context(closing(LogWriter(log)))
             for record in self.history.records:  # without any that came after the checkpoint
@@ -322,17 +337,21 @@ class _Run:
             tally.since_best += 1
             if sign * value < (math.inf if history.best is None else sign * history.best):
                 history.best, tally.since_best = value, 0
-                self._save_to(self.best_checkpoint)
+                if self.best is not None:
+                    self.best.take()
+                self._save_to(self.best_checkpoint, best={})  # which differs in nothing
 
     def _save(self) -> None:
-        self._save_to(self.checkpoint)
+        if self.checkpoint is not None:
+            self._save_to(self.checkpoint, None if self.best is None else self.best.state_dict())
 
-    def _save_to(self, path: PathLike | None) -> None:
+    def _save_to(self, path: PathLike | None, best: Mapping[str, Any] | None) -> None:
         if path is not None:
             state = {
                 "history": vars(self.history),
                 "tally": vars(self.tally),
                 "data": self.data.state_dict(),
+                "best": best,
             }
             save_checkpoint(self.transformer, path, {"fit": state})
 

@@ -1,0 +1,51 @@
+"""`fit` ends with its best state and calls back, and a resumed run does so bit for bit."""
+
+import pytest
+from small_run import Run
+
+from axgraph.training import Metric, load_checkpoint
+
+
+def scripted(run, *values):
+    """Options under which the evaluations give these values, one after the other."""
+    left = iter(values)
+    return {"metrics": {"m": Metric(lambda _: next(left), run.loss)}, "minimize": "m"}
+
+
+@pytest.mark.parametrize("backend", ["numpy", "flex"])
+def test_the_best_state_is_restored_without_a_file(backend):
+    run, shorter = Run(backend), Run(backend)
+    history = run.fit(epochs=9, patience=2, restore_best=True, **scripted(run, 3, 1, 2, 4))
+    shorter.fit(epochs=2)
+    assert (history.steps, history.best, history.stopped_early) == (24, 1, True)
+    assert run.bits() == shorter.bits()
+
+
+@pytest.mark.parametrize("stop", [1, 2, 3])
+def test_the_best_state_outlasts_a_resume(tmp_path, stop):
+    values, options = (3, 1, 2, 4), {"restore_best": True, "checkpoint": tmp_path / "run"}
+    best, last, first, second = Run(), Run(), Run(), Run(seed=1)
+    best.fit(epochs=2)
+    last.fit(epochs=4)
+    first.fit(epochs=stop, **options, **scripted(first, *values))
+    second.fit(epochs=4, **options, **scripted(second, *values[stop:]))
+    assert second.bits() == best.bits()
+    load_checkpoint(second.transformer, tmp_path / "run")
+    assert second.bits() == last.bits()
+
+
+def test_the_best_state_is_restored_after_an_error():
+    run, shorter = Run(), Run()
+    with pytest.raises(ValueError, match="not one number"):
+        run.fit(epochs=9, restore_best=True, **scripted(run, 1, 2, None))
+    shorter.fit(epochs=1)
+    assert run.bits() == shorter.bits()
+
+
+def test_restoring_needs_a_goal_and_the_best_weights(tmp_path):
+    with pytest.raises(ValueError, match="restore_best"):
+        Run().fit(epochs=1, restore_best=True)
+    options = {"minimize": "loss", "checkpoint": tmp_path / "run"}
+    Run().fit(epochs=1, **options)
+    with pytest.raises(ValueError, match="lacks the best weights"):
+        Run().fit(epochs=2, restore_best=True, **options)
