@@ -14,6 +14,7 @@ from axgraph.errors import report
 from axgraph.support.files import PathLike, check_writable, expanded
 from axgraph.training import checkpoint_file
 from axgraph.training.best_state import BestState, at_its_best
+from axgraph.training.callbacks import Callback
 from axgraph.training.checkpoints import restore, save_checkpoint
 from axgraph.training.checks import whole
 from axgraph.training.epochs import Epochs
@@ -38,7 +39,7 @@ class History:
         steps: How many updates it has made.
         metrics: The values of the latest evaluation.
         best: The best value of the metric to minimize or maximize, or None.
-        stopped_early: Whether its patience ran out.
+        stopped_early: Whether its patience ran out, or a callback stopped it.
         records: The lines of its log, as dicts.
     """
 
@@ -57,6 +58,7 @@ class _Tally:
     loss_count: int = 0
     evaluated_at: int | None = None
     since_best: int = 0
+    is_called_off: bool = False
 
 
 def fit(
@@ -76,6 +78,7 @@ def fit(
     patience: int | None = None,
     restore_best: bool = False,
     best_checkpoint: PathLike | None = None,
+    callbacks: Sequence[Callable[[History], Any]] = (),
     checkpoint: PathLike | None = None,
     checkpoint_every: int | None = None,
     resume: bool = True,
@@ -101,6 +104,9 @@ def fit(
         patience: Stop after this many evaluations in a row that do not improve on the best.
         restore_best: End with the state of the best evaluation, also after an error or Ctrl-C.
         best_checkpoint: Where to save the state whenever the metric improves.
+        callbacks: Functions that get the history after each evaluation, or without `metrics` when
+            one would be due. A true result stops the run. Checkpoints hold the state of those that
+            have `state_dict` and `load_state_dict`.
         checkpoint: Where to save the run: regularly, at the end, and on Ctrl-C or SIGTERM.
         checkpoint_every: Steps between checkpoints; by default an epoch.
         resume: Go on from `checkpoint` if it exists. If false, start afresh and replace it.
@@ -114,6 +120,10 @@ def fit(
         raise ValueError(report("give both metrics and eval_data, or neither"))
     if checkpoint is None and checkpoint_every is not None:
         raise ValueError(report("checkpoint_every needs a checkpoint to write"))
+    if not isinstance(callbacks, Sequence) or not all(map(_takes_history, callbacks)):
+        problem = f"fit: callbacks must be a list of functions of the history, not {callbacks!r}"
+        remedy = "Write callbacks=[lambda history: ...]. A training.Callback is for loop_train."
+        raise ValueError(report(problem, remedy=remedy))
     needs_goal = patience is not None or restore_best or bool(best_checkpoint)
     goal = _goal(metrics or {}, minimize, maximize, needs_goal)
     if metrics:
@@ -142,6 +152,7 @@ def fit(
         schedule,
         goal,
         BestState(train.computation) if restore_best else None,
+        callbacks,
         checkpoint,
         best_checkpoint,
         progress,
@@ -156,6 +167,10 @@ def _update(optimizer: Any, loss: ng.Op) -> ng.Op:
     if not isinstance(optimizer, ng.Op) and not callable(optimizer):
         raise ValueError(report(f"fit: {optimizer!r} is no optimizer and no update op"))
     return optimizer if isinstance(optimizer, ng.Op) else optimizer(loss)
+
+
+def _takes_history(callback: Any) -> bool:
+    return callable(callback) and not isinstance(callback, Callback)
 
 
 def _limit(name: str, value: int | None, least: int = 1) -> float:
@@ -197,6 +212,7 @@ class _Run:
     schedule: _Schedule
     goal: tuple[str, int] | None
     best: BestState | None
+    callbacks: Sequence[Any]
     checkpoint: PathLike | None
     best_checkpoint: PathLike | None
     progress: bool
@@ -227,8 +243,22 @@ class _Run:
             except ValueError as error:
                 problem = f"was written with other data: {error}"
                 raise checkpoint_file.refusal(self.checkpoint, problem) from None
+            self._resume_callbacks(self.checkpoint, state.get("callbacks", []))
         self.history, self.tally = History(**state["history"]), _Tally(**state["tally"])
         self._say(f"resuming {os.fspath(self.checkpoint)} after step {self.history.steps}")
+
+    def _stateful_callbacks(self) -> list[Any]:
+        methods = "state_dict", "load_state_dict"
+        return [x for x in self.callbacks if all(hasattr(x, name) for name in methods)]
+
+    def _resume_callbacks(self, path: PathLike, states: Sequence[Any]) -> None:
+        """A run may gain its first such callbacks, or lose them all. Otherwise they go in order."""
+        ours = self._stateful_callbacks()
+        if ours and states and len(ours) != len(states):
+            problem = f"has the state of {len(states)} callbacks, but this run has {len(ours)}"
+            raise checkpoint_file.refusal(path, problem)
+        for callback, state in zip(ours, states, strict=False):
+            callback.load_state_dict(state)
 
     def _open_files(self, resume: bool) -> checkpoint_file.Contents | None:
         for path in filter(None, (self.checkpoint, self.best_checkpoint)):
@@ -268,7 +298,10 @@ class _Run:
         return int(total) if total < math.inf else None
 
     def _is_over(self) -> bool:
-        self.history.stopped_early = self.tally.since_best >= self.schedule.patience
+        is_called_off = self.tally.is_called_off and bool(self.callbacks)
+        self.history.stopped_early = (
+            is_called_off or self.tally.since_best >= self.schedule.patience
+        )
         return (
             self.history.stopped_early
             or self.history.steps >= self.schedule.steps
@@ -326,9 +359,18 @@ class _Run:
     def _evaluate(self) -> None:
         self._record_loss()
         history, tally = self.history, self.tally
-        if self.measure is None or tally.evaluated_at == history.steps:
+        if tally.evaluated_at == history.steps or not (self.measure or self.callbacks):
             return
-        history.metrics, tally.evaluated_at = self.measure(), history.steps
+        tally.evaluated_at = history.steps
+        if self.measure is not None:
+            self._judge(self.measure())
+        if self.callbacks:  # every rank calls them, since they may read the state
+            answers = [callback(history) for callback in self.callbacks]
+            tally.is_called_off = on_first_rank(self.transformer, lambda: any(answers))
+
+    def _judge(self, metrics: dict[str, float]) -> None:
+        history, tally = self.history, self.tally
+        history.metrics = metrics
         self._record({f"eval/{name}": mean for name, mean in history.metrics.items()})
         self._say(f"epoch {self.data.current}, step {history.steps}: {summary(history.metrics)}")
         if self.goal is not None:
@@ -352,6 +394,7 @@ class _Run:
                 "tally": vars(self.tally),
                 "data": self.data.state_dict(),
                 "best": best,
+                "callbacks": [x.state_dict() for x in self._stateful_callbacks()],
             }
             save_checkpoint(self.transformer, path, {"fit": state})
 

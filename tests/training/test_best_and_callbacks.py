@@ -3,7 +3,7 @@
 import pytest
 from small_run import Run
 
-from axgraph.training import Metric, load_checkpoint
+from axgraph.training import Metric, ProgressCallback, load_checkpoint
 
 
 def scripted(run, *values):
@@ -49,3 +49,48 @@ def test_restoring_needs_a_goal_and_the_best_weights(tmp_path):
     Run().fit(epochs=1, **options)
     with pytest.raises(ValueError, match="lacks the best weights"):
         Run().fit(epochs=2, restore_best=True, **options)
+
+
+class Counting:
+    """Stops the run at its `limit`th call."""
+
+    def __init__(self, limit):
+        self.limit, self.steps = limit, []
+
+    def __call__(self, history):
+        self.steps.append(history.steps)
+        return len(self.steps) == self.limit
+
+    def state_dict(self):
+        return self.steps
+
+    def load_state_dict(self, steps):
+        self.steps = steps
+
+
+@pytest.mark.parametrize("measures", [{}, {"metrics": None, "eval_data": None}])
+def test_callbacks_follow_each_evaluation_and_may_stop(measures):
+    stopper, seen = Counting(3), []
+    callbacks = [stopper, lambda history: seen.append(list(history.metrics))]
+    history = Run().fit(epochs=9, eval_every=4, callbacks=callbacks, **measures)
+    assert (stopper.steps, history.steps, history.stopped_early) == ([4, 8, 12], 12, True)
+    assert seen == [[] if measures else ["loss"]] * 3
+
+
+def test_a_run_with_callbacks_resumes_exactly_and_stays_stopped(tmp_path):
+    unbroken, path = Run(), tmp_path / "run"
+    history = unbroken.fit(epochs=9, callbacks=[Counting(3)])
+    Run().fit(epochs=2, callbacks=[Counting(3)], checkpoint=path)
+    for seed in 1, 2:
+        resumed, stopper = Run(seed=seed), Counting(3)
+        assert resumed.fit(epochs=9, callbacks=[stopper], checkpoint=path) == history
+        assert (stopper.steps, resumed.bits()) == ([6, 12, 18], unbroken.bits())
+    with pytest.raises(ValueError, match="state of 1 callbacks"):
+        Run().fit(epochs=9, callbacks=[Counting(3), Counting(4)], checkpoint=path)
+    assert Run().fit(epochs=4, checkpoint=path).steps == 24
+
+
+@pytest.mark.parametrize("callbacks", [print, [3], [ProgressCallback()]])
+def test_other_things_are_no_callbacks(callbacks):
+    with pytest.raises(ValueError, match="list of functions"):
+        Run().fit(epochs=1, callbacks=callbacks)
