@@ -18,6 +18,7 @@ from axgraph.training.callbacks import Callback
 from axgraph.training.checkpoints import restore, save_checkpoint
 from axgraph.training.checks import whole
 from axgraph.training.epochs import Epochs
+from axgraph.training.events import EventWriter
 from axgraph.training.iterators import BatchIterator
 from axgraph.training.logs import LogWriter
 from axgraph.training.loops import BoundComputation
@@ -83,6 +84,7 @@ def fit(
     checkpoint_every: int | None = None,
     resume: bool = True,
     log: PathLike | None = None,
+    tensorboard: PathLike | None = None,
     log_every: int = 100,
     progress: bool = True,
 ) -> History:
@@ -111,6 +113,7 @@ def fit(
         checkpoint_every: Steps between checkpoints; by default an epoch.
         resume: Go on from `checkpoint` if it exists. If false, start afresh and replace it.
         log: A file for the records, as JSON Lines. It is replaced.
+        tensorboard: A folder for the same numbers as event files. It needs the extra of that name.
         log_every: Steps between records of the mean loss.
         progress: Show a bar with the running loss, and a line for each evaluation.
     """
@@ -158,7 +161,7 @@ def fit(
         progress,
     )
     run.prepare(resume)
-    return run.complete(log)
+    return run.complete(log, tensorboard)
 
 
 def _update(optimizer: Any, loss: ng.Op) -> ng.Op:
@@ -267,15 +270,17 @@ class _Run:
             return checkpoint_file.read(self.checkpoint)
         return None
 
-    def complete(self, log: PathLike | None) -> History:
+    def complete(self, log: PathLike | None, tensorboard: PathLike | None) -> History:
         with ExitStack() as stack:
             signals = stack.enter_context(deferred_signals()) if self.checkpoint else []
             if self.best is not None:
                 stack.callback(self.best.put_back)  # after the last checkpoint
-            log = log if is_first_rank(self.transformer) else None
-            self._log = stack.enter_context(closing(LogWriter(log)))
+            self._logs: list[Any] = []
+            for writer, path in (EventWriter, tensorboard), (LogWriter, log):
+                if path is not None and is_first_rank(self.transformer):
+                    self._logs.append(stack.enter_context(closing(writer(path))))
             for record in self.history.records:  # without any that came after the checkpoint
-                self._log.write(record)
+                self._write(record)
             bar = progress_bar(self.transformer, self._total(), self.history.steps, self.progress)
             stack.enter_context(bar)
             running = math.nan
@@ -348,7 +353,11 @@ class _Run:
     def _record(self, numbers: Mapping[str, float]) -> None:
         record = {"step": self.history.steps, "epoch": self.data.current, **numbers}
         self.history.records.append(record)
-        self._log.write(record)
+        self._write(record)
+
+    def _write(self, record: Mapping[str, Any]) -> None:
+        for log in self._logs:
+            log.write(record)
 
     def _record_loss(self) -> None:
         tally = self.tally

@@ -18,7 +18,7 @@ from axgraph.extras import require
 from axgraph.graph.names import printable
 from axgraph.support.files import PathLike, expanded, growing, naming, write_whole
 
-_COUNTERS = ("step", "epoch")
+COUNTERS = ("step", "epoch")
 _MOST_MARKERS = 40
 
 
@@ -145,7 +145,7 @@ def _panels(records: Iterable[Mapping[str, Any]]) -> dict[str, dict[str, list[An
     panels: dict[str, dict[str, list[Any]]] = {}
     for record in records:
         for key, value in record.items():
-            if "step" in record and key not in _COUNTERS and isinstance(value, int | float | None):
+            if "step" in record and key not in COUNTERS and isinstance(value, int | float | None):
                 curve = panels.setdefault(key.rpartition("/")[2], {}).setdefault(key, [])
                 curve.append((record["step"], math.nan if value is None else value))
     return panels
