@@ -17,6 +17,7 @@ from axgraph.training.best_state import BestState, at_its_best
 from axgraph.training.callbacks import Callback
 from axgraph.training.checkpoints import restore, save_checkpoint
 from axgraph.training.checks import whole
+from axgraph.training.diverging import nan_loss
 from axgraph.training.epochs import Epochs
 from axgraph.training.events import EventWriter
 from axgraph.training.iterators import BatchIterator
@@ -337,9 +338,7 @@ class _Run:
         loss = float(self.train(batch)["loss"])
         history.steps += 1
         if math.isnan(loss):
-            remedy = "Try a lower learning rate, or make the transformer with check_nans=True."
-            problem = f"the loss is NaN at step {history.steps}"
-            raise FloatingPointError(report(problem, remedy=remedy))
+            raise nan_loss(history.steps, self.train, batch)
         self.tally.loss_sum += loss
         self.tally.loss_count += 1
         if history.steps % schedule.log_every == 0:
