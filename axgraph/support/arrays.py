@@ -12,12 +12,14 @@ from axgraph.errors import IncompatibleAxesError, report
 
 
 def to_numpy(data: Any) -> np.ndarray:
-    """As `np.asarray`, for any PyTorch tensor and for DLPack too. Masked elements are refused."""
+    """As `np.asarray`, for PyTorch, pandas and DLPack too. Masked elements are refused."""
     if type(data) is np.ndarray or isinstance(data, float | int):
         return np.asarray(data)
     if _is_instance(data, "torch", "Tensor"):
         is_narrow = data.is_floating_point() and data.element_size() < 4  # NumPy may lack it
         return (data.float() if is_narrow else data).numpy(force=True)
+    if is_from_pandas(data):
+        return _from_pandas(data)
     if hasattr(data, "__dlpack__") and not hasattr(data, "__array__"):
         try:
             return np.from_dlpack(data)
@@ -29,6 +31,33 @@ def to_numpy(data: Any) -> np.ndarray:
             "replace them with .filled(value), and pass the mask as a tensor of its own"
         )
     return np.asarray(data)
+
+
+def is_from_pandas(data: Any) -> bool:
+    return _is_instance(data, "pandas", "DataFrame") or _is_instance(data, "pandas", "Series")
+
+
+def _from_pandas(data: Any) -> np.ndarray:
+    """NumPy makes objects of a frame whose columns differ, even if all hold numbers."""
+    array = np.asarray(data)
+    if array.dtype.kind in "biufc":
+        return array
+    if data.ndim == 1:
+        return _column(data.name, data)
+    return np.stack([_column(name, column) for name, column in data.items()], axis=1)
+
+
+def _column(name: Any, column: Any) -> np.ndarray:
+    what = "the series" if name is None else f"the column {name!r}"
+    if column.dtype.name == "category":
+        raise ValueError(f"{what} is categorical: take its .cat.codes, or use pandas.get_dummies")
+    array = np.asarray(column.infer_objects())
+    if array.dtype.kind in "biufc":  # in which a missing number is NaN
+        return array
+    if column.dtype.kind in "biuf":
+        problem = f"{what} of {column.dtype} has missing values"
+        raise ValueError(f"{problem}: use .fillna(value), or .astype(float) to make them NaN")
+    raise ValueError(f"{what} holds {column.dtype}, not numbers: convert it, or drop it")
 
 
 def dimension_names(data: Any) -> tuple[str, ...]:

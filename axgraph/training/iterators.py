@@ -90,8 +90,8 @@ class ArrayIterator(BatchIterator):
         data_arrays: `{key: {"data": array, "axes": names}}`, with samples along each array's first
             dimension; a further entry "dtype" sets the placeholder's. An `xarray.DataArray` is
             matched to the names by its own. For unnamed axes, give `{key: array}`, a list of
-            arrays (keys 0, 1, …) or one array (key 0).
-        batch_size: The samples in a batch; at most as many as there are.
+            arrays (keys 0, 1, …) or one array (key 0). A pandas frame or series is an array.
+        batch_size: The samples in a batch. If there are fewer, they repeat.
         total_iterations: How many batches to yield; by default enough to cover every sample.
         tgt_key: The key of the targets, which is only kept as an attribute.
         shuffle: Whether to take each pass in a new random order. The arrays are never changed.
@@ -119,9 +119,8 @@ class ArrayIterator(BatchIterator):
         self.ndata = _common_length(self.data_arrays)
         check_same_samples({key: (data, _labels(axes)) for key, (data, axes) in given.items()})
         self.batch_size, self.tgt_key = whole("batch_size", batch_size), tgt_key
-        if self.ndata < batch_size:
-            problem = f"{self.ndata} samples are too few for one batch of {batch_size}"
-            raise ValueError(report(problem, remedy="Use a smaller batch_size."))
+        if not self.ndata:
+            raise ValueError(report("the data has no samples"))
         super().__init__(-(-self.ndata // self.batch_size), total_iterations, shuffle)
         self.seed = seed_from(seed) if shuffle else 0
         follow_first_rank(self)
@@ -149,8 +148,9 @@ class ArrayIterator(BatchIterator):
     def _batch(self, index: int) -> dict[Any, Any]:
         passes, start = divmod(index * self.batch_size, self.ndata)
         rows = self._order(passes)[start : start + self.batch_size]
-        if missing := self.batch_size - len(rows):
-            rows = np.concatenate([rows, self._order(passes + 1)[:missing]])
+        while missing := self.batch_size - len(rows):
+            passes += 1
+            rows = np.concatenate([rows, self._order(passes)[:missing]])
         batch = {key: array[rows] for key, array in self.data_arrays.items()}
         return batch | {"iteration": index + 1}
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
+from itertools import combinations
 from typing import Any
 
 import numpy as np
 
 from axgraph.errors import IncompatibleAxesError, report
-from axgraph.support.arrays import dimension_names, to_numpy
+from axgraph.support.arrays import dimension_names, is_from_pandas, to_numpy
 
 
 def plain_array(what: str, value: Any, names: Sequence[str | None] = ()) -> np.ndarray:
@@ -22,7 +23,8 @@ def plain_array(what: str, value: Any, names: Sequence[str | None] = ()) -> np.n
 
 
 def check_same_samples(values: Mapping[Hashable, tuple[Any, Sequence[str | None]]]) -> None:
-    """Refuse `DataArray`s, each given with its `names`, whose samples have other coordinates."""
+    """Refuse data, each given with its `names`, whose labels say that the samples do not pair."""
+    _check_indexes({key: x.index for key, (x, _) in values.items() if is_from_pandas(x)})
     seen: dict[Hashable, tuple[Hashable, Any]] = {}
     for key, (value, names) in values.items():
         if not dimension_names(value):
@@ -36,6 +38,15 @@ def check_same_samples(values: Mapping[Hashable, tuple[Any, Sequence[str | None]
                 problem = f"the data for {first!r} and {key!r} differ in the coordinate {dims[0]!r}"
                 remedy = "Use xarray.align, or pass their .values to pair the samples by position."
                 raise IncompatibleAxesError(report(problem, remedy=remedy))
+
+
+def _check_indexes(indexes: Mapping[Hashable, Any]) -> None:
+    """Those of pandas. Unrelated labels say nothing, as after a `reset_index` of just one."""
+    for (first, ours), (second, theirs) in combinations(indexes.items(), 2):
+        if not ours.equals(theirs) and ours.isin(theirs).all():
+            problem = f"the data for {first!r} and {second!r} have one index in different orders"
+            remedy = "Align them with .loc[index], or pass their .values to pair them by position."
+            raise IncompatibleAxesError(report(problem, remedy=remedy))
 
 
 def _dimension_order(

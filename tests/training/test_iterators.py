@@ -59,7 +59,7 @@ def test_placeholders_use_the_shared_axes():
 @pytest.mark.parametrize(
     ("arrays", "size", "message"),
     [
-        (np.zeros(3), 4, "too few"),
+        (np.zeros(0), 4, "no samples"),
         (np.zeros(3), 0, "batch_size"),
         ([np.zeros(3), np.zeros(4)], 2, "one length"),
         ({"x": {"data": np.zeros((3, 2)), "axes": ["N"]}}, 2, "shape"),
@@ -99,3 +99,11 @@ def test_targets_are_reversed_and_then_rolled():
         SequentialArrayIterator(arrays, 7, 2)
     with pytest.raises(ValueError, match="tgt_key"):
         SequentialArrayIterator(arrays, 3, 2, reverse_target=True, tgt_key="other")
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_fewer_samples_than_a_batch_repeat_in_whole_passes(shuffle):
+    data = ArrayIterator(np.arange(3), 8, total_iterations=3, shuffle=shuffle, seed=0)
+    passes = np.concatenate([batch[0] for batch in data]).reshape(8, 3)
+    assert data.nbatches == 1 and (np.sort(passes) == [0, 1, 2]).all()
+    assert (len(np.unique(passes, axis=0)) > 1) == shuffle
