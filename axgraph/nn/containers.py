@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -57,7 +58,8 @@ class _Container(Layer):
 class Sequential(_Container):
     """Chains `layers`, which may also be plain functions.
 
-    Each keyword of a call goes to those layers that take it.
+    Each keyword of a call goes to those layers that take it. It has a `len`, and `model[k]` is a
+    layer; a slice is a `Sequential` that shares its layers.
     """
 
     def __init__(self, layers: Iterable[Any], **options: Any) -> None:
@@ -66,6 +68,19 @@ class Sequential(_Container):
 
     def _members(self) -> Sequence[Callable[..., Any]]:
         return self.layers
+
+    def __len__(self) -> int:
+        return len(self.layers)
+
+    def __bool__(self) -> bool:
+        return True  # as for any layer, even if it is empty
+
+    def __getitem__(self, position: int | slice) -> Any:
+        found = self.layers[position]
+        return Sequential(found) if isinstance(found, list) else found
+
+    def __setitem__(self, position: int, layer: Any) -> None:
+        self.layers[operator.index(position)] = _member(layer)
 
     @SubGraph.scope_op_creation
     def __call__(self, x: Any, **keywords: Any) -> Any:
