@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any, Generic, NoReturn, Protocol, TypeVar
 
 from axgraph.errors import report
+from axgraph.support.habits import lacking
 
 OpT = TypeVar("OpT")
 
@@ -40,6 +41,26 @@ def _reflected(function: str) -> _Method:
     return lambda self, other: IMPLEMENTATIONS[function](other, self)
 
 
+_TO_VALUES = (
+    "transformer.get_value(w) gives a variable's array, and ng.evaluate(op, feeds) any op's."
+)
+_HABITS = {
+    "numpy item tolist cpu": _TO_VALUES,
+    "grad": "ng.deriv(loss, w) is the gradient, as an op for a computation to return.",
+    "backward": "An optimizer takes the gradients: transformer.computation(Adam()(loss), x, y).",
+    "detach": "Write ng.stop_gradient(x).",
+    "requires_grad requires_grad_": "Each ng.variable trains, unless layer.freeze() stops that.",
+    "to astype float": "Write ng.cast(x, dtype). The transformer decides on the device.",
+    "view reshape flatten": "Write ng.split_axis, ng.merge_axes or ng.reshape(x, axes).",
+    "unsqueeze squeeze": "Axes broadcast by name. To drop one, index it: x[{axis: 0}].",
+    "T transpose permute": (
+        "Axes meet by name, so ng.dot needs no transpose. To swap two names, write "
+        'ng.rename(x, {"i": "j", "j": "i"}); to order a result, ng.axes_with_order.'
+    ),
+}
+
+
+@lacking("an op", _HABITS)
 class Operators(Generic[OpT]):
     """Arithmetic, comparisons, logic and indexing, each of which gives an `OpT`: an `Op`.
 
@@ -107,13 +128,8 @@ class Operators(Generic[OpT]):
         remedy = 'Name the axis: x.axes.get_by_names("N").length, or ng.tensor_size(x, "N").'
         raise TypeError(report("an op has no len(), which goes by position", remedy=remedy))
 
-    @property
-    def T(self) -> NoReturn:
-        remedy = (
-            "Axes meet by name, so ng.dot needs no transpose. To swap two names, write "
-            'ng.rename(x, {"i": "j", "j": "i"}); to order a result, ng.axes_with_order.'
-        )
-        raise AttributeError(report("an op has no T", remedy=remedy))
+    def __array__(self, *args: Any, **options: Any) -> NoReturn:
+        raise TypeError(report("an op is no array, since it has no values yet", remedy=_TO_VALUES))
 
     def __matmul__(self, other: object) -> NoReturn:
         raise TypeError("ops have no @, which goes by position: use ng.dot(x, y, over=axes)")

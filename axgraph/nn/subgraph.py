@@ -19,6 +19,7 @@ from axgraph.graph.origins import Origin
 from axgraph.nn.attributes import Holder, holders_in, parts_in
 from axgraph.nn.ensembles import for_each_member, give_each_member
 from axgraph.ops.storage import CHANGED
+from axgraph.support.habits import lacking
 from axgraph.support.pickling import Ahead
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -89,6 +90,24 @@ def _noting_its_ops(init: Callable[..., None]) -> Callable[..., None]:
     return noting
 
 
+def _is_data(x: Any) -> bool:
+    return not isinstance(x, ng.Op) and hasattr(x, "__array__")
+
+
+_TO_RUN = (
+    "Call it once on x = ng.placeholder(axes), and then feed the data: "
+    "transformer.computation(model(x), x)(data)."
+)
+_HABITS = {
+    "parameters named_parameters": "After a call, layer.variables is a dict of its weights.",
+    "state_dict load_state_dict": "Use training.save_checkpoint and load_checkpoint.",
+    "train eval": "Each call has its own mode: write model(x, training=False) for inference.",
+    "to cuda": 'The transformer decides on the device: allocate_transformer("gpu").',
+    "zero_grad": "Each call of a computation takes fresh gradients.",
+}
+
+
+@lacking("a layer", _HABITS)
 class SubGraph(Holder):
     """The ops made by the methods that `scope_op_creation` decorates, or else all behind `ops`.
 
@@ -163,6 +182,13 @@ class SubGraph(Holder):
             try:
                 with ng.name_scope(self.scope), ng.metadata(**self.metadata):
                     result = method(self, *args, **kwargs)
+            except AttributeError as error:
+                if not (data := list(filter(_is_data, args))):
+                    raise
+                problem = (
+                    f"{self.name}: a layer takes an op, not the data ({type(data[0]).__name__})"
+                )
+                raise TypeError(report(problem, remedy=_TO_RUN)) from error
             finally:
                 _RUNNING.reset(token)
                 _OUTERMOST.reset(outermost)

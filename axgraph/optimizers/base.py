@@ -38,6 +38,7 @@ from axgraph.optimizers.scalars import (
 )
 from axgraph.optimizers.settings import Check, Settings, as_given, flag
 from axgraph.optimizers.state import State, Step, Writes
+from axgraph.support.habits import lacking
 
 Rate: TypeAlias = "float | ng.Op | Mapping[str, Any] | Callable[[ng.Op], Any]"
 
@@ -54,6 +55,10 @@ def _period(name: str, calls: Any) -> int:
     return int(calls)
 
 
+_TO_STEP = "optimizer(loss) is the update. Each call of a computation that has it takes a step."
+
+
+@lacking("an optimizer", {"step zero_grad": _TO_STEP})
 class LearningRateOptimizer(Settings):
     """The base of every optimizer. By itself it is plain gradient descent.
 
