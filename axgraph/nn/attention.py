@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from contextlib import nullcontext
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,13 +31,17 @@ from axgraph.ops.indexing import as_integers
 
 
 class _Part(NamedTuple):
-    """Keys and values along `axis`, at these `positions`, to attend to where `conditions` hold."""
+    """Keys and values along `axis`, at these `positions`, to attend to where `conditions` hold.
+
+    The `biases` are added to the scores.
+    """
 
     axis: ng.Axis
     keys: ng.Op
     values: ng.Op
     positions: ng.Op
     conditions: list[ng.Op]
+    biases: Sequence[ng.Op] = ()
 
 
 class Attention(Layer):
@@ -52,6 +57,7 @@ class Attention(Layer):
             the one half a head further.
         window: A position attends only to those that are fewer than this many away.
         bias: Whether there are biases.
+        scale: The factor on the scores; by default one over the square root of a head's width.
 
     Attributes:
         W: The weights `query`, `key`, `value` and `output`, each with its output axes first.
@@ -63,6 +69,7 @@ class Attention(Layer):
     W: dict[str, ng.Op]
     b: dict[str, ng.Op]
     attention: ng.Op
+    scale: float | None = None
 
     def __init__(
         self,
@@ -75,6 +82,7 @@ class Attention(Layer):
         rope: float | None = None,
         window: int | None = None,
         bias: bool = True,
+        scale: float | None = None,
         **options: Any,
     ) -> None:
         super().__init__(**options)
@@ -85,7 +93,9 @@ class Attention(Layer):
             raise ValueError(report(f"kv_heads={kv_heads} does not divide heads={heads}"))
         if rope is not None and (isinstance(rope, bool) or not 0 < rope < math.inf):
             raise ValueError(report(f"rope must be a base such as 10000, not {rope!r}"))
-        self.rope, self.bias = rope, bool(bias)
+        if scale is not None and not (isinstance(scale, Real) and math.isfinite(scale)):
+            raise ValueError(report(f"scale must be a number or None, not {scale!r}"))
+        self.rope, self.bias, self.scale = rope, bool(bias), scale
         self.window = None if window is None else count("window", window)
 
     @SubGraph.scope_op_creation
@@ -98,6 +108,7 @@ class Attention(Layer):
         *,
         cache: KVCache | None = None,
         position: int | ng.Op = 0,
+        score_bias: ng.Op | None = None,
     ) -> ng.Op:
         """Let each position of `x` attend to those of `source`, which by default is `x`.
 
@@ -108,7 +119,12 @@ class Attention(Layer):
         positions that can attend to it, and its own.
 
         With a `cache`, `x` holds the positions from `position` on. Their keys and values are
-        written there, and they also attend to all that was written before `position`.
+        written there, and they also attend to all that was written before `position`. That may have
+        the batch axis, so that each row writes at its own.
+
+        `score_bias` is added to the scaled scores. It has the source's positions, and any other
+        axes of `attention`. If the source's are named like those of `x`, they have a prime here, as
+        in "REC'"; with a cache they are `cache.axis`.
         """
         if cache is not None and (source is not None or not isinstance(cache, KVCache)):
             raise ValueError(report(f"{self.name}: a cache must be a KVCache, with no source"))
@@ -133,11 +149,12 @@ class Attention(Layer):
                 )
         offered = offering.alias(offering.label + "'") if offering == asking else offering
         source, heads = with_axis(source, offering, offered), self._axes["query"]
-        first = _first_position(self.name, position)
+        first = _first_position(self.name, position, x)
         here, there = ng.arange(asking), ng.arange(offered)
         if cache is not None or isinstance(position, ng.Op) or position:
             here, there = here + first, there + (first if is_own_source else 0)
-        queries = self._rotated(self._projected("query", x), here) * heads[1].length ** -0.5
+        scale = heads[1].length ** -0.5 if self.scale is None else float(self.scale)
+        queries = self._rotated(self._projected("query", x), here) * scale
         keys = self._rotated(self._projected("key", source), there)
         values = self._projected("value", source)
         if self.kv_heads < self.heads:
@@ -148,7 +165,15 @@ class Attention(Layer):
                 problem = f"the mask needs axis {offering.label!r}, and no feature axis"
                 raise axes_error(self.name, problem, [mask], "Give it the source's positions.")
             mask = with_axis(mask, offering, offered)
-        parts = [_Part(offered, keys, values, there, [] if mask is None else [mask])]
+        biases: Sequence[ng.Op] = ()
+        own_biases = biases
+        if score_bias is not None:
+            along, others = offered if cache is None else cache.axis, (x.axes | source.axes)
+            others = heads[:1] + (others - features - source_features - offered)
+            biases = own_biases = [self._score_bias(score_bias, along, others, queries)]
+            if cache is not None:
+                own_biases = [ng.take(biases[0], there, along)]
+        parts = [_Part(offered, keys, values, there, [] if mask is None else [mask], own_biases)]
         writes: list[ng.Op] = []
         if is_masked:
             with needs_floats():
@@ -158,7 +183,7 @@ class Attention(Layer):
                 is_spoiled = is_bad + self._count_seen(bad_sources, offered, diagonal, mask)
         if cache is None:
             scores = self._scores(queries, here, parts[0])
-            with needs_floats() if is_masked else nullcontext():
+            with needs_floats() if is_masked or biases else nullcontext():
                 shown = ng.softmax(scores, offered)
             mixed = ng.dot(shown, values, over=offered)
         else:
@@ -168,7 +193,7 @@ class Attention(Layer):
                 with needs_floats():
                     kept = kept._replace(keys=spoiled(keys, bad_sources))
             earlier, writes = self._cached(cache.axis, use, kept)
-            parts.insert(0, earlier)
+            parts.insert(0, earlier._replace(biases=biases))
             with needs_floats():
                 mixed, shares = self._with_earlier(queries, here, parts, first)
             mixed.metadata[USE] = use.serial
@@ -198,6 +223,16 @@ class Attention(Layer):
             ng.axes_with_order(x, queries.axes[:2] + rest), self._axes["query"][:1] + rest
         )
 
+    def _score_bias(self, bias: ng.Op, along: ng.Axis, others: ng.Axes, queries: ng.Op) -> ng.Op:
+        """`bias`, with its heads divided as those of the `queries` are."""
+        bias, head = ng.as_op(bias), others[0]
+        if along not in bias.axes or bias.axes - along - others:
+            problem = f"score_bias needs the source's positions, as axis {along.label!r}"
+            raise self._error(problem, bias, f"Beside that one, it may have {others}.")
+        if self.kv_heads < self.heads and head in bias.axes:
+            return ng.split_axis(bias, head, queries.axes[:2])
+        return bias
+
     def _use(self, cache: KVCache, new: _Part, first: ng.Op) -> Use:
         batch = new.keys.axes - self._axes["key"] - new.axis
         if None in batch.lengths:
@@ -223,6 +258,8 @@ class Attention(Layer):
         scores = ng.dot(queries, part.keys, over=self._axes["key"][1])
         conditions = *self._reach(here, part.positions), *part.conditions
         with needs_floats():
+            for bias in part.biases:
+                scores = scores + bias
             for condition in conditions:
                 scores = ng.where(condition, scores, -math.inf)
         return scores
@@ -237,13 +274,14 @@ class Attention(Layer):
             earlier = [] if part is new else [part.positions < first]
             return self._scores(queries, here, part._replace(conditions=earlier + part.conditions))
 
-        def sums(
-            axis: ng.Axis, keys: ng.Op, values: ng.Op, positions: ng.Op, is_real: ng.Op
-        ) -> Sums:
-            return Sums.of(scores(_Part(axis, keys, values, positions, [is_real])), values, axis)
+        def sums(axis: ng.Axis, *stored: ng.Op) -> Sums:
+            keys, values, positions, is_real, *biases = stored
+            part = _Part(axis, keys, values, positions, [is_real], biases)
+            return Sums.of(scores(part), values, axis)
 
         own = Sums.of(scores(new), new.values, new.axis)
-        whole = sum_earlier(own, sums, [*cached[1:4], *cached.conditions], cached.axis, first)
+        stored = [*cached[1:4], *cached.conditions, *cached.biases]
+        whole = sum_earlier(own, sums, stored, cached.axis, ng.max(first, out_axes=()))
         scale = ng.reciprocal(ng.maximum(whole.weight, 1))
         return whole.mixed * scale, [ng.exp(scores(part) - whole.peak) * scale for part in parts]
 
@@ -297,11 +335,14 @@ class Attention(Layer):
         self.b = {role: self._weight(f"b_{role}", self._axes[role], 0.0, x) for role in biased}
 
 
-def _first_position(what: str, position: Any) -> ng.Op:
-    if isinstance(position, ng.Op) and not position.axes.sample_axes():
+def _first_position(what: str, position: Any, x: ng.Op) -> ng.Op:
+    if isinstance(position, ng.Op):
+        if position.axes.sample_axes() or position.axes - x.axes:
+            problem = "position must be a scalar, or have just the input's batch axis"
+            raise axes_error(what, problem, [x, position], "")
         return as_integers(position)
     if not isinstance(position, Integral):
-        raise ValueError(report(f"{what}: position must be a whole number or a scalar op"))
+        raise ValueError(report(f"{what}: position must be a whole number or an op"))
     return ng.constant(int(position), dtype=np.int32)
 
 
