@@ -7,12 +7,14 @@ from typing import Any, NamedTuple
 
 import axgraph as ng
 from axgraph.axes import SERIALS
+from axgraph.errors import report
 from axgraph.graph import Constant, Map, Parameter, all_ops, ordered
 from axgraph.graph.rivals import Rivals
 from axgraph.nn.attributes import Holder
 from axgraph.nn.layer import count
 from axgraph.nn.states import scratch_tensor
 from axgraph.nn.subgraph import outermost_call
+from axgraph.ops.conversion import Operand, numeric_array
 
 USE = "cache_use"
 """The metadata key under which what an attention computes has the `serial` of its `Use`."""
@@ -54,6 +56,29 @@ class KVCache(Holder):
         self.length = count("length", length)
         self.axis = ng.make_axis(self.length, "cached")
         self._uses: list[tuple[Any, Use]] = []
+        self._reordered: set[int | None] = set()  # the numbers of rows that `reorder` has met
+
+    def reorder(self, indices: Operand) -> ng.Op:
+        """An op after which row k of all entries holds what row `indices[k]` did, as beams need.
+
+        `indices` has one axis, as long as the batch's, and may repeat a row. Call the model with
+        this cache first, so that the entries exist.
+        """
+        if not isinstance(indices, ng.Op):
+            array = numeric_array(indices)
+            indices = ng.constant(array, list(map(ng.make_axis, array.shape)), array.dtype)
+        if len(indices.axes) != 1:
+            raise ValueError(report(f"reorder: the indices need one axis, not {indices.axes}"))
+        (own,), writes = indices.axes, []
+        for entries in dict.fromkeys(use.entries for _, use in self._uses):
+            if (rows := _rows(entries)) is not None and own.length in (None, rows.length):
+                self._reordered.add(rows.length)
+                chosen = ng.cast_axes(indices, [rows])
+                writes += [ng.assign(x, ng.take(x, chosen, rows)) for x in entries]
+        if not writes:
+            problem = f"reorder: the cache has no entries for {own.length or 'any'} rows"
+            raise ValueError(report(problem, remedy="Call the model with the cache first."))
+        return ng.doall(writes)
 
     def _use(self, scope: Any, batch: ng.Axes, heads: ng.Axes, keys: ng.Op, position: ng.Op) -> Use:
         """The layer's first entries that no earlier application in this pass has taken.
@@ -73,11 +98,20 @@ class KVCache(Holder):
                 scratch_tensor(axes, keys.dtype, 0, "cached_values"),
                 scratch_tensor(batch + self.axis, bool, True, "cached_mask"),
             )
+            if (rows := _rows(entries)) is not None and rows.length in self._reordered:
+                problem = (
+                    "the cache's reorder was made before this call, and would miss its entries"
+                )
+                raise ValueError(report(problem, remedy="Call reorder after all of the model."))
         serial = next(SERIALS)
         rivals = Rivals(serial, frozenset(use.serial for use in here), _SIDE_BY_SIDE, _REMEDY)
         use = Use(entries, position, outermost_call(), serial, rivals)
         self._uses.append((key, use))
         return use
+
+
+def _rows(entries: Entries) -> ng.Axis | None:
+    return entries.is_real.axes.batch_axis()
 
 
 def _in_this_pass(uses: list[Use], keys: ng.Op) -> list[Use]:
