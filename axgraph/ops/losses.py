@@ -45,6 +45,7 @@ from axgraph.ops.indexing import checked_indices
 from axgraph.ops.logits import through_views
 from axgraph.ops.reductions import mean, reduced, split_axes
 from axgraph.ops.shape import permuted
+from axgraph.ops.weighting import note_class_weights
 
 
 def _prediction_and_target(what: str, y: Operand, t: Operand) -> tuple[Op, Op]:
@@ -247,7 +248,7 @@ def cross_entropy(
     `labels` are class numbers, or probabilities if they have `axis`. Nothing else is reduced. A
     label equal to `ignore_index` gives 0; any other outside the axis raises `IndexError`.
     `label_smoothing` spreads that share of each label over all classes, and `weights`, on `axis`,
-    scales each class's term.
+    scales each class's term. For PyTorch's mean of either, give `mean` each label's weight.
     """
     what, logits = "cross_entropy", operand(as_op(logits))
     axis, wide = own_axis(what, logits, axis), widened(logits)
@@ -257,14 +258,15 @@ def cross_entropy(
         )
     labels = _beside_logits(what, labels, logits, axis)
     if weights is not None:
-        weights = promoted(_beside_logits(what, weights, Arange(axis), axis), wide.dtype)
+        given = _beside_logits(what, weights, Arange(axis), axis)
+        weights = promoted(given, wide.dtype)
         own_axis(what, weights, axis)
 
     def weighted(each: Op) -> Op:
         each = each if weights is None else masked_multiply(weights, each)
         return reduced("add", each, each.axes - axis)
 
-    surprises, is_ignored = -log_softmax(wide, axis), None
+    surprises, is_ignored, factors = -log_softmax(wide, axis), None, None
     if axis in labels.axes:
         if ignore_index is not None:
             raise ValueError(report(f"{what}: ignore_index needs class numbers, not probabilities"))
@@ -275,12 +277,17 @@ def cross_entropy(
             labels = where(is_ignored, 0, labels)
         labels = checked_indices(what, labels, axis)
         loss = _surprise(wide, labels, axis)
-        loss = loss if weights is None else loss * Gather(weights, labels, weights.axes.index(axis))
+        if weights is not None:
+            factors = Gather(weights, labels, weights.axes.index(axis))
+            loss = loss * factors
     if label_smoothing:
         spread = weighted(surprises) / Size(Axes(axis), wide.dtype)
         loss = (1 - label_smoothing) * loss + label_smoothing * spread
     loss = loss if is_ignored is None else where(is_ignored, 0, loss)
-    return converted(permuted(loss, (logits.axes - axis) | loss.axes), floating(logits.dtype))
+    loss = converted(permuted(loss, (logits.axes - axis) | loss.axes), floating(logits.dtype))
+    if factors is not None:
+        note_class_weights(loss, given, factors)
+    return loss
 
 
 def _beside_logits(what: str, x: Operand, logits: Op, axis: Axis) -> Op:

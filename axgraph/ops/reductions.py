@@ -25,15 +25,34 @@ from axgraph.graph.dtypes import (
     is_inexact,
     promote,
     real_dtype,
+    working,
 )
 from axgraph.graph.matching import axes_error, own_axes
 from axgraph.graph.op import operand
 from axgraph.graph.operators import IMPLEMENTATIONS
 from axgraph.graph.roles import apparent_role, check_features
 from axgraph.ops.complex import squared_magnitude
-from axgraph.ops.conversion import Operand, as_op, converted, declared, widened
-from axgraph.ops.elementwise import OPERATORS, absolute, apply, is_true, sqrt, where
-from axgraph.ops.shape import permuted
+from axgraph.ops.conversion import (
+    Operand,
+    as_op,
+    constant_beside,
+    converted,
+    declared,
+    filled,
+    promoted,
+    widened,
+)
+from axgraph.ops.elementwise import (
+    OPERATORS,
+    absolute,
+    apply,
+    is_true,
+    masked_multiply,
+    sqrt,
+    where,
+)
+from axgraph.ops.shape import broadcast_for, permuted
+from axgraph.ops.weighting import still_to_apply
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -207,13 +226,31 @@ def mean(
     out_axes: AxesLike = None,
     *,
     over: AxesLike = None,
+    weights: Operand | None = None,
     out_axis: AxesLike = None,
 ) -> Op:
-    """The average, as a float. Axes are as for `sum`."""
+    """The average, as a float. Axes are as for `sum`.
+
+    With `weights`, on some of the axes of `x`, it is Σ weights·x / Σ weights, and an element whose
+    weight is 0 may hold anything. If `x` is a `cross_entropy` with class weights, and `weights` are
+    made from those, they count once: that is PyTorch's mean.
+    """
     x = operand(as_op(x))
     over = either("mean", over, reduction_axes, out_axis=out_axis)
     over, kept = split_axes("mean", x, over, out_axes)
-    return converted(_mean(widened(x), over, kept), floating(x.dtype))
+    if weights is None:
+        return converted(_mean(widened(x), over, kept), floating(x.dtype))
+    if not isinstance(weights, Op):
+        others = [x, filled(0, x.dtype, over)]
+        weights = constant_beside("mean", weights, real_dtype(widened(x).dtype), others)
+    if extra := weights.axes - x.axes:
+        problem = f"the weights have axes {extra} that x lacks"
+        raise axes_error("mean", problem, [x, weights], "Reduce or rename them.")
+    dtype = floating(x.dtype)
+    wide = operand(promoted(weights, real_dtype(working(dtype))))
+    total = reduced("add", masked_multiply(still_to_apply(wide, x), widened(x)), kept)
+    spread = broadcast_for("mean", wide, wide.axes | over)
+    return converted(permuted(total / reduced("add", spread, wide.axes - over), kept), dtype)
 
 
 @_keeping_by_position
