@@ -91,7 +91,8 @@ def backpropagate(
             if op not in pending:
                 continue
             tags = {**outside.metadata, **op.metadata}
-            CONTEXT.set(Context(op.scope, tags, op.location, outside.traces))
+            kind = op.gradient_of or op.kind
+            CONTEXT.set(Context(op.scope, tags, op.location, outside.traces, gradient_of=kind))
             parts = pending.pop(op)
             if isinstance(op, Stacked) and op.scan.is_open:  # only loops may touch a tape
                 pending.setdefault(op.scan, []).extend((op, part) for part in parts)

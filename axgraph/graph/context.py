@@ -46,6 +46,7 @@ class Context(NamedTuple):
     traces: tuple[Trace, ...] = ()
     members: Axes = NO_AXES
     ensembles: Ensembles | None = None
+    gradient_of: str | None = None  # the kind of op whose gradient is being built
 
 
 MEMBER_AXES: set[str] = set()

@@ -1,15 +1,17 @@
-"""How layers and optimizers say that some of their ops do not suit a quantised number format.
+"""How our own functions say that some of their ops need all that floats can hold.
 
-The marks are metadata, so the ops' gradients have them too. Formats of floats ignore them.
+The marks are metadata, so the ops' gradients have them too. They concern quantised number formats
+and `check_nans`.
 """
 
 from __future__ import annotations
 
 from contextlib import AbstractContextManager
+from typing import cast
 
-from axgraph.graph.context import metadata
+from axgraph.graph.context import F, metadata
 
-NEEDS_FLOATS, PREFERS_FLOATS = "needs_floats", "prefers_floats"
+NEEDS_FLOATS, PREFERS_FLOATS, UNCHECKED = "needs_floats", "prefers_floats", "unchecked"
 
 
 def needs_floats() -> AbstractContextManager[None]:
@@ -20,3 +22,8 @@ def needs_floats() -> AbstractContextManager[None]:
 def prefers_floats() -> AbstractContextManager[None]:
     """The ops made inside lose much if quantised, so they are not, unless the user asks for it."""
     return metadata(**{PREFERS_FLOATS: True})
+
+
+def unchecked(function: F) -> F:
+    """Decorate a function whose ops make NaNs or infinities on purpose, and then drop them."""
+    return cast(F, metadata(**{UNCHECKED: True})(function))

@@ -60,6 +60,7 @@ class Op(Operators["Op"], Portable):
     is_weak = False  # see `axgraph.ops.precision`
     twin: Op | None = None  # a weak op in float64, once that has been needed
     ancestry: Mapping[str, frozenset[str]] = {}  # see `axgraph.graph.lookalikes`
+    gradient_of: str | None = None  # the kind of op whose gradient it is a part of
     given_name: str | None = None
     _name: str | None = None
 
@@ -79,6 +80,8 @@ class Op(Operators["Op"], Portable):
         self.metadata: dict[str, Any] = dict(context.metadata) if context.metadata else {}
         self.location: Location = context.location or user_location()
         self.serial = next(SERIALS)
+        if context.gradient_of:
+            self.gradient_of = context.gradient_of
         for arg in self.args:
             if arg.is_weak:
                 self.is_weak = is_single(dtype) and self._stays_weak()

@@ -123,7 +123,14 @@ class Rebuilder(Portable):
 
     def _rebuilt(self, op: Op, args: list[Op]) -> Op:
         outside = CONTEXT.get()
-        CONTEXT.set(outside._replace(scope=op.scope, metadata=op.metadata, location=op.location))
+        CONTEXT.set(
+            outside._replace(
+                scope=op.scope,
+                metadata=op.metadata,
+                location=op.location,
+                gradient_of=op.gradient_of,
+            )
+        )
         try:
             new = self._counterpart(op, args)
             if all(new is not arg for arg in args):  # flex orders the scales of old files by it

@@ -1,11 +1,10 @@
-"""Checks that run with the program: indices, conditions, loops' limits, and NaN under `check_nans`.
+"""Checks that run with the program: of indices, conditions and loops' limits.
 
 A check's *verdict* is a code, 0 if all is well, and a detail: two int64 scalars.
 """
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial, reduce
 
@@ -15,12 +14,11 @@ from axgraph import graph
 from axgraph.axes import Axes, Axis
 from axgraph.errors import report
 from axgraph.graph import Op
-from axgraph.graph.dtypes import INT64, is_float
+from axgraph.graph.dtypes import INT64
 from axgraph.ir import build
 from axgraph.ir.build import apply
 from axgraph.ir.indexing import Shape
 from axgraph.ir.nodes import Node
-from axgraph.lowering.rules import widened
 
 Verdict = tuple[Node, Node]
 
@@ -42,31 +40,7 @@ class Checks:
         largest = build.reduce("maximum", unsigned, range(len(indices.shape)), op)
         detail = build.cast(build.bitcast(largest, indices.dtype), INT64)
         failed = apply("greater_equal", build.cast(largest, np.uint64), length)
-        return self._verdict(failed, detail, partial(_index_error, op, length))
-
-    def finite(self, op: Op, value: Node, operands: Sequence[Node], elementwise: bool) -> Verdict:
-        """Fails where `value` has a NaN, or an infinity, that it did not get from an operand.
-
-        Unless the op is `elementwise`, one anywhere in an operand excuses all in the value.
-        """
-        value = widened(value, op)
-        operands = [widened(x, op) for x in operands if is_float(x.dtype)]
-
-        def made(test: Callable[[Node], Node]) -> Node:
-            found = test(value)
-            for excuse in map(test, operands):
-                if not elementwise:
-                    anywhere = build.reduce("maximum", excuse, range(len(excuse.shape)))
-                    excuse = build.broadcast(anywhere, value.shape, [None] * len(value.shape))
-                found = apply("greater", found, excuse)
-            return found
-
-        return self._first_position(op, made(partial(apply, "isnan")), made(_is_infinite))
-
-    def given(self, op: Op, value: Node) -> Verdict:
-        """Fails where a fed or stored value has a NaN. Its infinities may well be a mask."""
-        nan = apply("isnan", widened(value, op))
-        return self._first_position(op, nan, build.full(False, value.shape, bool), made=False)
+        return self.verdict(failed, detail, partial(_index_error, op, length))
 
     def ended(self, op: graph.Scan, lasts: Sequence[Node], length: int) -> Verdict:
         """Fails where an open loop, with these last carries, would have gone on."""
@@ -92,18 +66,9 @@ class Checks:
         position = build.reshape(build.iota((size,), 0, INT64, op), shape)
         first = build.reduce("minimum", apply("where", holds, size, position), range(len(shape)))
         explanation = partial(_error_at_position, op, failure, axes, shape)
-        return self._verdict(apply("less", first, size), first, explanation)
+        return self.verdict(apply("less", first, size), first, explanation)
 
-    def _first_position(self, op: Op, nan: Node, infinite: Node, made: bool = True) -> Verdict:
-        """The detail is the first row-major position, plus the size if it is an infinity."""
-        shape, size = nan.shape, nan.size
-        position = build.reshape(build.iota((size,), 0, INT64, op), shape)
-        rank = apply("where", infinite, apply("add", position, size), 2 * size)
-        first = build.reduce("minimum", apply("where", nan, position, rank), range(len(shape)))
-        failed = apply("less", first, 2 * size)
-        return self._verdict(failed, first, partial(_float_error, op, shape, made))
-
-    def _verdict(self, failed: Node, detail: Node, explanation: Explanation) -> Verdict:
+    def verdict(self, failed: Node, detail: Node, explanation: Explanation) -> Verdict:
         self.explanations.append(explanation)
         return apply("multiply", build.cast(failed, INT64), len(self.explanations)), detail
 
@@ -117,17 +82,13 @@ def first_failure(verdicts: Sequence[Verdict]) -> Verdict:
     return reduce(either, verdicts)
 
 
-def _is_infinite(x: Node) -> Node:
-    return apply("equal", apply("absolute", x), math.inf)
-
-
 def _index_error(op: graph.CheckIndex, length: int, index: int) -> IndexError:
     index = index % 2**64 if op.dtype.kind == "u" else index
     problem = f"{op.kind}: index {index} is outside axis {op.axis.label!r}, of length {length}"
     return IndexError(report(problem, remedy="No state was changed.", at=op.location))
 
 
-def _position(axes: Iterable[Axis], shape: Shape, flat: int) -> list[str]:
+def position_lines(axes: Iterable[Axis], shape: Shape, flat: int) -> list[str]:
     pairs = zip(axes, np.unravel_index(flat, shape), strict=True)
     position = ", ".join(f"{axis.label}={k}" for axis, k in pairs)
     return [f"first at position {position}"] if position else []
@@ -136,14 +97,5 @@ def _position(axes: Iterable[Axis], shape: Shape, flat: int) -> list[str]:
 def _error_at_position(
     op: Op, failure: graph.Failure, axes: Axes, shape: Shape, first: int
 ) -> Exception:
-    details, remedy = _position(axes, shape, first), f"No state was changed. {failure.remedy}"
+    details, remedy = position_lines(axes, shape, first), f"No state was changed. {failure.remedy}"
     return failure.error(report(failure.problem, *details, remedy=remedy.strip(), at=op.location))
-
-
-def _float_error(op: Op, shape: Shape, made: bool, detail: int) -> FloatingPointError:
-    infinite, flat = divmod(detail, math.prod(shape))
-    problem = f"{op!r} {'made' if made else 'holds'} {'an infinity' if infinite else 'a NaN'}"
-    details = _position(op.axes, shape, flat)
-    details += [f"operand: {arg.describe()}" for arg in getattr(op, "inputs", op.args) if made]
-    text = report(problem, *details, remedy="No state was changed.", at=op.location)
-    return FloatingPointError(text)

@@ -19,16 +19,12 @@ from axgraph.graph.regions import Result
 from axgraph.ir import build, nodes
 from axgraph.ir.nodes import Node, Slot
 from axgraph.ir.program import Program
-from axgraph.lowering import random
+from axgraph.lowering import nans, random
 from axgraph.lowering.checks import Checks, Explanation, Verdict, first_failure
 from axgraph.lowering.parts import grouped, halves, split
 from axgraph.lowering.printing import printed_at_once
 from axgraph.lowering.rules import RULES, aligned, contract, known
 from axgraph.lowering.source import Source
-
-_ARITHMETIC = (*graph.ARITHMETIC, graph.CallResult)
-_NOT_COMPOSED = ("custom_gradient", "promotion", "read")
-
 
 Parts = list[Node]
 """What stands for an op: one node, or the real and the imaginary part of a complex one."""
@@ -127,6 +123,10 @@ def lower(
             writes.update(zip(slots.stored[op].parts, at_end(op), strict=True))
     results = [x for op in source.results if op.has_value for x in at_end(op)]
     results += [x for _, value in scope.prints for x in value]
+    if check_nans:
+        ends = [final.get(op, op) for op in source.results if op.has_value]
+        ends += [version for op, version in final.items() if op in slots.stored]
+        scope.verdicts += nans.escapes(scope.call.checks, ends, operands, scope.values)
     fault = first_failure(scope.verdicts) if scope.verdicts else ()
     program = Program(inputs, tuple(results), writes, fault)
     return Lowered(program, [op for op, _ in scope.prints], scope.call.checks.explanations)
@@ -158,12 +158,14 @@ class _Scope:
     """Lowers the ops of the whole call, or those of one scan's step.
 
     `key` is the call's random key, if this scope draws. It `is_open` within any open loop.
+    Under `check_nans`, `steps` has those of the loops around it, the outermost first.
     """
 
     def __init__(self, call: _Call, key: Node | None, is_open: bool = False) -> None:
         self.call, self.key, self.is_open = call, key, is_open
         self.values: dict[Op, Parts] = {}
         self.verdicts: list[Verdict] = []
+        self.steps: list[nans.Step] = []
         self.prints: list[tuple[graph.Print, Parts]] = []
         self._checked: set[tuple[Node, int]] = set()
 
@@ -184,7 +186,7 @@ class _Scope:
         for op in order:
             if isinstance(op, Result) and op not in self.values:
                 wanted[op.producer].append(op)
-        hidden = inner_workings(filter(_is_composed, order)) if self.call.check_nans else set()
+        checked = nans.checked_ops(order) if self.call.check_nans else set()
         for op in order:
             if isinstance(op, graph.Scan):
                 self._scan(op, wanted[op])
@@ -195,8 +197,8 @@ class _Scope:
                 if numbers is not None:
                     args = [[numbers.operand(op, x) for x in arg] for arg in args]
                 self.values[op] = self._parts(op, args)
-            if self.call.check_nans and op not in hidden:
-                self._check_floats(op, is_computed=bool(operands(op)))
+            if op in checked and is_inexact(op.dtype) and operands(op):
+                self.verdicts += [self._finite(op, x) for x in self.values.get(op, ()) if x.size]
             if numbers is not None and op.has_value and op not in finished:
                 self.values[op] = [numbers.result(op, x) for x in self.values[op]]
 
@@ -250,15 +252,6 @@ class _Scope:
             return contract(op, lengths, *args, factors=self.call.factors)
         return RULES[type(op)](op, lengths, *args)
 
-    def _check_floats(self, op: Op, is_computed: bool) -> None:
-        for value in self.values.get(op, ()) if is_inexact(op.dtype) else ():
-            if not value.size:
-                continue
-            if isinstance(value, nodes.Input | nodes.State) and value.origin is op:
-                self.verdicts.append(self.call.checks.given(op, value))
-            elif is_computed and (isinstance(op, _ARITHMETIC) or _is_composed(op)):
-                self.verdicts.append(self._finite(op, value))
-
     def _finite(self, op: Op, value: Node) -> Verdict:
         maker, is_map = op.producer if isinstance(op, Result) else op, isinstance(op, graph.Map)
         operands = [
@@ -266,7 +259,7 @@ class _Scope:
             for arg in getattr(op, "inputs", maker.args)
             for x in self.values.get(arg, ())
         ]
-        return self.call.checks.finite(op, value, operands, is_map)
+        return nans.made(self.call.checks, op, value, operands, self.steps)
 
     def _custom_call(self, op: graph.Call, wanted: Sequence[Any]) -> None:
         lengths = self.call.lengths
@@ -305,8 +298,12 @@ class _Scope:
             counts.append(build.apply("add", taken, 1))
             last = build.apply("subtract", step.values[op.carries[0]][0], 1)
             step.values[op.position] = [last if op.reverse else taken]
-        elif op.position in used:
+        elif op.position in used or self.call.check_nans:
             step.values[op.position] = [loop.walk(build.iota((length,), 0, INT64, op), op)]
+        if self.call.check_nans:
+            step.steps = [x._replace(position=loop.share(x.position)) for x in self.steps]
+            if op.kind not in ("cond", "recompute"):
+                step.steps.append(nans.Step.of(op, step.values[op.position][0], length))
         step.run(roots, self.call.source.operands, set(step.values))
 
         carried = [x for update in op.updates for x in step.values[update]]
@@ -373,24 +370,3 @@ class _Loop:
         starts, sequences = list(self._starts.values()), list(self._sequences.values())
         shared = list(self._shared)
         return build.scan(body, starts, sequences, shared, length, op.reverse, op, op.is_open)
-
-
-def _is_composed(op: Op) -> bool:
-    """Whether `op` is one of axgraph's own functions, such as softmax, made of several ops."""
-    return isinstance(op, graph.CustomGradient) and op.kind not in _NOT_COMPOSED
-
-
-def inner_workings(functions: Iterable[Op]) -> set[Op]:
-    """The ops inside composed functions, which may pass through an infinity on purpose."""
-
-    def inside(function: Op) -> list[Op]:
-        inputs = set(function.args[1:])
-        newest = max((x.serial for x in inputs if not isinstance(x, graph.Parameter)), default=-1)
-
-        def is_inside(op: Op) -> bool:
-            return op not in inputs and op.serial > newest and not isinstance(op, graph.Parameter)
-
-        reached = graph.ordered(function.args[:1], lambda op: op.args if is_inside(op) else ())
-        return list(filter(is_inside, reached))
-
-    return {op for function in functions for op in inside(function)}

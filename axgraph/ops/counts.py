@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from axgraph.axes import Axes
 from axgraph.graph import Op, Random
 from axgraph.graph.dtypes import FLOAT64
+from axgraph.graph.floats import unchecked
 from axgraph.ops.conversion import filled
 from axgraph.ops.elementwise import absolute, exp, floor, log, log1p, maximum, minimum, sqrt, where
 from axgraph.ops.loops import while_loop
@@ -21,6 +22,7 @@ from axgraph.ops.special import lgamma
 _LARGE_MEAN = 10
 
 
+@unchecked
 def poisson(axes: Axes, rate: Op) -> Op:
     small, large = minimum(rate, _LARGE_MEAN), maximum(rate, _LARGE_MEAN)
     few = _by_inversion(axes, exp(-small), lambda k: small / (k + 1))
@@ -34,6 +36,7 @@ def poisson(axes: Axes, rate: Op) -> Op:
     return permuted(where(rate < _LARGE_MEAN, few, many), axes)
 
 
+@unchecked
 def binomial(axes: Axes, n: Op, chance: Op) -> Op:
     """It counts the rarer outcome."""
     p = minimum(chance, 1 - chance)

@@ -8,6 +8,7 @@ from axgraph.axes import Axes, Axis, AxisLike
 from axgraph.errors import report
 from axgraph.graph import Arange, Failure, Op, Require, Size, StopGradient
 from axgraph.graph.dtypes import FLOAT64, INT32, as_dtype, floating, working
+from axgraph.graph.floats import unchecked
 from axgraph.graph.matching import own_axis
 from axgraph.graph.op import operand
 from axgraph.ops.conversion import (
@@ -50,6 +51,7 @@ def diff(x: Operand, axis: AxisLike) -> Op:
     return apply("subtract", x[{axis: slice(1, None)}], x[{axis: slice(None, -1)}])
 
 
+@unchecked
 def interp(x: Operand, xp: Operand, fp: Operand, axis: AxisLike) -> Op:
     """At `x`, the broken line through the points `(xp, fp)` along `axis`; level beyond its ends.
 

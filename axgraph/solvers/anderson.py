@@ -9,6 +9,7 @@ import numpy as np
 
 import axgraph as ng
 from axgraph.axes import AxesLike
+from axgraph.graph.floats import unchecked
 from axgraph.ops.windows import whole
 from axgraph.solvers.implicit import Closure, solution
 from axgraph.solvers.states import Packing, as_ops, batch_and_dtype, tolerance
@@ -31,6 +32,7 @@ class _Iteration(NamedTuple):
     steps: ng.Op
 
 
+@unchecked
 def fixed_point(
     f: Callable[[Any], Any],
     x0: Any,

@@ -9,6 +9,7 @@ import numpy as np
 
 import axgraph as ng
 from axgraph.axes import AxesLike
+from axgraph.graph.floats import unchecked
 from axgraph.ops.windows import whole
 from axgraph.solvers.implicit import Closure, solution
 from axgraph.solvers.states import Packing, as_ops, batch_and_dtype, tolerance
@@ -16,6 +17,7 @@ from axgraph.solvers.states import Packing, as_ops, batch_and_dtype, tolerance
 _STEPS_AN_UNKNOWN = 10
 
 
+@unchecked
 def cg(
     operator: Callable[[Any], Any],
     b: Any,

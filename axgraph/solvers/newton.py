@@ -10,6 +10,7 @@ import numpy as np
 import axgraph as ng
 from axgraph.axes import AxesLike
 from axgraph.errors import AxisError, report
+from axgraph.graph.floats import unchecked
 from axgraph.ops.windows import whole
 from axgraph.solvers.implicit import Closure, solution
 from axgraph.solvers.states import Packing, as_ops, batch_and_dtype, tolerance
@@ -18,6 +19,7 @@ _LEAST_GAIN = 1e-4  # of what the slope promises
 _MOST_HALVINGS = 100
 
 
+@unchecked
 def root(
     f: Callable[[Any], Any],
     x0: Any,

@@ -11,6 +11,7 @@ import numpy as np
 import axgraph as ng
 from axgraph.axes import AxesLike
 from axgraph.errors import report
+from axgraph.graph.floats import unchecked
 from axgraph.graph.matching import axes_error
 from axgraph.ops.conversion import Operand
 from axgraph.ops.windows import whole
@@ -21,6 +22,7 @@ from axgraph.support import trees
 _SAFETY, _MOST_SHRINKING = 0.9, 0.2
 
 
+@unchecked
 def odeint(
     f: Callable[[ng.Op, Any], Any],
     y0: Any,

@@ -45,7 +45,8 @@ class Transformer(ABC):
     Args:
         rng_seed: The seed of the random ops. By default NumPy's global generator supplies one.
         passes: The optional rewrites, as names or callables; `axgraph.passes.DEFAULT` if None.
-        check_nans: Raise `FloatingPointError` at the first op that makes a NaN or an infinity.
+        check_nans: Raise `FloatingPointError` at the first op that makes a NaN or an infinity, and
+            if a NaN that was fed reaches a result or the state.
         verify: Check the compiler's work: the program after each pass, and each plan against its
             program. By default it does so if the variable AXGRAPH_VERIFY is 1.
 

@@ -73,8 +73,48 @@ def test_check_nans_blames_a_feed_and_looks_inside_scans():
     call = ngt.make_transformer(check_nans=True).computation(last, x)
     with pytest.raises(FloatingPointError, match=r"(?s)readings.* holds a NaN.*Y=2"):
         call([1, 1, np.nan])
-    with pytest.raises(FloatingPointError, match=r"<sqrt .* made a NaN"):
+    with pytest.raises(FloatingPointError, match=r"(?s)<sqrt .* made a NaN.*step Y=1 of the scan"):
         call([1, -5, 1])
+
+
+def test_check_nans_lets_missing_values_be_until_they_get_out():
+    x, y = (ng.placeholder([N, Y], name=name) for name in ("inputs", "targets"))
+    w = ng.variable([Y], initial_value=1)
+    loss = ng.sum(ng.square(ng.where(ng.isnan(x), 0, 2 * x) * w - y), out_axes=())
+    t = ngt.make_transformer(check_nans=True)
+    call = t.computation(ng.assign(w, w - ng.deriv(loss, w) / 8), x, y)
+    holes = [[1, np.nan, 1], [0, 0, np.nan]]
+    call(holes, 0)
+    with pytest.raises(FloatingPointError, match=r"(?s)'targets.* holds a NaN.*N=0, Y=1"):
+        call(holes, holes)
+    assert t.get_value(w).tolist() == [0, 1, 0]
+    with pytest.raises(FloatingPointError, match="<where .* holds a NaN, and is a result"):
+        t.computation(ng.where(y, y, np.nan), y)(0)
+
+
+def test_check_nans_names_each_loops_step():
+    x = ng.placeholder([N])
+
+    def count_down(total, start):
+        def step(state):
+            return state[0] - 1, state[1] + ng.cond(state[0] < 9, lambda: 1 / state[0], lambda: 0)
+
+        return ng.while_loop(lambda state: state[0] > -1, step, (start, total))[1], None
+
+    call = ngt.make_transformer(check_nans=True).computation(ng.scan(count_down, 0, x, N)[0], x)
+    call([2.5, 0.5])
+    steps = "in step 3 of the while_loop.*in step N=1 of the scan"
+    with pytest.raises(FloatingPointError, match=f"(?s)made an infinity.*{steps}"):
+        call([2.5, 3])
+
+
+def test_check_nans_says_whose_gradient_it_is():
+    x = ng.placeholder([Y])
+    last, _ = ng.scan(lambda s, e: (s + ng.sqrt(e), None), 0, x, Y)
+    for total in ng.sum(ng.sqrt(x), over=Y), last:
+        call = ngt.make_transformer(check_nans=True).computation(ng.deriv(total, x), x)
+        with pytest.raises(FloatingPointError, match=r"(?s)the gradient of sqrt.*infinity.*Y=2"):
+            call([4, 1, 0])
 
 
 def test_check_nans_allows_deliberate_infinities():

@@ -11,7 +11,7 @@ from axgraph.graph.dtypes import BOOL, is_float
 from axgraph.graph.floats import NEEDS_FLOATS, PREFERS_FLOATS
 from axgraph.ir.nodes import Slot
 from axgraph.lowering import Source
-from axgraph.lowering.lower import inner_workings
+from axgraph.lowering.nans import inner_workings
 from axgraph.transformers.flex.autoflex import UNWRITTEN
 from axgraph.transformers.flex.keys import Key, lineage_of, operands, paired, place_of
 
