@@ -41,9 +41,7 @@ def _reflected(function: str) -> _Method:
     return lambda self, other: IMPLEMENTATIONS[function](other, self)
 
 
-_TO_VALUES = (
-    "transformer.get_value(w) gives a variable's array, and ng.evaluate(op, feeds) any op's."
-)
+_TO_VALUES = "transformer.get_value(w) gives a variable's array, and ng.evaluate(op) any op's."
 _HABITS = {
     "numpy item tolist cpu": _TO_VALUES,
     "grad": "ng.deriv(loss, w) is the gradient, as an op for a computation to return.",

@@ -99,9 +99,7 @@ class KVCache(Holder):
                 scratch_tensor(batch + self.axis, bool, True, "cached_mask"),
             )
             if (rows := _rows(entries)) is not None and rows.length in self._reordered:
-                problem = (
-                    "the cache's reorder was made before this call, and would miss its entries"
-                )
+                problem = "the cache's reorder was made before this call, so it lacks its entries"
                 raise ValueError(report(problem, remedy="Call reorder after all of the model."))
         serial = next(SERIALS)
         rivals = Rivals(serial, frozenset(use.serial for use in here), _SIDE_BY_SIDE, _REMEDY)

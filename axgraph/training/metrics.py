@@ -75,7 +75,7 @@ class Evaluation:
 
 
 class _Collecting(BoundComputation):
-    """Adds some results to the lists in `batches`, samples first, and leaves the rest to average."""
+    """Adds some results to the lists in `batches`, samples first. The rest are averaged."""
 
     batches: dict[Any, list[np.ndarray]]
 
