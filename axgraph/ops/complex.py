@@ -61,7 +61,7 @@ def angle(z: Operand) -> Op:
 
     def rule(op: Op, cotangent: Op) -> list[Op]:
         (z,) = op.args[1:]
-        return [masked_multiply(cotangent, where(z, 1j / conj(z), 0))]
+        return [masked_multiply(cotangent, where(z, 1j / conj(where(z, z, 1)), 0))]
 
     return CustomGradient(apply("arctan2", imag(z), real(z)), [z], rule, "angle")
 
