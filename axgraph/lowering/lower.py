@@ -112,8 +112,11 @@ def lower(
             return [seen[op]]
         return [op.value] if isinstance(op, graph.Assign) else source.operands(op)
 
+    def last(op: Op) -> Op:
+        return final.get(op, op) if isinstance(op, Storage) else op
+
     def at_end(op: Op) -> Parts:
-        return scope.values[final.get(op, op) if isinstance(op, Storage) else op]
+        return scope.values[last(op)]
 
     running = [op for op in source.results if op not in final]
     kept_feeds = [op for op in source.parameters if op in slots.stored]
@@ -124,7 +127,7 @@ def lower(
     results = [x for op in source.results if op.has_value for x in at_end(op)]
     results += [x for _, value in scope.prints for x in value]
     if check_nans:
-        ends = [final.get(op, op) for op in source.results if op.has_value]
+        ends = [last(op) for op in source.results if op.has_value]
         ends += [version for op, version in final.items() if op in slots.stored]
         scope.verdicts += nans.escapes(scope.call.checks, ends, operands, scope.values)
     fault = first_failure(scope.verdicts) if scope.verdicts else ()

@@ -185,6 +185,7 @@ class SubGraph(Holder):
             except AttributeError as error:
                 if not (data := list(filter(_is_data, args))):
                     raise
+                kind = type(data[0]).__name__
                 problem = f"{self.name}: a layer takes an op, not the data ({kind})"
                 raise TypeError(report(problem, remedy=_TO_RUN)) from error
             finally:

@@ -61,7 +61,8 @@ class Evaluation:
         # The transformer's own state is small. No lock is held, as a loader's threads may need it.
         slots = [slot for op, slot in transformer._state() if op is None or op in written]
         before = {slot: transformer._read(slot) for slot in slots}
-        measure.batches = batches = {key: [] for key in self._collected}
+        batches: dict[Any, list[np.ndarray]] = {key: [] for key in self._collected}
+        measure.batches = batches
         try:
             means = loop_eval(self._data, measure)
         finally:

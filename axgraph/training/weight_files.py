@@ -91,7 +91,7 @@ def _numbers(tensor: Any) -> np.ndarray:
     if array.dtype.name.startswith("float8"):
         return array.astype(np.float32)
     if array.dtype.kind not in "biufc" and array.dtype.name != "bfloat16":
-        raise Misfit(f"it holds no numbers, but {array.dtype}")
+        raise Misfit(f"it holds no real numbers, but {array.dtype}")
     return array
 
 

@@ -89,7 +89,7 @@ def test_reordered_rows_continue_each_others_text(place, backend):
 
 def test_mistakes_are_named():
     x, layer, cache = tokens(2), nn.Attention(2), nn.KVCache(4)
-    with pytest.raises(ValueError, match="score_bias needs the source's positions.*REC'"):
+    with pytest.raises(ValueError, match=r"score_bias needs the source's positions.*REC'"):
         layer(x, score_bias=ng.placeholder({"REC": 2}))
     with pytest.raises(ValueError, match="batch axis"):
         layer(x, cache=cache, position=ng.placeholder({"F": 8}))

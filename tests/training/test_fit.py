@@ -306,7 +306,7 @@ def test_it_resumes_from_the_home_folder(tmp_path, monkeypatch):
 def test_a_feed_that_spoils_the_loss_is_named(bad, what):
     data = arrays()
     data["x"][10, 3] = bad
-    message = f"NaN at step 2\n.*the feed 'x' holds {what}, first at N=2, F=3"
+    message = f"(?s)NaN at step 2.*the feed 'x' holds {what}, first at N=2, F=3"
     with pytest.raises(FloatingPointError, match=message) as raised:
         Run().fit(ArrayIterator(data, 8), epochs=1)
     assert "learning rate" not in str(raised.value)

@@ -88,7 +88,7 @@ def test_check_nans_lets_missing_values_be_until_they_get_out():
     with pytest.raises(FloatingPointError, match=r"(?s)'targets.* holds a NaN.*N=0, Y=1"):
         call(holes, holes)
     assert t.get_value(w).tolist() == [0, 1, 0]
-    with pytest.raises(FloatingPointError, match="<where .* holds a NaN, and is a result"):
+    with pytest.raises(FloatingPointError, match=r"<where .* holds a NaN, and is a result"):
         t.computation(ng.where(y, y, np.nan), y)(0)
 
 
