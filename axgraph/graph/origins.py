@@ -17,22 +17,31 @@ _serials = itertools.count()
 
 
 class Origin(NamedTuple):
-    """`serial` grows with time. `lines` has a digest of each running line, the innermost first."""
+    """`serial` grows with time. `lines` has a digest of each running line, the innermost first.
+
+    `statement` is the digest of the running line at the top level of the file or notebook cell.
+    `run` differs each time that this is compiled, as it is whenever a cell runs.
+    """
 
     serial: int
     lines: tuple[str, ...]
+    statement: str = ""
+    run: int = 0
 
     @classmethod
     def here(cls) -> Origin:
         """The user's running lines, out to the top level of their file or notebook cell."""
         lines: list[str] = []
         frame: FrameType | None = sys._getframe(1)
-        while frame is not None and len(lines) < _MOST_LINES:
+        while frame is not None:
             package = str(frame.f_globals.get("__name__")).partition(".")[0]
             if package not in ("axgraph", "contextlib"):
-                lines.append(_line_digests(frame.f_code).get(frame.f_lineno, digest()))
-                if frame.f_code.co_name == "<module>":
-                    break
+                code = frame.f_code
+                if len(lines) < _MOST_LINES or code.co_name == "<module>":
+                    lines.append(_line_digests(code).get(frame.f_lineno, digest()))
+                if code.co_name == "<module>":
+                    run = _number_of(id(code), code)
+                    return cls(next(_serials), tuple(lines[:_MOST_LINES]), lines[-1], run)
             frame = frame.f_back
         return cls(next(_serials), tuple(lines))
 
@@ -40,6 +49,12 @@ class Origin(NamedTuple):
 def digest(*parts: object) -> str:
     """A short stand-in for `parts`, which is the same in every process."""
     return base64.b64encode(hashlib.sha256(ascii(parts).encode()).digest())[:6].decode()
+
+
+@functools.lru_cache(maxsize=256)
+def _number_of(identity: int, code: CodeType) -> int:
+    """The cache keeps `code`, so that no other takes its `identity`."""
+    return next(_serials)
 
 
 @functools.lru_cache(maxsize=256)

@@ -28,13 +28,15 @@ _UNLISTED_SCRATCH = re.compile(r"/(cached_(keys|values|mask)|(fwd|bwd)_rnn/[hc]_
 class Tensor(NamedTuple):
     """An array, the name of each of its axes (None if unnamed), and who keeps it.
 
-    A scratch tensor, such as a cache's, is one that a model is whole without.
+    A scratch tensor, such as a cache's, is one that a model is whole without. An outdated one
+    belongs to a model that a notebook's cell has since made again.
     """
 
     array: np.ndarray
     axes: list[str | None]
     of_optimizer: bool
     is_scratch: bool = False
+    is_outdated: bool = False
 
 
 class Contents(NamedTuple):
@@ -75,6 +77,7 @@ def write(path: PathLike, contents: Contents) -> None:
             "axes": {key: tensor.axes for key, tensor in contents.tensors.items()},
             "optimizer": [key for key, tensor in contents.tensors.items() if tensor.of_optimizer],
             "scratch": [key for key, tensor in contents.tensors.items() if tensor.is_scratch],
+            "outdated": [key for key, tensor in contents.tensors.items() if tensor.is_outdated],
             "traits": {key: entry.to_json() for key, entry in (contents.traits or {}).items()},
             "extra": extra,
             "extra_arrays": [place for place, _ in found],
@@ -117,6 +120,7 @@ def read(path: PathLike) -> Contents:
 
     optimizer = set(table["optimizer"])
     scratch = set(table.get("scratch", filter(_UNLISTED_SCRATCH.search, table["axes"])))
+    outdated = set(table.get("outdated", ()))
     holder = [table["extra"]]
     for k, place in enumerate(table["extra_arrays"]):
         steps: list[Any] = [0, *place]
@@ -126,7 +130,7 @@ def read(path: PathLike) -> Contents:
         parent[steps[-1]] = arrays[f"{_EXTRA}{k}"]
     return Contents(
         {
-            key: Tensor(arrays[key], axes, key in optimizer, key in scratch)
+            key: Tensor(arrays[key], axes, key in optimizer, key in scratch, key in outdated)
             for key, axes in table["axes"].items()
         },
         {key.removeprefix(_INTERNAL): a for key, a in arrays.items() if key.startswith(_INTERNAL)},

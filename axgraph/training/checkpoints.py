@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from axgraph.training.checkpoint_file import Contents, Tensor, refusal
 from axgraph.training.kept_state import KeptState
 from axgraph.training.namesakes import Matcher, checked_choice
 from axgraph.training.ranks import on_first_rank
+from axgraph.training.reruns import forget_replaced, outdated
 from axgraph.training.shapes import arranged, is_of_optimizer, is_scratch
 from axgraph.training.stored import axis_names, graphs_of, listed, stable_keys, stored_in
 from axgraph.training.traits import Traits, traits_of
@@ -34,16 +35,22 @@ def save_checkpoint(transformer: Transformer, path: PathLike, extra: Any = None)
     """Write all of the transformer's state, and `extra`, to one safetensors file.
 
     `extra` may nest lists, and dicts with text keys, of None, numbers, text and NumPy arrays. An
-    older file at `path` stays whole until the new one is complete.
+    older file at `path` stays whole until the new one is complete. A model or an optimizer that a
+    second run of its lines has replaced, as in a notebook, is left out once nothing else holds it.
     """
     with transformer._lock:
-        keyed = keyed_state(transformer)
-        tensors = {
-            key: Tensor(
-                transformer._read(slot), axis_names(op.axes), is_of_optimizer(op), is_scratch(op)
-            )
-            for key, (op, slot) in keyed.items()
-        }
+        forget_replaced(transformer)
+    save_state(transformer, path, extra)
+
+
+def save_state(transformer: Transformer, path: PathLike, extra: Any) -> None:
+    """`save_checkpoint`, without the look for what is no longer held, which takes a while."""
+    with transformer._lock:
+        keyed, old = keyed_state(transformer), outdated(transformer)
+        tensors = {}
+        for key, (op, slot) in keyed.items():
+            kinds = is_of_optimizer(op), is_scratch(op), op in old
+            tensors[key] = Tensor(transformer._read(slot), axis_names(op.axes), *kinds)
         traits = _traits(transformer, keyed)
         kept = transformer._starts
         if isinstance(kept, KeptState) and not any(x.of_optimizer for x in tensors.values()):
@@ -93,12 +100,41 @@ def restore(
     partial: bool = False,
     if_ambiguous: str = "raise",
 ) -> None:
-    """`load_checkpoint`, for a file that has been read already."""
+    """`load_checkpoint`, for a file that has been read already.
+
+    If the two sides do not fit, it tries again without the outdated models of either.
+    """
+    options = only, partial, if_ambiguous
+    with transformer._lock:
+        if keyed_state(transformer).keys() - contents.tensors.keys():
+            forget_replaced(transformer)
+        try:
+            return _restore(transformer, path, contents, (), *options)
+        except ValueError:
+            old = outdated(transformer).difference(stored_in([] if only is None else only))
+            current = {key: x for key, x in contents.tensors.items() if not x.is_outdated}
+            if not old and len(current) == len(contents.tensors):
+                raise
+        traits = contents.traits and {key: contents.traits[key] for key in current}
+        _restore(
+            transformer, path, contents._replace(tensors=current, traits=traits), old, *options
+        )
+
+
+def _restore(
+    transformer: Transformer,
+    path: PathLike,
+    contents: Contents,
+    left_out: Container[Storage],
+    only: Any,
+    partial: bool,
+    if_ambiguous: str,
+) -> None:
     whole = only is None and not partial
     parts = [] if only is None else listed(only)
     with transformer._lock:
         chosen = {transformer._slot_of(op) for op in stored_in(parts)}
-        keyed = keyed_state(transformer)
+        keyed = {key: x for key, x in keyed_state(transformer).items() if x[0] not in left_out}
         wanted = {key: op for key, (op, slot) in keyed.items() if only is None or slot in chosen}
 
         def fits(key: str, saved: str) -> bool:

@@ -15,7 +15,7 @@ from axgraph.support.files import PathLike, check_writable, expanded
 from axgraph.training import checkpoint_file
 from axgraph.training.best_state import BestState, at_its_best
 from axgraph.training.callbacks import Callback
-from axgraph.training.checkpoints import restore, save_checkpoint
+from axgraph.training.checkpoints import restore, save_state
 from axgraph.training.checks import whole
 from axgraph.training.diverging import nan_loss
 from axgraph.training.epochs import Epochs
@@ -26,6 +26,7 @@ from axgraph.training.loops import BoundComputation
 from axgraph.training.metrics import Evaluation, Metric
 from axgraph.training.progress import progress_bar, say, summary
 from axgraph.training.ranks import is_first_rank, on_first_rank, require_whole_feeds
+from axgraph.training.reruns import forget_replaced
 from axgraph.training.signals import deferred_signals
 from axgraph.transformers import Transformer
 
@@ -162,6 +163,9 @@ def fit(
         progress,
     )
     run.prepare(resume)
+    if checkpoint or best_checkpoint:
+        with transformer._lock:
+            forget_replaced(transformer)
     return run.complete(log, tensorboard)
 
 
@@ -404,7 +408,7 @@ class _Run:
                 "best": best,
                 "callbacks": [x.state_dict() for x in self._stateful_callbacks()],
             }
-            save_checkpoint(self.transformer, path, {"fit": state})
+            save_state(self.transformer, path, {"fit": state})
 
     def _say(self, line: str) -> None:
         if self.progress:

@@ -32,7 +32,11 @@ class KeptState:
         variables: Mapping[Storage, str],
         if_ambiguous: str,
     ) -> None:
-        self._path, self._variables, self._if_ambiguous = os.fspath(path), variables, if_ambiguous
+        self._path, self.variables, self._if_ambiguous = (
+            os.fspath(path),
+            dict(variables),
+            if_ambiguous,
+        )
         self._tensors, self._traits = dict(tensors), {key: traits[key] for key in tensors}
 
     def __call__(self, new: Mapping[Storage, tuple[int, ...]]) -> dict[Storage, np.ndarray]:
@@ -52,17 +56,17 @@ class KeptState:
         def fits(key: str, saved: str) -> bool:
             return value(key, saved) is not None
 
-        everything = {key: op for op, key in self._variables.items()} | ops
+        everything = {key: op for op, key in self.variables.items()} | ops
         traits = traits_of({op: key for key, op in everything.items()}, [])
         ours = {key: traits[key] for key in ops}
-        pairs = {key: key for key in self._variables.values()}
+        pairs = {key: key for key in self.variables.values()}
         pairs = Matcher(self._path, ours, self._traits, ops, fits, self._if_ambiguous).pairs(pairs)
         pairs |= upgrades.refiled(everything, self._traits, pairs, fits)
         found = {op: value(key, pairs[key]) for key, op in ops.items() if key in pairs}
         if not found:
             return {}
         values = {op: array for op, array in found.items() if array is not None}
-        values |= upgrades.fills(states, {*self._variables, *found})
+        values |= upgrades.fills(states, {*self.variables, *found})
         if missing := [f"{op.name}: not in the file" for op in states if op not in values]:
             problem = "has only a part of this optimizer's state"
             raise refusal(self._path, problem, *missing, remedy=_REMEDY)
@@ -72,7 +76,7 @@ class KeptState:
 
     def entries(self, keys: Mapping[Storage, str]) -> Iterable[tuple[str, Tensor, Traits]]:
         """What is left, for a new file in which the transformer's tensors have these `keys`."""
-        owners = {saved: keys[op] for op, saved in self._variables.items()}
+        owners = {saved: keys[op] for op, saved in self.variables.items()}
         taken = set(keys.values())
         for saved, traits in self._traits.items():
             owner = None if traits.owner is None else owners[traits.owner]

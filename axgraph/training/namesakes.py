@@ -20,9 +20,11 @@ from axgraph.training.checkpoint_file import refusal
 from axgraph.training.traits import Traits, grouped
 
 _REMEDY = (
-    "Give each of these layers or variables a name= of its own before saving. To load this file,\n"
+    "If the same lines made a model twice, as a notebook's cell may, and both are still in use,\n"
+    "pass only=model with if_ambiguous='last', or make a new transformer with each model.\n"
+    "Layers that are meant to differ need different names, as in name='actor'. To load this file,\n"
     "make and call them as the program that saved it did, or pass if_ambiguous='first' to pair\n"
-    "them in the order of their first calls, or 'last' to pair the newest, as in a notebook."
+    "them in the order of their first calls."
 )
 
 

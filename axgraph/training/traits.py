@@ -75,7 +75,7 @@ def traits_of(keys: Mapping[Storage, str], graphs: Iterable[ComputationOp]) -> d
         ranks = {layer: k for k, layer in enumerate(sorted(set(layers.values())))}
         for op, layer in layers.items():
             place = inputs.get(op), uses.get(op), positions.get(op)
-            made = _lines(op), list(layer.lines), ranks[layer]
+            made = lines_of(op), list(layer.lines), ranks[layer]
             traits[keys[op]] = Traits(name, owner, *made, *place)
     return {key: traits[key] for key in keys.values()}
 
@@ -87,13 +87,17 @@ def grouped(entries: Iterable[T], label: Callable[[T], Hashable]) -> defaultdict
     return groups
 
 
-def _lines(op: Storage) -> list[str]:
-    lines = set(op.origin.lines)
+def origins_of(op: Storage) -> Iterator[Origin]:
+    """Where it and its layers were made."""
+    yield op.origin
     scope = op.scope
     while scope is not None:
-        lines.update(scope.origin.lines)
+        yield scope.origin
         scope = scope.parent
-    return sorted(lines)
+
+
+def lines_of(op: Storage) -> list[str]:
+    return sorted({line for origin in origins_of(op) for line in origin.lines})
 
 
 def _places(storage: Iterable[Storage], graphs: Iterable[ComputationOp]) -> dict[Op, _Graph]:

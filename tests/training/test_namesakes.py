@@ -152,13 +152,12 @@ CELLS = "a = dense(name='fc'); y = a(x)", "a = tower(); y = Adam()(ng.squared_L2
 
 
 @pytest.mark.parametrize("cell", CELLS)
-def test_a_file_from_a_cell_that_ran_twice_is_ambiguous(tmp_path, cell):
-    saved, loaded = Program(cell, cell).save(path := tmp_path / "run"), Program(cell)
-    for options in {}, {"only": loaded["a"]}, {"partial": True}:
-        with pytest.raises(ValueError, match=r"(?s)ambiguous.*W' or '.*W#\d'.*'last'"):
-            loaded.load(path, **options)
-    loaded.load(path, only=loaded["a"], if_ambiguous="last")
-    assert loaded.weights("a") == saved.weights("a")
+def test_a_file_from_a_cell_that_ran_twice_gives_its_newer_layer(tmp_path, cell):
+    saved = Program(cell, cell).save(path := tmp_path / "run")
+    for partial, is_chosen in (False, False), (False, True), (True, False):
+        loaded = Program(cell)
+        loaded.load(path, partial=partial, only=loaded["a"] if is_chosen else None)
+        assert loaded.weights("a") == saved.weights("a")
     with pytest.raises(ValueError, match="if_ambiguous must be"):
         loaded.load(path, if_ambiguous=True)
 
@@ -166,8 +165,7 @@ def test_a_file_from_a_cell_that_ran_twice_is_ambiguous(tmp_path, cell):
 @pytest.mark.parametrize("cell", CELLS)
 def test_a_cell_that_ran_twice_loads_into_the_layer_that_is_asked_for(tmp_path, cell):
     saved, loaded = Program(cell).save(path := tmp_path / "run"), Program(cell, cell)
-    with pytest.raises(ValueError, match="ambiguous"):
-        loaded.load(path, partial=True)
+    assert Program(cell, cell).load(path).weights("a") == saved.weights("a")
     assert loaded.load(path, only=loaded["a"]).weights("a") == saved.weights("a")
 
 
