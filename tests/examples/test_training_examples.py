@@ -55,3 +55,8 @@ def test_dqn_learns_and_resumes(tmp_path):
 def test_ddpg_learns():
     lines = run_example("ddpg_pendulum", "-r", 3, "-t", 10_000, QUIET)
     assert figure(lines, "mean return") > -600  # random torques get about −1200
+
+
+def test_the_tabular_classifier_comes_near_the_best_possible():
+    lines = run_example("tabular", "-r", 0)
+    assert figure(lines, "cross-validated AUC") > figure(lines[:-1], "best possible AUC") - 0.03
