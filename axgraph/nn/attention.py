@@ -64,11 +64,15 @@ class Attention(Layer):
         b: The biases `query`, `value` and `output`, from zero; empty without `bias`.
         attention: The latest call's probabilities, on `(head, positions, source's positions, N)`.
             With a cache, the source's positions are the cache's.
+        keys, values: The latest call's. To attend to one source again and again, compute them once,
+            and list them among the parameters of the later computation.
     """
 
     W: dict[str, ng.Op]
     b: dict[str, ng.Op]
     attention: ng.Op
+    keys: ng.Op
+    values: ng.Op
     scale: float | None = None
 
     def __init__(
@@ -157,6 +161,7 @@ class Attention(Layer):
         queries = self._rotated(self._projected("query", x), here) * scale
         keys = self._rotated(self._projected("key", source), there)
         values = self._projected("value", source)
+        self.keys, self.values = keys, values
         if self.kv_heads < self.heads:
             shared = ng.make_axis(self.heads // self.kv_heads)
             queries = ng.split_axis(queries, heads[0], [self._axes["key"][0], shared])
