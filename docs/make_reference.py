@@ -90,7 +90,7 @@ def _members(module: str, cls: type, public: set[int]) -> Iterator[Entry]:
             continue
         elif isinstance(member, property):
             yield Entry(module, full_name, "", inspect.getdoc(member) or "")
-        elif inspect.isroutine(member):
+        elif inspect.isroutine(member) and callable(member):
             yield Entry(module, full_name, _signature(member), inspect.getdoc(member) or "")
 
 
