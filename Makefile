@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: test-quick test-gpu test-simulated test-windows test-arm bench-gpu demo test lint fuzz bench bench-science reference
+.PHONY: test-quick test-hosts test-gpu test-simulated test-windows test-arm bench-gpu demo test lint fuzz bench bench-science reference
 
 demo: $(VENV)/.demo  ## Train a small network on handwritten digits
 	$(BIN)/python examples/digits_mlp.py -b cpu
@@ -23,6 +23,9 @@ QUICK = graph passes verify compiler/test_entries.py cpu/test_tiles.py \
 
 test-quick: $(VENV)/.dev  ## Run a sample of the tests, in under a minute
 	$(BIN)/python -m pytest -n 2 --dist worksteal $(addprefix tests/,$(QUICK)) $(ARGS)
+
+test-hosts: $(VENV)/.dev  ## Run MPI jobs on several hosts, which are network namespaces of this machine
+	$(BIN)/python -m pytest tests/hetr/across_hosts.py $(ARGS)
 
 test-windows test-arm: test-%: $(VENV)/.dev  ## Run kernel, op and checkpoint tests under Wine or qemu
 	tests/platforms.sh $* $(ARGS)

@@ -64,6 +64,9 @@ class NgraphArgparser(argparse.ArgumentParser):
         add = self.add_argument_group("with -b flex").add_argument
         for name, meaning in _FLEX_SWITCHES.items():
             add(f"--{name}", action="store_true", help=meaning)
+        self.add_argument(
+            "--join_timeout", type=float, default=600, help="seconds for -b hetr's ranks to start"
+        )
         self.set_defaults(**(default_overrides or {}))
         self._has_our_precision = False
 
@@ -95,7 +98,7 @@ class NgraphArgparser(argparse.ArgumentParser):
         if options.backend == "hetr":  # before the script draws any data or weights
             from axgraph.transformers.hetr import job
 
-            job.current().share_seeds()
+            job.current(options.join_timeout).share_seeds()
         self.make_and_set_transformer_factory(options)
         factory = ngt.get_transformer_factory()
         if self._has_our_precision and options.precision != PRECISIONS[0]:

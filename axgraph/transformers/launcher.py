@@ -8,13 +8,23 @@ import signal
 import sys
 
 _JOB_SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
+_RANKS = ("PMI_RANK", "PMIX_RANK", "MV2_COMM_WORLD_RANK", "SLURM_PROCID")
 _OTHER_SIGNS = ("PMI_RANK", "PMI_PORT", "PMIX_RANK", "PALS_RANKID", "ALPS_APP_PE")
 
 
 def processes() -> int:
     """How many the launcher started, or 1 if none says."""
-    sizes = (os.environ.get(name, "") for name in _JOB_SIZES)
-    return next((int(size) for size in sizes if size.isdecimal()), 1)
+    return _first_number(_JOB_SIZES) or 1
+
+
+def rank() -> int | None:
+    """This process's number among those, if the launcher says."""
+    return _first_number(_RANKS)
+
+
+def _first_number(names: tuple[str, ...]) -> int | None:
+    values = (os.environ.get(name, "") for name in names)
+    return next((int(value) for value in values if value.isdecimal()), None)
 
 
 def is_launched() -> bool:
@@ -23,8 +33,7 @@ def is_launched() -> bool:
 
 def mpich_ranks_here() -> int:
     """How many processes MPICH's launcher started on this host; 0 under any other launcher."""
-    count = os.environ.get("MPI_LOCALNRANKS", "")
-    return int(count) if count.isdecimal() else 0
+    return _first_number(("MPI_LOCALNRANKS",)) or 0
 
 
 def report_early_failures() -> None:

@@ -69,3 +69,10 @@ def test_a_rank_that_exits_before_it_imports_axgraph_ends_the_job():
 def test_a_late_rank_is_waited_for():
     status, output = launch(2, "-c", JOINING.format("time.sleep(3)"), seconds=120)
     assert status == 0 and output.count("joined") == 2, output
+
+
+def test_a_rank_that_is_too_late_is_named():
+    script = JOINING.format("time.sleep(100)").replace('"hetr"', '"hetr", join_timeout=1')
+    status, output = launch(2, "-c", script, seconds=60)
+    assert status != 0
+    assert "Rank 1 has not joined the job within join_timeout=1 seconds" in output

@@ -14,7 +14,7 @@ import sys
 import time
 import traceback
 from collections.abc import Callable, Iterator
-from functools import cache
+from numbers import Real
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -22,11 +22,13 @@ import numpy as np
 from axgraph.errors import report
 from axgraph.transformers import launcher, seeds
 from axgraph.transformers.hetr.digests import digest
-from axgraph.transformers.hetr.joining import watching_neighbours
+from axgraph.transformers.hetr.joining import watched
 from axgraph.transformers.hetr.mpi import World
 from axgraph.transformers.hetr.shards import Shards
 
 T = TypeVar("T")
+
+JOIN_TIMEOUT, SILENCE_TIMEOUT = 600, 120  # seconds
 
 _KNOWN_TO_ALL = "_known_to_all_ranks"  # marks an exception that a meeting has dealt with
 _MOST_RANKS_LISTED = 6
@@ -62,6 +64,7 @@ class Job:
     def __init__(self, world: World | None) -> None:
         self.world = world
         self.shards = Shards(0, 1) if world is None else Shards(world.rank, world.size)
+        self.heartbeat = None if world is None else world.heartbeat(SILENCE_TIMEOUT)
 
     def meet(self, purpose: Purpose, failure: Exception | None = None) -> None:
         """Return once all ranks have come for `purpose`. Otherwise raise, on every one of them."""
@@ -158,19 +161,35 @@ class Job:
         def leave() -> None:
             while os.getpid() == process and world.is_running:
                 with contextlib.suppress(Exception):  # the other ranks raise it, and may go on
-                    return self.meet(_EXITING)
+                    self.meet(_EXITING)
+                    return self.heartbeat.stop() if self.heartbeat else None
 
         sys.excepthook = end_job
         atexit.register(leave)
 
 
-@cache
-def current() -> Job:
+def seconds(name: str, value: Any) -> float:
+    if not isinstance(value, Real) or not float(value) > 0:
+        raise ValueError(report(f"{name} must be a number of seconds above 0, not {value!r}"))
+    return float(value)
+
+
+_JOINED: list[Job] = []
+
+
+def current(join_timeout: float = JOIN_TIMEOUT) -> Job:
     """The first call joins the job. Without a launcher, MPI is not started."""
+    join_timeout = seconds("join_timeout", join_timeout)
+    if not _JOINED:
+        _JOINED.append(_joined(join_timeout))
+    return _JOINED[0]
+
+
+def _joined(timeout: float) -> Job:
     if not launcher.is_launched() and "mpi4py.MPI" not in sys.modules:
         return Job(None)
     launcher.report_early_failures()
-    with watching_neighbours(launcher.mpich_ranks_here()):
+    with watched(timeout, launcher.rank(), launcher.processes(), launcher.mpich_ranks_here()):
         world = World()
     if world.size > 1:
         job = Job(world)

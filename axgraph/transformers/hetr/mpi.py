@@ -14,6 +14,7 @@ import numpy as np
 
 from axgraph import extras
 from axgraph.plan.steps import Exchange
+from axgraph.transformers.hetr.heartbeat import Heartbeat
 
 _OPERATIONS = {"add": "SUM", "multiply": "PROD", "maximum": "MAX", "minimum": "MIN"}
 _SPINNING_SECONDS = 2e-3
@@ -62,6 +63,14 @@ class World:
         found = host.Get_rank(), host.allgather(value)
         host.Free()
         return found
+
+    def heartbeat(self, seconds: float) -> Heartbeat | None:
+        """All ranks call it. One host needs none, and a library without threads can have none."""
+        _, here = self.on_this_host(None)
+        has_threads = all(self.from_all(self._mpi.Query_thread() == self._mpi.THREAD_MULTIPLE))
+        return (
+            Heartbeat(self._comm.Dup(), seconds) if has_threads and len(here) < self.size else None
+        )
 
     def abort(self) -> None:
         self._mpi.COMM_WORLD.Abort(1)

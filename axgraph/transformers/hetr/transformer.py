@@ -28,6 +28,8 @@ class HetrTransformer(Transformer):
         parallel: The axis to split, or its name; by default the batch axis. Ops made within
             `ng.metadata(parallel=axis)` are split by that axis instead.
         feed_shares: Feed each rank only its `share` of the arrays that have the `parallel` axis.
+        join_timeout: The seconds that a rank waits for the others to start. Then the job ends.
+        silence_timeout: The seconds after which a host that gives no sign of life ends the job.
         options: Further options of the device's transformer, such as `threads` or `simulate`.
 
     Attributes:
@@ -43,13 +45,18 @@ class HetrTransformer(Transformer):
         device: str = "cpu",
         parallel: Axis | str | None = None,
         feed_shares: bool = False,
+        join_timeout: float = job.JOIN_TIMEOUT,
+        silence_timeout: float = job.SILENCE_TIMEOUT,
         rng_seed: int | None = None,
         passes: Iterable[str | pipeline.Pass] | None = None,
         check_nans: bool = False,
         verify: bool | None = None,
         **options: Any,
     ) -> None:
-        self._job = job.current()
+        silence_timeout = job.seconds("silence_timeout", silence_timeout)
+        self._job = job.current(join_timeout)
+        if self._job.heartbeat is not None:
+            self._job.heartbeat.seconds = silence_timeout
         self.rank, self.rank_count = self._job.shards
         self.device, self.parallel, self.feed_shares = device, parallel, bool(feed_shares)
         with self._job.sharing_errors():
