@@ -12,7 +12,11 @@ from axgraph.transformers import allocate_transformer
 
 @pytest.mark.parametrize(
     ("ranks", "files"),
-    [(1, ["results"]), (2, ["results", "traffic", "together", "functions"]), (3, ["results"])],
+    [
+        (1, ["results"]),
+        (2, ["results", "traffic", "together", "functions", "replicas"]),
+        (3, ["results", "replicas"]),
+    ],
     ids=["1", "2", "3"],
 )
 def test_on_ranks(ranks, files):

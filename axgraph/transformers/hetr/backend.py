@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import platform
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -24,6 +25,8 @@ from axgraph.transformers.hetr.split import Placed, split
 from axgraph.transformers.summary import Estimate
 
 T = TypeVar("T")
+
+_DESCRIBING = Purpose.of("describes its hardware")
 
 
 class FedShard(NamedTuple):
@@ -51,11 +54,17 @@ class HetrBackend(Backend):
     """Reads and writes whole tensors. The first program to run on a slot places it.
 
     A later program may still split a slot that was whole; a split slot stays as it is.
+
+    Attributes:
+        target: The hardware of rank 0.
+        are_alike: Whether all ranks have the same hardware and threads, and so round alike.
     """
 
     def __init__(self, job: Job, inner: Backend) -> None:
         self.job, self.inner = job, inner
         inner.ranks = job.world
+        kinds = job.from_all(_DESCRIBING, (inner.target, platform.machine(), np.__version__))
+        self.target, self.are_alike = kinds[0][0], all(kind == kinds[0] for kind in kinds)
         self.placed: dict[Slot, Placed] = {}
         self.moves = 0  # how often `placed` has changed
         self._shards: dict[tuple[Slot, int], Placed] = {}
@@ -157,7 +166,9 @@ class HetrExecutable(Executable):
         program, naming, fed_in_shards, tag, declined = self._whole
         dims = {slot: placed.dim for slot, placed in state.items() if placed.dim is not None}
         preferences = naming.preferences(program, dims)
-        part = split(program, self._job.shards, preferences, state, fed_in_shards)
+        part = split(
+            program, self._job.shards, preferences, state, fed_in_shards, self._backend.are_alike
+        )
         self._inner = self._backend.compile(part.program, self._target)
         self.declined = (*declined, *self._inner.declined)
         self._state, self._feeds = state, part.feeds

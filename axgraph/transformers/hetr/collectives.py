@@ -70,6 +70,13 @@ def first_rank_only(x: Node, shards: Shards) -> Node:
     return apply("where", build.full(shards.rank == 0, x.shape, bool), x, 0)
 
 
+def merged(x: Node, order: Sequence[int]) -> Node:
+    """For each element, the bits of the one rank that has any there."""
+    bits = x if x.dtype.kind in "biu" else build.bitcast(x, f"i{x.dtype.itemsize}")
+    total = allreduce("add", bits, order)
+    return total if bits is x else build.bitcast(total, x.dtype)
+
+
 def agreed(fault: Sequence[Node], shards: Shards) -> tuple[Node, ...]:
     """The fault of the first rank that has one. Ranks that were fed differently can differ."""
     shape = (shards.ranks,)

@@ -88,7 +88,7 @@ class Hetr(Rewriter):
         return lowered
 
     def compile(self, program: Program, target: Target) -> Executable:
-        """Passes see the whole program, so that they do the same on every rank."""
+        """Passes see the whole program and rank 0's hardware, so they do the same on every rank."""
         naming, fed_in_shards = self._lowered.pop(program)
         tag = digests.of_program(program, with_data=True)
         split = naming.state_dims(self._job.shards)
@@ -96,7 +96,11 @@ class Hetr(Rewriter):
             # It lays weights end to end, along the very dimensions that are split.
             target = replace(target, passes=tuple(x for x in target.passes if x != "merge_gates"))
         with remarks.recording() as declined:
-            program = optimized(program, target).rewritten(without_empty_work)
+            first = self.backend.target
+            common = replace(
+                target, machine=first.machine, threads=first.threads, device=first.device
+            )
+            program = optimized(program, common).rewritten(without_empty_work)
         whole = Whole(program, naming, fed_in_shards, tag, tuple(declined))
         return HetrExecutable(whole, self.backend, replace(target, passes=()))
 

@@ -52,8 +52,13 @@ def split(
     preferences: Preferences,
     state: Mapping[Slot, Placed],
     fed_in_shards: Mapping[int, int],
+    are_alike: bool,
 ) -> Part:
-    """`program` has no work on empty tensors. `fed_in_shards` maps positions to dimensions."""
+    """`program` has no work on empty tensors. `fed_in_shards` maps positions to dimensions.
+
+    Unless the ranks `are_alike`, they may round differently, so all take rank 0's of the results
+    and the state that each has computed whole.
+    """
     inputs: dict[tuple[int, int | None], nodes.Input] = {}
 
     def fed(x: nodes.Input, dim: int | None) -> Node:
@@ -66,7 +71,8 @@ def split(
         start = shards.span(x.shape[dim]).start
         return build.narrow(fed(x, None), dim, start, shards.shape(x.shape, dim)[dim])
 
-    scope = _Scope(shards, preferences, Ranking(program, {}).order, program.roots)
+    ranking = Ranking(program, {})
+    scope = _Scope(shards, preferences, ranking.order, program.roots)
     for node in ordered(program.roots):
         if isinstance(node, nodes.State):
             slot, dim = state[node.slot]
@@ -78,8 +84,16 @@ def split(
             else:
                 scope.held[node] = Given(partial(fetch, node))
     scope.convert(program.roots)
-    results = tuple(scope.take(x, None) for x in program.results)
-    writes = {state[s].slot: scope.take(x, state[s].dim) for s, x in program.writes.items()}
+
+    def final(x: Node, dim: int | None) -> Node:
+        own = scope.take(x, dim)
+        is_given = isinstance(build.unview(own)[0], nodes.Collective | nodes.Input | nodes.State)
+        if are_alike or is_given or dim is not None or not own.size:
+            return own
+        return collectives.merged(collectives.first_rank_only(own, shards), ranking.order(x))
+
+    results = tuple(final(x, None) for x in program.results)
+    writes = {state[s].slot: final(x, state[s].dim) for s, x in program.writes.items()}
     fault = tuple(scope.take(x, None) for x in program.fault)
     own = Program(
         tuple(inputs.values()), results, writes, fault and collectives.agreed(fault, shards)
