@@ -303,8 +303,9 @@ class Barrier(Node):
 class Collective(Node):
     """Combine the operand with those of the other ranks of an MPI job.
 
-    `function` is a reduction's, or "gather", which joins the ranks' operands along dimension 0;
-    `counts` then gives each rank's length there.
+    `function` is a reduction's; or "gather", which joins the ranks' operands along dimension 0; or
+    "scatter", which adds them and gives each rank its shard there. For those two, `counts` has the
+    length of each rank's shard.
     """
 
     function: str

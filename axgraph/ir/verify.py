@@ -143,6 +143,8 @@ def _rules_of_node(node: Node) -> Rules:
         case nodes.Collective(function=function, counts=counts):
             own, dtype = _type(args[0])
             whole = (sum(counts), *own[1:]) if function == "gather" else own
+            if function == "scatter" and own[0] == sum(counts) and node.shape[0] in counts:
+                whole = (node.shape[0], *own[1:])
             yield (whole, dtype) == _type(node), "has a bad type"
         case nodes.Scan():
             yield from _rules_of_scan(node)

@@ -431,10 +431,16 @@ class Exchange(Opaque):
         return (self.target,)
 
     @property
+    def nbytes(self) -> int:
+        """Those of the whole tensor, which are the same on every rank."""
+        whole = (self.source if self.function == "scatter" else self.target).buffer
+        assert whole is not None
+        return whole.nbytes
+
+    @property
     def title(self) -> str:
-        assert self.target.buffer is not None
-        name = "allgather" if self.function == "gather" else f"allreduce ({self.function})"
-        return f"{name} of {self.target.buffer.nbytes} bytes"
+        names = {"gather": "allgather", "scatter": "reduce-scatter"}
+        return f"{names.get(self.function, f'allreduce ({self.function})')} of {self.nbytes} bytes"
 
 
 @dataclass(eq=False, repr=False)

@@ -38,5 +38,7 @@ def interpreted_hetr(**options):
 
 def collectives(computation):
     """(whether it is inside a loop, kind, bytes) for each collective that `explain` shows."""
-    lines = re.findall(r"^( *)(all\w+).* of (\d+) bytes", computation.explain(), re.MULTILINE)
+    lines = re.findall(
+        r"^( *)(all\w+|reduce-scatter).* of (\d+) bytes", computation.explain(), re.MULTILINE
+    )
     return [(bool(indent), kind, int(size)) for indent, kind, size in lines]

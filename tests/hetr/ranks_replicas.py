@@ -1,10 +1,13 @@
 """Run on every rank of a job: what data-parallel ranks hold, send, and agree on."""
 
+import re
+
 import numpy as np
-from on_ranks import RANK, assert_ranks_agree
+import pytest
+from on_ranks import RANK, RANKS, assert_ranks_agree, collectives
 
 import axgraph as ng
-from axgraph import nn, optimizers
+from axgraph import nn, optimizers, training
 from axgraph.transformers import allocate_transformer
 
 
@@ -43,3 +46,41 @@ def test_unlike_processors_end_with_the_same_bits(monkeypatch):
     norms = [ng.sum(ng.exp(w), out_axes=()) for w in network.model.variables.values()]
     assert_ranks_agree(network.train(7, 7, 7))
     assert_ranks_agree([network.state(), network.transformer.computation(norms)()])
+
+
+def assert_alike(ours, theirs, *sizes):
+    np.testing.assert_allclose(ours.train(*sizes), theirs.train(*sizes), 1e-4)
+    for a, b in zip(ours.state(), theirs.state(), strict=True):
+        np.testing.assert_allclose(a, b, 2e-3, 2e-4)
+
+
+RULES = {  # each with its tensors of state for a weight
+    "momentum": (lambda: optimizers.GradientDescentMomentum(0.01, 0.9, wdecay=0.1), 1),
+    "AdamW": (lambda: optimizers.AdamW(1e-3, epsilon=1e-3, clip_norm=1), 2),
+    "accumulating": (lambda: optimizers.RMSProp(learning_rate=1e-4, epsilon=1e-2, accumulate=2), 2),
+}
+
+
+@pytest.mark.parametrize("name", list(RULES)[: 1 if RANKS == 3 else None])
+def test_each_rank_keeps_and_updates_its_shard_of_the_state(name):
+    make, tensors = RULES[name]
+    ours, theirs = Network(make(), hetr()), Network(make(), allocate_transformer("numpy"))
+    shards = re.findall(r"holds \[(\d+), (\d+)\]", ours.step.explain())
+    assert len(shards) == 2 * tensors
+    assert all(int(a) * int(b) < 1.02 * 200 * 181 / RANKS for a, b in shards)
+    large = [kind for _, kind, size in collectives(ours.step) if size >= 4 * 200 * 181]
+    assert sorted(large) == ["allgather"] * 2 + ["reduce-scatter"] * 2
+    assert_alike(ours, theirs, 7, 7, 7, 7)
+    assert_ranks_agree(ours.state())
+
+
+def test_a_checkpoint_holds_divided_state_whole(tmp_path):
+    make, _ = RULES["momentum"]
+    ours, theirs = Network(make(), hetr()), Network(make(), allocate_transformer("numpy"))
+    path = ours.transformer.on_first_rank(lambda: tmp_path / "run")
+    ours.train(7, 7)
+    training.save_checkpoint(ours.transformer, path)
+    training.load_checkpoint(theirs.transformer, path)
+    resumed = Network(make(), hetr())
+    training.load_checkpoint(resumed.transformer, path)
+    assert_alike(resumed, theirs, 7, 7)

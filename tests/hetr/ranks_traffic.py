@@ -33,12 +33,13 @@ def test_model_parallel_wide_keeps_half_the_state_and_sends_only_the_outputs():
     assert 0.49 < state_bytes(step) / whole < 0.51
 
 
-def test_gradients_and_the_loss_share_a_bucket(monkeypatch):
-    sizes = [4 * n for n in (1024 * 2048, 2048, 2048 * 10, 10, 1)]
-    step = allocate_transformer("hetr").computation(*wide())
+def test_small_gradients_and_the_loss_share_a_bucket(monkeypatch):
+    sizes = [4 * n for n in (100 * 200, 200, 200 * 10, 10, 1)]
+    step = allocate_transformer("hetr").computation(*wide(f=100, h=200))
     assert collectives(step) == [(False, "allreduce", sum(sizes))]
-    monkeypatch.setattr(building, "BUCKET_BYTES", 1 << 20)
-    found = [size for *_, size in collectives(allocate_transformer("hetr").computation(*wide()))]
+    monkeypatch.setattr(building, "BUCKET_BYTES", 1 << 16)
+    step = allocate_transformer("hetr").computation(*wide(f=100, h=200))
+    found = [size for *_, size in collectives(step)]
     assert sum(found) == sum(sizes) and max(found) == sizes[0] and len(found) <= 3
 
 

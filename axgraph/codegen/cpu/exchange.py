@@ -34,6 +34,9 @@ def launch_exchange(step: Exchange, target: Target) -> list[Launch]:
     if step.function == "gather":  # MPI_Allgatherv
         places = Linked("sizes"), Linked("starts")
         arguments = function, step.source, count, kind, step.target, *places, kind, comm
+    elif step.function == "scatter":  # MPI_Reduce_scatter
+        sizes, operation = Linked("sizes"), Linked("operation")
+        arguments = function, step.source, step.target, sizes, kind, operation, comm
     else:  # MPI_Allreduce
         arguments = function, step.source, step.target, count, kind, Linked("operation"), comm
     return [Launch(ForeignCall(len(arguments) - 1), arguments, 1, _WAITING_CYCLES, step)]

@@ -48,6 +48,7 @@ class Whole(NamedTuple):
     fed_in_shards: Mapping[int, int]
     tag: int
     declined: tuple[Declined, ...]
+    to_divide: Mapping[Slot, int]
 
 
 class HetrBackend(Backend):
@@ -66,6 +67,7 @@ class HetrBackend(Backend):
         kinds = job.from_all(_DESCRIBING, (inner.target, platform.machine(), np.__version__))
         self.target, self.are_alike = kinds[0][0], all(kind == kinds[0] for kind in kinds)
         self.placed: dict[Slot, Placed] = {}
+        self.divided: set[Slot] = set()  # optimizer state that is split, though its weight is not
         self.moves = 0  # how often `placed` has changed
         self._shards: dict[tuple[Slot, int], Placed] = {}
         self._waiting: dict[Slot, np.ndarray] = {}  # written before any program placed them
@@ -125,6 +127,10 @@ class HetrExecutable(Executable):
         program = whole.program
         read = [node.slot for node in ordered(program.roots) if isinstance(node, nodes.State)]
         wishes = whole.naming.state_dims(self._job.shards)
+        for slot, dim in whole.to_divide.items():
+            if slot not in wishes and backend.placement(slot, None).dim is None:
+                wishes[slot] = dim
+                backend.divided.add(slot)
         self._wishes = {slot: wishes.get(slot) for slot in (*read, *program.writes)}
         self._moves_seen = -1
         self._split(self._placements())
@@ -163,9 +169,9 @@ class HetrExecutable(Executable):
         return {slot: self._backend.placement(slot, wish) for slot, wish in self._wishes.items()}
 
     def _split(self, state: dict[Slot, Placed]) -> None:
-        program, naming, fed_in_shards, tag, declined = self._whole
+        program, naming, fed_in_shards, tag, declined, _ = self._whole
         dims = {slot: placed.dim for slot, placed in state.items() if placed.dim is not None}
-        preferences = naming.preferences(program, dims)
+        preferences = naming.preferences(program, dims, self._backend.divided)
         part = split(
             program, self._job.shards, preferences, state, fed_in_shards, self._backend.are_alike
         )

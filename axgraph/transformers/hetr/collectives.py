@@ -47,19 +47,36 @@ def _extreme(function: str, x: Node) -> Node:
     return build.bitcast(flipped(_collective(function, keys)), x.dtype)
 
 
-def allgather(x: Node, dim: int, counts: tuple[int, ...]) -> Node:
+def allgather(x: Node, dim: int, counts: tuple[int, ...], order: Sequence[int]) -> Node:
     """Join all ranks' `x` along `dim`."""
-    order = [dim, *(k for k in range(len(x.shape)) if k != dim)]
-    whole = _collective("gather", build.transpose(x, order), counts)
-    return build.transpose(whole, np.argsort(order).tolist())
+    return _along("gather", x, dim, counts, sum(counts), order)
 
 
-def _collective(function: str, x: Node, counts: tuple[int, ...] = ()) -> Node:
-    shape = (sum(counts), *x.shape[1:]) if counts else x.shape
+def reduce_scatter(x: Node, dim: int, shards: Shards, order: Sequence[int]) -> Node:
+    """This rank's shard along `dim` of the sum of all ranks' `x`."""
+    counts = shards.counts(x.shape[dim])
+    return _along("scatter", x, dim, counts, counts[shards.rank], order)
+
+
+def _along(
+    function: str, x: Node, dim: int, counts: tuple[int, ...], length: int, order: Sequence[int]
+) -> Node:
+    """`x` travels with `dim` outermost, and comes back with that `length` there."""
+    order = [dim, *(k for k in order if k != dim)]
+    received = _collective(function, build.transpose(x, order), counts, length)
+    shape, place = (
+        (*x.shape[:dim], length, *x.shape[dim + 1 :]),
+        {d: k for k, d in enumerate(order)},
+    )
+    return build.broadcast(received, shape, map(place.get, range(len(shape))))
+
+
+def _collective(function: str, x: Node, counts: tuple[int, ...] = (), length: int = 0) -> Node:
+    shape = (length, *x.shape[1:]) if counts else x.shape
     node = nodes.Collective((x,), shape, x.dtype, x.origin, function, counts)
-    if node.size > MOST_ELEMENTS:
+    if (size := max(node.size, x.size) if counts else x.size) > MOST_ELEMENTS:
         raise ValueError(
-            f"ranks would exchange {node.size} elements at once for {x.origin!r}, but MPI takes "
+            f"ranks would exchange {size} elements at once for {x.origin!r}, but MPI takes "
             f"at most {MOST_ELEMENTS}. Split another axis, or shorten one."
         )
     return node
@@ -110,7 +127,7 @@ def in_buckets(roots: Sequence[Node]) -> Sequence[Node]:
             later[arg] = max(later[arg], later[node] + isinstance(node, nodes.Collective))
     meeting = defaultdict(list)
     for node in order:
-        if isinstance(node, nodes.Collective) and node.function != "gather":
+        if isinstance(node, nodes.Collective) and not node.counts:
             meeting[later[node], node.function, node.dtype].append(node)
     replacements: dict[Node, Node] = {}
     for group in meeting.values():

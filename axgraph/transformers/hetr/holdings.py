@@ -10,6 +10,7 @@ from axgraph.ir.dimensions import carried
 from axgraph.ir.indexing import IndexMap, Shape
 from axgraph.ir.nodes import Node
 from axgraph.transformers.hetr import collectives
+from axgraph.transformers.hetr.dimensions import Dim, dims_of
 from axgraph.transformers.hetr.shards import Shards
 
 
@@ -31,12 +32,15 @@ class Given(NamedTuple):
 class Holdings:
     """Keys are the nodes of the whole program, except views, which are made anew for each use.
 
-    `order` gives the order in memory that suits a node.
+    `order` gives the order in memory that suits a node. A sum that is taken along one of the
+    `divided` dimensions is added up in shards.
     """
 
-    def __init__(self, shards: Shards, order: Callable[[Node], tuple[int, ...]]) -> None:
+    def __init__(
+        self, shards: Shards, order: Callable[[Node], tuple[int, ...]], divided: set[Dim]
+    ) -> None:
         self.held: dict[Node, Held | Given] = {}
-        self._shards, self._order = shards, order
+        self._shards, self._order, self._divided = shards, order, divided
         self._wholes: dict[Node, Node] = {}
 
     def take(self, x: Node, dim: int | None) -> Node:
@@ -48,6 +52,9 @@ class Holdings:
         held = self.held[x]
         if isinstance(held, Given):
             return held.fetch(dim)
+        if dim is not None and self.can_be_scattered(x, dim):
+            shard = collectives.reduce_scatter(held.node, dim, self._shards, self._order(x))
+            held = self.held[x] = Held(shard, dim)
         if held.dim == dim and not held.is_term:
             return held.node
         index = self.shifted(IndexMap.identity(len(shape)), x.shape, dim)
@@ -87,6 +94,10 @@ class Holdings:
             return None
         return build.view(held.node, x.shape, index) if x.size <= base.size else None
 
+    def can_be_scattered(self, x: Node, dim: int) -> bool:
+        is_summable = x.dtype.kind == "f" and x.dtype.itemsize >= 4
+        return is_summable and dims_of(x)[dim] in self._divided and self.term_of(x) is not None
+
     def as_it_lies(self, x: Node, may_be_term: bool = True) -> Held:
         if may_be_term and (term := self.term_of(x)) is not None:
             return Held(term, is_term=True)
@@ -104,5 +115,5 @@ class Holdings:
                 return held.node
             else:
                 counts = self._shards.counts(x.shape[held.dim])
-                self._wholes[x] = collectives.allgather(held.node, held.dim, counts)
+                self._wholes[x] = collectives.allgather(held.node, held.dim, counts, self._order(x))
         return self._wholes[x]

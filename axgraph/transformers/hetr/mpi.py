@@ -87,6 +87,9 @@ class World:
         if function == "gather":
             sizes, starts = self._layout(counts, target.shape).tolist()
             self._comm.Allgatherv([sent, kind], [received, sizes, starts, kind])
+        elif function == "scatter":
+            sizes, _ = self._layout(counts, source.shape).tolist()
+            self._comm.Reduce_scatter([sent, kind], [received, kind], sizes, self._mpi.SUM)
         else:
             self._comm.Allreduce([sent, kind], [received, kind], self._operation(function))
 
@@ -105,6 +108,10 @@ class World:
                 "sizes": sizes,
                 "starts": starts,
             }
+        if step.function == "scatter":
+            words["sizes"] = self._layout(step.counts, source.shape).ctypes.data
+            words["function"] = self._address("MPI_Reduce_scatter")
+            return words | {"operation": _handle(self._mpi.SUM)}
         operation = _handle(self._operation(step.function))
         return words | {"function": self._address("MPI_Allreduce"), "operation": operation}
 
@@ -121,7 +128,7 @@ class World:
         return getattr(self._mpi, f"{'U' * (dtype.kind == 'u')}INT{8 * dtype.itemsize}_T")
 
     def _layout(self, counts: tuple[int, ...], whole: tuple[int, ...]) -> np.ndarray:
-        """How many elements each rank sends to an allgather, and where they land."""
+        """How many elements of the `whole` each rank's shard has, and where they lie."""
         sizes = tuple(count * math.prod(whole[1:]) for count in counts)
         if sizes not in self._layouts:
             starts = tuple(itertools.accumulate(sizes[:-1], initial=0))

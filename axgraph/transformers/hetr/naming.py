@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any, NamedTuple
 
 from axgraph.axes import Axis
@@ -37,11 +37,15 @@ def _is_named(axis: Axis, name: Name) -> bool:
 
 
 class Preferences(NamedTuple):
-    """What the split pass goes by. `pinned` must be split as the state's dimensions are."""
+    """What the split pass goes by. `pinned` must be split as the state's dimensions are.
+
+    `divided` are those of the optimizers' divided state, which only an update is split along.
+    """
 
     naming: Naming
     named: Mapping[Name, set[Dim]]
     pinned: set[Dim]
+    divided: set[Dim]
 
     def wanted(self, node: Node) -> set[Dim]:
         """The dimensions that carry the axis which `node`'s op is to be split by."""
@@ -78,6 +82,9 @@ class Naming:
                 d for d in dimensions.linked_to(seeds) if not isinstance(d[0], Node)
             ]
 
+    def splits_a_feed(self) -> bool:
+        return any(isinstance(x, int) for seeds in self._seeds.values() for x, _ in seeds)
+
     def state_dims(self, shards: Shards) -> dict[Slot, int]:
         """The dimension to split of each slot that has one: the longest, and then the first."""
         found: dict[Slot, list[tuple[int, int]]] = defaultdict(list)
@@ -87,7 +94,9 @@ class Naming:
                     found[slot].append((-slot.shape[k], k))
         return {slot: min(options)[1] for slot, options in found.items()}
 
-    def preferences(self, program: Program, state_dims: Mapping[Slot, int]) -> Preferences:
+    def preferences(
+        self, program: Program, state_dims: Mapping[Slot, int], divided: Container[Slot]
+    ) -> Preferences:
         """For `program`, which is what the passes made of the lowered one."""
         seeds = defaultdict(list, {name: list(dims) for name, dims in self._seeds.items()})
         for node in all_nodes(program.roots):
@@ -99,4 +108,8 @@ class Naming:
             ]
         dimensions = Dimensions(program)
         named = {name: dimensions.linked_to(dims) for name, dims in seeds.items()}
-        return Preferences(self, named, dimensions.elementwise_with(state_dims.items()))
+        pinned, shared_out = (
+            dimensions.elementwise_with(x for x in state_dims.items() if (x[0] in divided) == kind)
+            for kind in (False, True)
+        )
+        return Preferences(self, named, pinned, shared_out)

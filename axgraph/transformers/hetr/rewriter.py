@@ -24,6 +24,7 @@ from axgraph.target import Target
 from axgraph.transformers.backend import Backend, Executable
 from axgraph.transformers.hetr import digests
 from axgraph.transformers.hetr.backend import FedShard, HetrBackend, HetrExecutable, Whole
+from axgraph.transformers.hetr.dividing import dims_to_divide
 from axgraph.transformers.hetr.feeding import with_shards
 from axgraph.transformers.hetr.job import Job, Purpose, RankMismatchError
 from axgraph.transformers.hetr.naming import Naming, name_of, positions
@@ -92,7 +93,9 @@ class Hetr(Rewriter):
         naming, fed_in_shards = self._lowered.pop(program)
         tag = digests.of_program(program, with_data=True)
         split = naming.state_dims(self._job.shards)
-        if any(op.is_trainable and x.parts[0] in split for op, x in self.slots.stored.items()):
+        stored = self.slots.stored.items()
+        splits_weights = any(op.is_trainable and x.parts[0] in split for op, x in stored)
+        if splits_weights:
             # It lays weights end to end, along the very dimensions that are split.
             target = replace(target, passes=tuple(x for x in target.passes if x != "merge_gates"))
         with remarks.recording() as declined:
@@ -101,7 +104,11 @@ class Hetr(Rewriter):
                 target, machine=first.machine, threads=first.threads, device=first.device
             )
             program = optimized(program, common).rewritten(without_empty_work)
-        whole = Whole(program, naming, fed_in_shards, tag, tuple(declined))
+        to_divide = {}
+        if naming.splits_a_feed() and not splits_weights:
+            state = {x for op, slot in stored if "state_of" in op.metadata for x in slot.parts}
+            to_divide = dims_to_divide(program, state, self._job.shards)
+        whole = Whole(program, naming, fed_in_shards, tag, tuple(declined), to_divide)
         return HetrExecutable(whole, self.backend, replace(target, passes=()))
 
     def checking(self) -> AbstractContextManager[None]:

@@ -25,6 +25,7 @@ from axgraph.passes.matching import terms_of, total_of
 from axgraph.plan.ranking import Ranking
 from axgraph.transformers.hetr import collectives
 from axgraph.transformers.hetr.dimensions import dims_of
+from axgraph.transformers.hetr.dividing import updates_of
 from axgraph.transformers.hetr.holdings import Given, Held, Holdings
 from axgraph.transformers.hetr.naming import Preferences
 from axgraph.transformers.hetr.shards import Shards
@@ -73,6 +74,7 @@ def split(
 
     ranking = Ranking(program, {})
     scope = _Scope(shards, preferences, ranking.order, program.roots)
+    scope.updates = updates_of(program, preferences.divided)
     for node in ordered(program.roots):
         if isinstance(node, nodes.State):
             slot, dim = state[node.slot]
@@ -122,7 +124,8 @@ class _Scope(Holdings):
         order: Callable[[Node], tuple[int, ...]],
         roots: Sequence[Node],
     ) -> None:
-        super().__init__(shards, order)
+        super().__init__(shards, order, preferences.divided)
+        self.updates: set[Node] = set()  # which each rank does just its shard of
         self._preferences = preferences
         self._uses = use_counts(roots)
         self._scans: dict[Node, list[Held]] = {}
@@ -185,6 +188,8 @@ class _Scope(Holdings):
         `kept` gives the node's own dimension for those of the space that are not summed over.
         """
         preferred, wanted = self._preferred(node), self._preferences.wanted(node)
+        if node in self.updates:
+            preferred = [k for k, dim in enumerate(dims_of(node)) if dim in self._divided]
         first = [k for k, own in kept.items() if own in preferred]
         options = list(first)
         for x, dims in operands:
@@ -192,7 +197,9 @@ class _Scope(Holdings):
             options += [
                 k
                 for k, dim in dims.items()
-                if dim == lies or (its[dim] in wanted and self._shards.can_split(x.shape[dim]))
+                if dim == lies
+                or self.can_be_scattered(x, dim)
+                or (its[dim] in wanted and self._shards.can_split(x.shape[dim]))
             ]
 
         def cost(k: int) -> int:
