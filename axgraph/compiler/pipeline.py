@@ -12,7 +12,8 @@ from axgraph.codegen.cpu.schedule import choose_launches
 from axgraph.compiler.artifact import Artifact, Schedule
 from axgraph.compiler.entries import cut
 from axgraph.ir import remarks
-from axgraph.ir.program import Layouts, Program
+from axgraph.ir.nodes import Collective
+from axgraph.ir.program import Layouts, Program, all_nodes
 from axgraph.passes.pipeline import Rewrite, optional, run
 from axgraph.plan.arena import assign_offsets, highest
 from axgraph.plan.attention.loops import tile_attention
@@ -26,6 +27,7 @@ from axgraph.plan.row_writes import write_rows
 from axgraph.plan.sparse import update_sparsely
 from axgraph.plan.steps import Plan, buffers_of, leaves
 from axgraph.schedule.costs import least_cycles
+from axgraph.schedule.overlap import overlap_exchanges
 from axgraph.schedule.tiling import tile
 from axgraph.target import Target
 from axgraph.target.machine import LINE_BYTES
@@ -45,7 +47,7 @@ AFTER_LAYOUT: tuple[Rewrite, ...] = (
 )
 """The rewrites that use what only the planner understands, such as updates in place."""
 
-TRANSFORMATIONS = (tile,)
+TRANSFORMATIONS = (tile, overlap_exchanges)
 """From a plan to an equivalent one, for a processor. Then its launches and its arena are chosen."""
 
 
@@ -72,11 +74,13 @@ def build(program: Program, target: Target, early_results: int | None = None) ->
 def _plan_and_schedule(
     program: Program, target: Target, is_long: bool
 ) -> tuple[Plan, Schedule | None]:
-    plan = _planned(program, target, is_long)
+    # A rank that gave a call up would leave the others waiting, so it need not be able to.
+    is_alone = not any(isinstance(node, Collective) for node in all_nodes(program.roots))
+    plan = _planned(program, target, is_long and is_alone)
     if target.device:
         return plan, None
     schedule = _scheduled(plan, target)
-    if schedule.cycles >= POLL_INTERVAL and not plan.is_stoppable:  # only a schedule could tell
+    if is_alone and schedule.cycles >= POLL_INTERVAL and not plan.is_stoppable:  # now it shows
         return _plan_and_schedule(program, target, is_long=True)
     return plan, schedule
 

@@ -38,6 +38,8 @@ from axgraph.plan.steps import (
 from axgraph.plan.work import Breakdown, Work
 from axgraph.target import Target
 
+_REQUEST_WORDS = 16  # a handle, a flag, and the status of any MPI library
+
 
 def make_plan(program: Program, target: Target, is_long: bool = False) -> Plan:
     """`program` has been laid out.
@@ -181,7 +183,9 @@ class _Scope:
             return CustomCall(node.function, tuple(handed), shapes, origins)
         target = self._accesses[node]
         if isinstance(node, nodes.Collective):
-            return Exchange(node.function, node.counts, handed[0], target, node.serial, origins)
+            request = Access.whole(Buffer("scratch", (_REQUEST_WORDS,), np.dtype(np.int64)))
+            buffers = handed[0], target, request
+            return Exchange(node.function, node.counts, *buffers, node.serial, origins)
         outer, inner = math.prod(node.shape[: node.dim]), math.prod(node.shape[node.dim + 1 :])
         shape = outer, node.shape[node.dim], inner
         return Prefix(node.function, target, shape, node.reverse, origins)

@@ -18,4 +18,4 @@ class Ranks(Protocol):
         """Do what a `Collective` with these fields does, between row-major arrays of the host."""
 
     def native_words(self, step: Exchange) -> dict[str, int]:
-        """The address of MPI's function for `step`, and its arguments but the buffers, by name."""
+        """By name: the addresses of MPI's functions, and the handles and sizes for `step`."""

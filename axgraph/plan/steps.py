@@ -413,12 +413,16 @@ class Fence(Opaque):
 
 @dataclass(eq=False, repr=False)
 class Exchange(Opaque):
-    """A `Collective` from one whole buffer into another. Every rank meets them in one order."""
+    """A `Collective` from one whole buffer into another. Every rank meets them in one order.
+
+    `request` is room for what MPI notes about it while it is under way.
+    """
 
     function: str
     counts: tuple[int, ...]
     source: Access
     target: Access
+    request: Access
     serial: int
     origins: tuple[Any, ...] = ()
 
@@ -441,6 +445,23 @@ class Exchange(Opaque):
     def title(self) -> str:
         names = {"gather": "allgather", "scatter": "reduce-scatter"}
         return f"{names.get(self.function, f'allreduce ({self.function})')} of {self.nbytes} bytes"
+
+
+@dataclass(eq=False, repr=False)
+class Await(Opaque):
+    """In a processor's schedule an `exchange` only begins. This waits for its end."""
+
+    exchange: Exchange
+
+    keeps_order = False
+
+    @property
+    def read(self) -> tuple[Access, ...]:
+        return self.exchange.read
+
+    @property
+    def written(self) -> tuple[Access, ...]:
+        return self.exchange.written
 
 
 @dataclass(eq=False, repr=False)

@@ -17,6 +17,7 @@ from axgraph.plan.steps import Buffer, Kernel, Loop, Opaque, Plan, Tiled, buffer
 from axgraph.verify.memory import Place
 
 _SIDE_EFFECTS = "side effects"  # stands for a buffer that they all write, and writes to state read
+_EXCHANGES = "exchanges"  # and one that each writes as it begins
 
 
 def _require(holds: Any, problem: str) -> None:
@@ -33,13 +34,15 @@ def verify_schedule(before: Plan, after: Plan) -> None:
 
 
 def _planned(step: Any) -> Any:
+    if isinstance(step, steps.Await):
+        return step.exchange
     return step.whole if isinstance(step, Kernel) else step
 
 
 def _check_dependences(before: Plan, after: Plan) -> None:
     """Two steps that touch one buffer, unless both only read it, must keep their order."""
     position = {_planned(step): k for k, step in enumerate(leaves(before.steps))}
-    own: set[Any] = {_SIDE_EFFECTS, *buffers_of(before.steps)}
+    own: set[Any] = {_SIDE_EFFECTS, _EXCHANGES, *buffers_of(before.steps)}
     last_write: dict[Any, int] = defaultdict(int)
     last_touch: dict[Any, int] = defaultdict(int)
     done = set()
@@ -48,7 +51,10 @@ def _check_dependences(before: Plan, after: Plan) -> None:
         done.add(_planned(step))
         k, written = position[_planned(step)], {access.buffer for access in step.written}
         touched = {access.buffer for access in step.accesses}
-        if isinstance(step, Opaque) and step.keeps_order:
+        if isinstance(step, steps.Exchange | steps.Await):  # which cannot fail
+            touched.add(_SIDE_EFFECTS)
+            written.update([_EXCHANGES] * step.keeps_order)
+        elif isinstance(step, Opaque) and step.keeps_order:
             written.add(_SIDE_EFFECTS)
         elif any(buffer.kind == "state" for buffer in written):
             touched.add(_SIDE_EFFECTS)

@@ -84,3 +84,14 @@ def test_a_checkpoint_holds_divided_state_whole(tmp_path):
     resumed = Network(make(), hetr())
     training.load_checkpoint(resumed.transformer, path)
     assert_alike(resumed, theirs, 7, 7)
+
+
+@pytest.mark.parametrize("momentum", [0, 0.9][: 4 - RANKS])
+@pytest.mark.parametrize("layers", [12, 30])
+def test_gradients_travel_while_the_backward_pass_goes_on(momentum, layers):
+    network = Network(optimizers.GradientDescentMomentum(0.01, momentum), hetr(), 64, layers)
+    lines = network.step.explain().splitlines()
+    large = r"(allreduce.*|reduce-scatter) of \d{6}"
+    first = next(k for k, line in enumerate(lines) if re.match(large, line))
+    assert "travels while" in "".join(lines[first : first + 3])
+    assert sum("product" in line for line in lines[first:]) >= layers // 2

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 
 from axgraph.codegen.cpu.launch import Argument, Launch, Linked, Signature
 from axgraph.codegen.llvm.compiler import Routine
 from axgraph.codegen.llvm.function import Function
-from axgraph.plan.steps import Exchange
+from axgraph.plan.steps import Access, Await, Exchange
 from axgraph.target import Target
 
+_CALLING_CYCLES = 2000
 _WAITING_CYCLES = 1e6  # the other ranks may be late, so a call with an exchange counts as long
 
 
@@ -28,15 +30,38 @@ class ForeignCall(Routine):
 
 
 def launch_exchange(step: Exchange, target: Target) -> list[Launch]:
-    """One task, so that the calling thread runs it."""
-    function, count, kind, comm = map(Linked, ("function", "count", "datatype", "communicator"))
+    kind, comm, operation = map(Linked, ("datatype", "communicator", "operation"))
+    assert step.source.buffer is not None
+    source, count = step.source, math.prod(step.source.buffer.shape)
     arguments: tuple[Argument, ...]
-    if step.function == "gather":  # MPI_Allgatherv
+    if step.function == "gather":
         places = Linked("sizes"), Linked("starts")
-        arguments = function, step.source, count, kind, step.target, *places, kind, comm
-    elif step.function == "scatter":  # MPI_Reduce_scatter
-        sizes, operation = Linked("sizes"), Linked("operation")
-        arguments = function, step.source, step.target, sizes, kind, operation, comm
-    else:  # MPI_Allreduce
-        arguments = function, step.source, step.target, count, kind, Linked("operation"), comm
-    return [Launch(ForeignCall(len(arguments) - 1), arguments, 1, _WAITING_CYCLES, step)]
+        arguments = Linked("MPI_Iallgatherv"), source, count, kind, step.target, *places, kind
+    elif step.function == "scatter":
+        name = Linked("MPI_Ireduce_scatter")
+        arguments = name, source, step.target, Linked("sizes"), kind, operation
+    else:
+        arguments = Linked("MPI_Iallreduce"), source, step.target, count, kind, operation
+    return [_call(step, (*arguments, comm, step.request), _CALLING_CYCLES)]
+
+
+def launch_await(step: Await, target: Target) -> list[Launch]:
+    """The buffers are among its arguments so that their memory is kept until then."""
+    exchange = step.exchange
+    launch = _call(exchange, (Linked("MPI_Wait"), *_notes(exchange)[::2]), _WAITING_CYCLES)
+    return [replace(launch, arguments=(*launch.arguments, exchange.source, exchange.target))]
+
+
+def launch_progress(step: Exchange) -> Launch:
+    """MPI moves data only while it is being called. This lets it go on with all that has begun."""
+    return _call(step, (Linked("MPI_Test"), *_notes(step)), _CALLING_CYCLES)
+
+
+def _notes(step: Exchange) -> list[Access]:
+    """Where MPI keeps the request's handle, whether it is done, and its status."""
+    return [replace(step.request, offset=k) for k in range(3)]
+
+
+def _call(step: Exchange, arguments: tuple[Argument, ...], cycles: float) -> Launch:
+    """One task, so that the calling thread runs it."""
+    return Launch(ForeignCall(len(arguments) - 1), arguments, 1, cycles, step)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from axgraph.codegen.cpu.custom import launch_custom_call
-from axgraph.codegen.cpu.exchange import launch_exchange
+from axgraph.codegen.cpu.exchange import launch_await, launch_exchange, launch_progress
 from axgraph.codegen.cpu.launch import Tiles, launches_in
 from axgraph.codegen.cpu.loops.schedule import launch_loops
 from axgraph.codegen.cpu.matmul.schedule import launch_matmul
@@ -16,6 +17,7 @@ from axgraph.codegen.llvm.values import UINT8
 from axgraph.ir.symbolic import typical
 from axgraph.plan.arena import assign_offsets, highest
 from axgraph.plan.steps import (
+    Await,
     Buffer,
     CustomCall,
     Exchange,
@@ -40,6 +42,7 @@ OPAQUE_STEPS: dict[type, Callable[[Any, Target], Sequence[Any]]] = {
     While: lambda step, target: [step],
     Fence: lambda step, target: [],
     Exchange: launch_exchange,
+    Await: launch_await,
     Prefix: launch_prefix,
 }
 
@@ -59,6 +62,10 @@ def notes_on(steps: Sequence[Any]) -> dict[Any, str]:
         for kernel in dict.fromkeys(launch.planned for launch, _ in launches_in([tiles])):
             note = f"in band {number}, a tile at a time ({tiles.count} tiles)"
             notes.setdefault(kernel, []).append(note)
+    calls = Counter(x.source for x, _ in launches_in(steps) if isinstance(x.source, Exchange))
+    for exchange, count in calls.items():  # two begin and end it, and one follows each other step
+        if count > 2:
+            notes[exchange] = [f"travels while {count - 2} or more steps run"]
     return {kernel: ", ".join(parts) for kernel, parts in notes.items()}
 
 
@@ -72,6 +79,7 @@ def _schedule(
     is_invariant = invariance(steps, depth)
     before: list[Any] = []
     body: list[Any] = []
+    newest: Exchange | None = None  # if any is under way
     for step in steps:
         if isinstance(step, Loop):
             hoisted, inside = _schedule(step.steps, target, depth + 1, typical(step.count))
@@ -92,6 +100,12 @@ def _schedule(
         for launch in hoisted:  # out of as many loops as can be
             (before if depth and is_invariant(launch.accesses) else body).append(launch)
         body += launches
+        if isinstance(step, Exchange):
+            newest = step
+        elif isinstance(step, Await):
+            newest = None if step.exchange is newest else newest
+        elif newest is not None:
+            body.append(launch_progress(newest))
     return before, body
 
 

@@ -18,9 +18,10 @@ from axgraph.ir.ordering import ordered
 from axgraph.ir.program import Program, substituted
 from axgraph.transformers.hetr.shards import Shards
 
-BUCKET_BYTES = 32 << 20
+BUCKET_BYTES = 1 << 20  # on Ethernet this takes some thirty times as long as an empty message
 MOST_ELEMENTS = 2**31 - 1  # MPI counts in a C int
 _ALIGNED_ELEMENTS = 16
+_PRODUCTS_A_COLLECTIVE = 4  # how many are taken to run while one travels
 
 
 def allreduce(function: str, x: Node, order: Sequence[int]) -> Node:
@@ -108,25 +109,48 @@ def agreed(fault: Sequence[Node], shards: Shards) -> tuple[Node, ...]:
     return tuple(build.reduce("add", apply("where", chosen, x, 0), [0]) for x in (codes, details))
 
 
+def _times(order: Sequence[Node]) -> dict[Node, int]:
+    """How soon each node can be known, counted in products. No length decides, so ranks agree."""
+    times: dict[Node, int] = {}
+    for node in order:
+        own = isinstance(node, nodes.Contract | nodes.Scan)
+        waits = (
+            times[x] + _PRODUCTS_A_COLLECTIVE * isinstance(x, nodes.Collective) for x in node.args
+        )
+        times[node] = max(waits, default=0) + own
+    return times
+
+
 def numbered(program: Program) -> Program:
-    """Give the side effects serial numbers, which fix their order before any rank plans its own."""
+    """Give the side effects serial numbers, which fix their order before any rank plans its own.
+
+    If all are collectives outside loops, each comes as soon as it can, so that it travels early.
+    """
     serials = itertools.count(1)
 
     def number(node: Any) -> Node | None:
         return replace(node, serial=next(serials)) if nodes.has_effects(node) else None
 
-    return program.rewritten(number)
+    program = program.rewritten(number)
+    times = _times(ordered(program.roots))
+    outer = [node for node in times if isinstance(node, nodes.Collective)]
+    if len(outer) != next(serials) - 1:
+        return program
+    new = {node.serial: k for k, node in enumerate(sorted(outer, key=times.__getitem__), 1)}
+    return program.rewritten(
+        lambda x: replace(x, serial=new[x.serial]) if isinstance(x, nodes.Collective) else None
+    )
 
 
 def in_buckets(roots: Sequence[Node]) -> Sequence[Node]:
-    """Put off each allreduce for as long as it can wait, and send as one those that then meet."""
+    """Allreduces that can wait for one another travel together, in the order that they are ready."""
     order = ordered(roots)
     later: dict[Node, int] = defaultdict(int)  # the longest chain of collectives that needs a node
     for node in reversed(order):
         for arg in node.args:
             later[arg] = max(later[arg], later[node] + isinstance(node, nodes.Collective))
     meeting = defaultdict(list)
-    for node in order:
+    for node in sorted(order, key=_times(order).__getitem__):
         if isinstance(node, nodes.Collective) and not node.counts:
             meeting[later[node], node.function, node.dtype].append(node)
     replacements: dict[Node, Node] = {}

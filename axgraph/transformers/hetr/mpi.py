@@ -16,7 +16,14 @@ from axgraph import extras
 from axgraph.plan.steps import Exchange
 from axgraph.transformers.hetr.heartbeat import Heartbeat
 
-_OPERATIONS = {"add": "SUM", "multiply": "PROD", "maximum": "MAX", "minimum": "MIN"}
+_OPERATIONS = {
+    "add": "SUM",
+    "multiply": "PROD",
+    "maximum": "MAX",
+    "minimum": "MIN",
+    "scatter": "SUM",
+}
+_NATIVE_CALLS = "MPI_Iallreduce", "MPI_Iallgatherv", "MPI_Ireduce_scatter", "MPI_Test", "MPI_Wait"
 _SPINNING_SECONDS = 2e-3
 _LONGEST_NAP = 0.02
 
@@ -96,24 +103,15 @@ class World:
     def native_words(self, step: Exchange) -> dict[str, int]:
         source, target = step.source.buffer, step.target.buffer
         assert source is not None and target is not None
-        words = {
-            "count": math.prod(source.shape),
-            "datatype": _handle(self._datatype(step.function, target.dtype)),
-            "communicator": _handle(self._comm),
-        }
-        if step.function == "gather":
-            sizes, starts = (row.ctypes.data for row in self._layout(step.counts, target.shape))
-            return words | {
-                "function": self._address("MPI_Allgatherv"),
-                "sizes": sizes,
-                "starts": starts,
-            }
-        if step.function == "scatter":
-            words["sizes"] = self._layout(step.counts, source.shape).ctypes.data
-            words["function"] = self._address("MPI_Reduce_scatter")
-            return words | {"operation": _handle(self._mpi.SUM)}
-        operation = _handle(self._operation(step.function))
-        return words | {"function": self._address("MPI_Allreduce"), "operation": operation}
+        words = {name: self._address(name) for name in _NATIVE_CALLS}
+        words["datatype"] = _handle(self._datatype(step.function, target.dtype))
+        words["communicator"] = _handle(self._comm)
+        if step.function != "gather":
+            words["operation"] = _handle(self._operation(step.function))
+        if step.counts:
+            layout = self._layout(step.counts, target.shape)
+            words["sizes"], words["starts"] = (row.ctypes.data for row in layout)
+        return words
 
     def _address(self, name: str) -> int:
         return ctypes.cast(self._library[name], ctypes.c_void_p).value or 0
