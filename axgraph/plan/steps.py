@@ -541,9 +541,10 @@ class Plan:
         return any(isinstance(step, Halt) and step.is_last for step in self.steps)
 
     @property
-    def exchanges(self) -> list[tuple[int, str]]:
+    def exchanges(self) -> list[tuple[int, str, int]]:
         """In order. The ranks of a job must agree on them."""
-        return [(x.serial, x.title) for x in leaves(self.steps) if isinstance(x, Exchange)]
+        found = (x for x in leaves(self.steps) if isinstance(x, Exchange))
+        return [(x.serial, x.function, x.nbytes) for x in found]
 
     @property
     def kept(self) -> tuple[Buffer, ...]:

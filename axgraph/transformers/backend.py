@@ -41,6 +41,11 @@ class Executable(ABC):
     is_guarded = False
     """If so, a call may raise `Fault` with `FAILED_GUARD`, and is to be made without guards."""
 
+    @property
+    def is_outdated(self) -> bool:
+        """Whether the state now lies otherwise than it expects, so that it must be made again."""
+        return False
+
     @abstractmethod
     def run(self, feeds: Sequence[np.ndarray]) -> list[np.ndarray]:
         """Run once, and return fresh row-major arrays, or raise `Fault`.

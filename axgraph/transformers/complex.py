@@ -31,6 +31,10 @@ class ComplexExecutable(Executable):
     def shapes(self, shapes: Sequence[Shape]) -> None:
         self._inner.shapes = (*shapes, *(shapes[k] for k in self._complex))
 
+    @property
+    def is_outdated(self) -> bool:
+        return self._inner.is_outdated
+
     def run(self, feeds: Sequence[np.ndarray]) -> list[np.ndarray]:
         return self._joined(self._inner.run(self._split(feeds)))
 

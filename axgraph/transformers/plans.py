@@ -61,7 +61,7 @@ class Plans:
         is_shared = source.has_fed_lengths and rewriter.takes_symbols
         key = source.class_of(shapes) if is_shared else shapes, target.guards
         found = next((x for x in reversed(self.kept) if x.key == key and x.serves(shapes)), None)
-        if found is None:
+        if found is None or found.executable.is_outdated:
             with collector_paused():
                 layouts = rewriter.backend.layouts if is_shared else None
                 lowered, symbols = lower_for(source, shapes, rewriter, target, layouts)

@@ -95,3 +95,26 @@ def test_gradients_travel_while_the_backward_pass_goes_on(momentum, layers):
     first = next(k for k, line in enumerate(lines) if re.match(large, line))
     assert "travels while" in "".join(lines[first : first + 3])
     assert sum("product" in line for line in lines[first:]) >= layers // 2
+
+
+def test_one_plan_serves_a_class_of_batch_sizes():
+    make, _ = RULES["momentum"]
+    ours, theirs = (Network(make(), x, None) for x in (hetr(), allocate_transformer("numpy")))
+    assert_alike(ours, theirs, *range(17, 65, 5))
+    assert ours.step.plan_count == 1
+    assert_alike(ours, theirs, 2, 3, 4)
+
+
+@pytest.mark.parametrize("parallel", ["N", "REC", "F"][: 1 if RANKS == 3 else None])
+def test_fed_lengths_along_and_beside_the_split_axis(parallel):
+    np.random.seed(0)
+    x = ng.placeholder({"N": None, "REC": None, "F": 4})
+    y = ng.cumsum(nn.Attention(2, causal=True)(x), "REC") + ng.arange(x.axes[0])
+    results = [y, y > 0, ng.deriv(ng.sum(ng.sin(y), out_axes=()), x)]
+    ours = hetr(parallel=parallel).computation(results, x)
+    theirs = allocate_transformer("numpy").computation(results, x)
+    for n, t in [(5, 16), (16, 5), (7, 7), (8, 13), (11, 6)]:
+        value = np.random.default_rng(n).normal(size=(n, t, 4))
+        for a, b in zip(ours(value), theirs(value), strict=True):
+            np.testing.assert_allclose(a, b, 1e-3, 1e-4)
+    assert ours.plan_count == 1

@@ -11,10 +11,12 @@ import numpy as np
 from axgraph.ir import nodes
 from axgraph.ir.calls import raised_in_a_call
 from axgraph.ir.indexing import Shape
+from axgraph.ir.instances import at_values
 from axgraph.ir.nodes import Slot
 from axgraph.ir.ordering import ordered
 from axgraph.ir.program import Fault, Program
 from axgraph.ir.remarks import Declined
+from axgraph.ir.symbolic import symbols_of
 from axgraph.lowering import parts
 from axgraph.target import Target
 from axgraph.transformers.backend import Backend, Executable, Timing
@@ -63,7 +65,7 @@ class HetrBackend(Backend):
 
     def __init__(self, job: Job, inner: Backend) -> None:
         self.job, self.inner = job, inner
-        inner.ranks = job.world
+        inner.ranks, self.layouts = job.world, inner.layouts
         kinds = job.from_all(_DESCRIBING, (inner.target, platform.machine(), np.__version__))
         self.target, self.are_alike = kinds[0][0], all(kind == kinds[0] for kind in kinds)
         self.placed: dict[Slot, Placed] = {}
@@ -133,15 +135,22 @@ class HetrExecutable(Executable):
                 backend.divided.add(slot)
         self._wishes = {slot: wishes.get(slot) for slot in (*read, *program.writes)}
         self._moves_seen = -1
+        self._symbols = symbols_of(x.shape for x in program.inputs)
+        self._purposes: dict[tuple[Shape, ...], Purpose] = {}  # the latest
         self._split(self._placements())
+
+    @property
+    def is_outdated(self) -> bool:
+        """Another program may have split a slot that this one took to be whole."""
+        return self._moves_seen != self._backend.moves and self._placements() != self._state
 
     def run(self, feeds: Sequence[Any]) -> list[np.ndarray]:
         own = self._begin(feeds)
-        return self._together(self._inner.run, own)
+        return self._together(self._current().run, own)
 
     def profile(self, feeds: Sequence[Any]) -> list[Timing]:
         own = self._begin(feeds)
-        return self._together(self._inner.profile, own)
+        return self._together(self._current().profile, own)
 
     def explain(self) -> tuple[str, str]:
         (heading, steps), (rank, ranks) = self._current().explain(), self._job.shards
@@ -162,7 +171,8 @@ class HetrExecutable(Executable):
         return self._current().scratch_bytes()
 
     def _current(self) -> Executable:
-        self._follow_state()
+        if self._symbols is not None:
+            self._inner.shapes = self.shapes
         return self._inner
 
     def _placements(self) -> dict[Slot, Placed]:
@@ -178,28 +188,29 @@ class HetrExecutable(Executable):
         self._inner = self._backend.compile(part.program, self._target)
         self.declined = (*declined, *self._inner.declined)
         self._state, self._feeds = state, part.feeds
-        shapes = [x.shape for x in program.inputs]
-        self._purpose = Purpose.of(
-            f"runs the program {tag % 16**6:06x} on arrays of the shapes {shapes}",
-            *(tag, digests.of_program(program, with_data=False), part.feeds),
-            [placed.dim for placed in state.values()],
-            self._inner.exchanges(),
-        )
+        dims_of_state = [placed.dim for placed in state.values()]
+        own = digests.of_program(program, with_data=False)
+        self._tag = digests.digest([tag, own, part.feeds, dims_of_state])
 
-    def _follow_state(self) -> None:
-        """Another program may have split a slot that this one took to be whole."""
-        if (state := self._placements()) != self._state:
-            self._split(state)
+    def _purpose(self) -> Purpose:
+        """Symbols are numbered differently on each rank, so the exchanges count by their bytes."""
+        shapes = tuple(self.shapes)
+        if shapes not in self._purposes:
+            values = self._symbols.values(shapes) if self._symbols else []
+            program = f"{self._whole.tag % 16**6:06x}"
+            text = f"runs the program {program} on arrays of the shapes {list(shapes)}"
+            exchanges = at_values(self._inner.exchanges(), values)
+            self._purposes = {shapes: Purpose.of(text, self._tag, shapes, exchanges)}
+        return self._purposes[shapes]
 
     def _begin(self, feeds: Sequence[Any]) -> list[np.ndarray]:
         """Meet the other ranks, and return this one's feeds."""
         if self._moves_seen != self._backend.moves:
             with self._job.sharing_errors():
-                self._follow_state()
                 self._backend.place(self._state)
             self._moves_seen = self._backend.moves
         sums = [digests.checksum(feed) for feed in feeds if not isinstance(feed, FedShard)]
-        self._job.meet(self._purpose._replace(feeds=digests.digest(sums)))
+        self._job.meet(self._purpose()._replace(feeds=digests.digest(sums)))
         return [self._own(feeds[position], position, dim) for position, dim in self._feeds]
 
     def _together(self, call: Callable[[list[np.ndarray]], T], feeds: list[np.ndarray]) -> T:

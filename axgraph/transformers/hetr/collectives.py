@@ -16,6 +16,7 @@ from axgraph.ir.indexing import IndexMap, row_major
 from axgraph.ir.nodes import Node
 from axgraph.ir.ordering import ordered
 from axgraph.ir.program import Program, substituted
+from axgraph.ir.symbolic import typical
 from axgraph.transformers.hetr.shards import Shards
 
 BUCKET_BYTES = 1 << 20  # on Ethernet this takes some thirty times as long as an empty message
@@ -143,7 +144,7 @@ def numbered(program: Program) -> Program:
 
 
 def in_buckets(roots: Sequence[Node]) -> Sequence[Node]:
-    """Allreduces that can wait for one another travel together, in the order that they are ready."""
+    """Allreduces that can wait for one another travel together, those that are ready first."""
     order = ordered(roots)
     later: dict[Node, int] = defaultdict(int)  # the longest chain of collectives that needs a node
     for node in reversed(order):
@@ -165,17 +166,17 @@ def _buckets(group: Sequence[nodes.Collective]) -> Iterator[list[nodes.Collectiv
     bucket: list[nodes.Collective] = []
     filled = 0
     for node in group:
-        if filled + node.nbytes > BUCKET_BYTES:
+        if filled + typical(node.nbytes) > BUCKET_BYTES:
             yield bucket
             bucket, filled = [], 0
         bucket.append(node)
-        filled += node.nbytes
+        filled += typical(node.nbytes)
     yield bucket
 
 
 def _packed(bucket: list[nodes.Collective]) -> dict[Node, Node]:
     """Kernels write each part straight to its place, so odd sizes go last, to keep alignment."""
-    bucket = sorted(bucket, key=lambda node: node.size % _ALIGNED_ELEMENTS != 0)
+    bucket = sorted(bucket, key=lambda node: typical(node.size) % _ALIGNED_ELEMENTS != 0)
     *starts, size = itertools.accumulate((node.size for node in bucket), initial=0)
     places = [
         IndexMap((0,) * len(node.shape), row_major(node.shape), (start,))

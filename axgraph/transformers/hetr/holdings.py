@@ -9,6 +9,7 @@ from axgraph.ir import build, nodes
 from axgraph.ir.dimensions import carried
 from axgraph.ir.indexing import IndexMap, Shape
 from axgraph.ir.nodes import Node
+from axgraph.ir.symbolic import are_numbers
 from axgraph.transformers.hetr import collectives
 from axgraph.transformers.hetr.dimensions import Dim, dims_of
 from axgraph.transformers.hetr.shards import Shards
@@ -95,7 +96,7 @@ class Holdings:
         return build.view(held.node, x.shape, index) if x.size <= base.size else None
 
     def can_be_scattered(self, x: Node, dim: int) -> bool:
-        is_summable = x.dtype.kind == "f" and x.dtype.itemsize >= 4
+        is_summable = x.dtype.kind == "f" and x.dtype.itemsize >= 4 and are_numbers(x.shape)
         return is_summable and dims_of(x)[dim] in self._divided and self.term_of(x) is not None
 
     def as_it_lies(self, x: Node, may_be_term: bool = True) -> Held:
@@ -113,6 +114,10 @@ class Holdings:
                 self._wholes[x] = self.combined("add", x, held.node)
             elif held.dim is None:
                 return held.node
+            elif not are_numbers(x.shape):  # MPI wants the shards' sizes in an array
+                place = self.shifted(IndexMap.identity(len(x.shape)), x.shape, held.dim)
+                padded = build.assemble([held.node], [place], x.shape)
+                self._wholes[x] = collectives.merged(padded, self._order(x))
             else:
                 counts = self._shards.counts(x.shape[held.dim])
                 self._wholes[x] = collectives.allgather(held.node, held.dim, counts, self._order(x))

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 from axgraph.axes import Axis
 from axgraph.errors import Location, report
 from axgraph.graph import Op
-from axgraph.ir.indexing import Dimension
 from axgraph.ir.nodes import Node, Slot
 from axgraph.ir.program import Program, all_nodes
 from axgraph.transformers.hetr.dimensions import Dim, Dimensions, dims_of
@@ -104,7 +103,9 @@ class Naming:
             seeds[name] += [  # for what no input is linked to, such as random draws
                 dim
                 for n, dim in zip(node.shape, dims_of(node), strict=True)
-                if dim is not None and isinstance(n, Dimension) and _is_named(n.axis, name)
+                if dim is not None
+                and (axis := getattr(n, "axis", None)) is not None
+                and _is_named(axis, name)
             ]
         dimensions = Dimensions(program)
         named = {name: dimensions.linked_to(dims) for name, dims in seeds.items()}

@@ -69,6 +69,10 @@ class Hetr(Rewriter):
         )
         self.note_stored([slots.seed])
 
+    @property
+    def takes_symbols(self) -> bool:
+        return self.backend.layouts is not None and not self._feed_shares
+
     @contextmanager
     def adding(self, source: Source) -> Iterator[None]:
         self._compare_graphs(source)

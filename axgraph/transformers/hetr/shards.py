@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from axgraph.ir.indexing import Shape
+from axgraph.ir.symbolic import smaller
 
 
 class Shards(NamedTuple):
@@ -20,16 +21,14 @@ class Shards(NamedTuple):
 
     def can_split(self, length: int) -> bool:
         """No shard is ever empty: a rank without work would drop its part in the collectives."""
-        return length >= self.ranks
+        return bool(length >= self.ranks)
 
     def counts(self, length: int) -> tuple[int, ...]:
-        each, extra = divmod(length, self.ranks)
-        return (each + 1,) * extra + (each,) * (self.ranks - extra)
+        return tuple((length + later) // self.ranks for later in reversed(range(self.ranks)))
 
     def span(self, length: int) -> slice:
-        each, extra = divmod(length, self.ranks)
-        start = self.rank * each + min(self.rank, extra)
-        return slice(start, start + each + (self.rank < extra))
+        start = self.rank * (length // self.ranks) + smaller(self.rank, length % self.ranks)
+        return slice(start, start + self.counts(length)[self.rank])
 
     def shape(self, whole: Shape, dim: int | None) -> Shape:
         if dim is None:

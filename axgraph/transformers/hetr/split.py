@@ -21,6 +21,7 @@ from axgraph.ir.dimensions import carried
 from axgraph.ir.nodes import Node, Slot
 from axgraph.ir.ordering import ordered
 from axgraph.ir.program import Program, use_counts
+from axgraph.ir.symbolic import are_numbers, typical
 from axgraph.passes.matching import terms_of, total_of
 from axgraph.plan.ranking import Ranking
 from axgraph.transformers.hetr import collectives
@@ -67,11 +68,15 @@ def split(
         return inputs.setdefault((x.position, dim), own)
 
     def fetch(x: nodes.Input, dim: int | None) -> Node:
-        if not dim:  # only such a shard is a row-major array without being copied
+        if dim is None or not (dim or has_symbols):  # only such a shard is a row-major array
             return fed(x, dim)
         start = shards.span(x.shape[dim]).start
         return build.narrow(fed(x, None), dim, start, shards.shape(x.shape, dim)[dim])
 
+    # Symbols stand for the lengths of the whole feeds, which must then keep their places.
+    has_symbols = not all(are_numbers(x.shape) for x in program.inputs)
+    for x in program.inputs if has_symbols else ():
+        fed(x, None)
     ranking = Ranking(program, {})
     scope = _Scope(shards, preferences, ranking.order, program.roots)
     scope.updates = updates_of(program, preferences.divided)
@@ -206,7 +211,9 @@ class _Scope(Holdings):
             moved = [build.unview(x)[0] for x, dims in operands if self.must_gather(x, dims.get(k))]
             if k not in kept or (k not in first and self._is_state(node)):
                 moved.append(node)
-            return sum(x.nbytes * (_STATE_PENALTY if self._is_state(x) else 1) for x in moved)
+            return sum(
+                typical(x.nbytes) * (_STATE_PENALTY if self._is_state(x) else 1) for x in moved
+            )
 
         options = list(dict.fromkeys(options))
         return min(options, key=cost) if len(options) > 1 else next(iter(options), None)
