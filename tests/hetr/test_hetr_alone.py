@@ -41,14 +41,14 @@ def test_a_launcher_without_mpi4py_gives_the_install_command(monkeypatch):
     monkeypatch.setenv("PMI_SIZE", "2")
     monkeypatch.setitem(sys.modules, "mpi4py.MPI", None)
     with pytest.raises(ModuleNotFoundError, match=r"pip install .*\[mpi\]"):
-        job.current.__wrapped__()
+        job._joined(timeout=60)
 
 
 def test_a_launcher_of_another_mpi_is_refused(monkeypatch):
     monkeypatch.setenv("OMPI_COMM_WORLD_SIZE", "4")
     monkeypatch.setattr(job, "World", lambda: SimpleNamespace(rank=0, size=1))
     with pytest.raises(RuntimeError, match="started 4 processes"):
-        job.current.__wrapped__()
+        job._joined(timeout=60)
 
 
 FAILING = """
