@@ -26,6 +26,7 @@ from axgraph.plan.planner import make_plan
 from axgraph.plan.row_writes import write_rows
 from axgraph.plan.sparse import update_sparsely
 from axgraph.plan.steps import Plan, buffers_of, leaves
+from axgraph.plan.unordered import scatter_in_any_order
 from axgraph.schedule.costs import least_cycles
 from axgraph.schedule.overlap import overlap_exchanges
 from axgraph.schedule.tiling import tile
@@ -43,6 +44,7 @@ AFTER_LAYOUT: tuple[Rewrite, ...] = (
     write_rows,
     update_sparsely,
     sum_duplicates_first,
+    scatter_in_any_order,
     tile_attention,
 )
 """The rewrites that use what only the planner understands, such as updates in place."""

@@ -175,13 +175,14 @@ class Scatter(Node):
     the last of those that replace wins.
 
     In the planner a sum may have a third operand too, and "replace" may lack it, which leaves the
-    other positions undefined. `direct` is `Accumulation`'s.
+    other positions undefined. `direct` and `is_unordered` are `Accumulation`'s.
     """
 
     index: IndexMap
     dim: int
     function: str = "add"
     direct: int = 0
+    is_unordered: bool = False
 
 
 @dataclass(eq=False, slots=True, repr=False)

@@ -94,7 +94,7 @@ class _Writer:
         moved: tuple[Any, ...] = ()
         if not isinstance(node, nodes.Fold):
             moved = (self.value(node.args[1]), stored.strides[node.dim], node.shape[node.dim])
-            moved += (node.function, node.direct)
+            moved += (node.function, node.direct, node.is_unordered)
         self.output(steps.Accumulation, stored.through(index), value, exclusive, *moved)
 
     def _instruction(self, node: nodes.Map | nodes.Gather | nodes.Contract) -> steps.Instruction:

@@ -190,7 +190,7 @@ class Accumulation:
     The index works as in `Load`. Elements that differ along an `exclusive` dimension never meet.
     With another `function`, which is one of `nodes.Scatter`'s, they land in the order of the loops.
     If `direct` is not 0, only so many are added to a position one by one; the others are summed
-    apart first.
+    apart first. If it `is_unordered`, any order gives the same bits.
     """
 
     operand: int
@@ -201,6 +201,7 @@ class Accumulation:
     limit: int = 0
     function: str = "add"
     direct: int = 0
+    is_unordered: bool = False
 
 
 Output = Store | Reduction | Accumulation

@@ -102,7 +102,13 @@ def test_a_deep_product_is_split_among_blocks(gpu, method):
 
 @pytest.mark.parametrize(
     ("dtype", "count", "is_ordered"),
-    [("float32", 300, True), ("float64", 3000, False), ("int64", 3000, False), ("int8", 40, True)],
+    [
+        ("float64", 200, True),
+        ("float32", 300, False),
+        ("float64", 3000, False),
+        ("int64", 3000, False),
+        ("int8", 40, True),
+    ],
 )
 def test_scatters(gpu, dtype, count, is_ordered):
     program, feeds = programs.scatter(dtype, count)

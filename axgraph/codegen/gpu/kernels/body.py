@@ -47,6 +47,29 @@ def fetch(s: Source, job: Job, operand: int, dtype: np.dtype, at: Index, live: M
     return s.let(functions.conversion("cast", position, np.dtype(s.index_type), dtype))
 
 
+def _keep_extreme(
+    s: Source, function: str, pointer: str, dtype: np.dtype, at: Index, value: str, live: Mask
+) -> None:
+    """Only integers have an atomic maximum and minimum.
+
+    The bits of positive floats order as signed integers do, and those of negative ones in reverse
+    as unsigned ones do. A NaN is written as the bits that win, and one that is there is left alone.
+    """
+    if dtype.kind != "f":
+        return s.line(f"atomic_{function}({pointer}, {s.named(at)}, {value}, {live or True})")
+    signed, old = np.dtype(f"i{dtype.itemsize}"), s.load(pointer, dtype, at, live)
+    live = s.both(live, s.let(f"equal({old}, {old})"))
+    nan, opposite = (np.iinfo(signed).max, "minimum") if function == "maximum" else (-1, "maximum")
+    own = f"reinterpret({value}, {signed}(0))"
+    bits = s.let(f"where(equal({value}, {value}), {own}, {signed}({nan}))")
+    for name, word, test in (
+        (function, bits, "greater_equal"),
+        (opposite, f"u{signed}({bits})", "less"),
+    ):
+        is_taken = s.both(live, s.let(f"{test}({bits}, 0)"))
+        s.line(f"atomic_{name}({pointer}, {s.named(at)}, {word}, {is_taken})")
+
+
 class Body:
     """Evaluates the job's code when made. `matmul` names the value of its product."""
 
@@ -82,6 +105,12 @@ class Body:
                 s.store(pointer, dtype, at, value, live)
                 continue
             at = s.total((at, 1), (self._clamped(output), output.stride))
+            if output.is_unordered and output.function == "replace":
+                s.store(pointer, dtype, at, value, live, "store_alike")
+                continue
+            if output.is_unordered and output.function != "add":
+                _keep_extreme(s, output.function, pointer, dtype, at, value, live)
+                continue
             if is_atomic(output, dtype):
                 # Each lane must add, even if they all have one value and one address.
                 for index in filter(None, (index for index, _ in self._place.groups)):

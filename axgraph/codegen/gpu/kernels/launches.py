@@ -81,7 +81,7 @@ def _stage(job: Job, dims: Sequence[Dim], width: int, threads: int = 0) -> Stage
     if job.kernel.matmul is not None or job.kernel.reductions:
         return ReductionStage(job, dims, width, threads)
     for output in job.kernel.outputs:
-        if isinstance(output, Accumulation):
+        if isinstance(output, Accumulation) and not output.is_unordered:
             ordered = AccumulationStage(job, dims, output)
             if ordered.is_needed:
                 return ordered

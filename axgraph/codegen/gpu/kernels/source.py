@@ -175,9 +175,12 @@ class Source:
         value = f"load({pointer}, {self.named(at)}, {live or True})"
         return self.variable(f"not_equal({value}, 0)" if dtype.kind == "b" else value)
 
-    def store(self, pointer: str, dtype: np.dtype, at: Index, value: str, live: Mask) -> None:
+    def store(
+        self, pointer: str, dtype: np.dtype, at: Index, value: str, live: Mask, how: str = "store"
+    ) -> None:
+        """With "store_alike", several threads may write one place, all with the same value."""
         value = f"uint8({value})" if dtype.kind == "b" else value
-        self.line(f"store({pointer}, {self.named(at)}, {value}, {live or True})")
+        self.line(f"{how}({pointer}, {self.named(at)}, {value}, {live or True})")
 
     def _parameter(self, argument: Access | np.generic | int, parameter: Parameter) -> str:
         self.arguments.append(argument)

@@ -182,6 +182,21 @@ def _atomic_add(builder: Any, kinds: Any, pointer: Any, at: Any, value: Any, liv
             builder.atomic_rmw("add", address, value, "monotonic")
 
 
+def _atomic_extreme(operation: str) -> Any:
+    """It takes the memory for integers of the value's type."""
+
+    def emit(builder: Any, kinds: Any, pointer: Any, at: Any, value: Any, live: Any) -> None:
+        with builder.if_then(live, likely=True):
+            address = builder.bitcast(builder.gep(pointer, [at]), value.type.as_pointer())
+            builder.atomic_rmw(
+                "u" * (not _is_signed(kinds[2])) + operation, address, value, "monotonic"
+            )
+
+    return _lanewise(
+        4, emit, lambda p, at, value, live: (types.none, [p, types.int64, value, live])
+    )
+
+
 def _writing(pointer: Any, at: Any, value: Any, live: Any) -> tuple[Any, Sequence[Any]]:
     assert value == pointer.dtype, f"a {value} for a {pointer}"
     return types.none, [pointer, types.int64, value, live]
@@ -316,6 +331,9 @@ def vocabulary() -> dict[str, Any]:
         "load": _lanewise(3, _load, lambda p, at, live: (p.dtype, [p, types.int64, live])),
         "store": _lanewise(4, _store, _writing),
         "atomic_add": _lanewise(4, _atomic_add, _writing),
+        "atomic_maximum": _atomic_extreme("max"),
+        "atomic_minimum": _atomic_extreme("min"),
+        "store_alike": _lanewise(4, _store, _writing),
         "shuffle_xor": _lanewise(2, _shuffle_xor, lambda x, distance: (x, [x, types.int32])),
         "lanes": _with_count(1, _lanes),
         "spread": _with_count(2, _spread),

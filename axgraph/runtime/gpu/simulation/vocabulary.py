@@ -88,8 +88,13 @@ class Blocks:
             blockIdx=SimpleNamespace(x=self._block),
             syncthreads=self.syncthreads,
         )
-        methods = (self.shared, self.load, self.load_run, self.store, self.atomic_add)
-        return {**PURE, "cuda": cuda, **{f.__name__: f for f in (*methods, self.shuffle_xor)}}
+        methods: list[Any] = [self.shared, self.load, self.load_run, self.store, self.store_alike]
+        methods += [self.atomic_add, self.shuffle_xor]
+        extremes = {
+            f"atomic_{function.__name__}": partial(self._atomic_extreme, function)
+            for function in (np.maximum, np.minimum)
+        }
+        return {**PURE, "cuda": cuda, **extremes, **{f.__name__: f for f in methods}}
 
     def syncthreads(self) -> None:
         for ledger in self._ledgers:
@@ -126,6 +131,23 @@ class Blocks:
         ledger, (threads_at, values) = self._writing(pointer, at, value, live)
         ledger.reads.append(threads_at)  # like reads, they get on with each other but no store
         np.add.at(pointer.array, threads_at[0], values)
+
+    def store_alike(self, pointer: Pointer, at: np.ndarray, value: Any, live: Any) -> None:
+        ledger, (threads_at, values) = self._writing(pointer, at, value, live)
+        ledger.reads.append(threads_at)
+        pointer.array[threads_at[0]] = values
+        if pointer.array[threads_at[0]].tobytes() != values.tobytes():
+            raise KernelError("a race between threads that write different values")
+
+    def _atomic_extreme(
+        self, function: np.ufunc, pointer: Pointer, at: np.ndarray, value: Any, live: Any
+    ) -> None:
+        if value.dtype.kind not in "iu" or value.dtype.itemsize < 4:
+            raise KernelError(f"there is no atomic {function.__name__} of {value.dtype}")
+        as_stored = np.asarray(value).view(pointer.array.dtype)
+        ledger, (threads_at, values) = self._writing(pointer, at, as_stored, live)
+        ledger.reads.append(threads_at)
+        function.at(pointer.array.view(value.dtype), threads_at[0], values.view(value.dtype))
 
     def shuffle_xor(self, value: Any, distance: int) -> np.ndarray:
         if not 0 < distance < WARP:
