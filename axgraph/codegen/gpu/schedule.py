@@ -12,6 +12,7 @@ from axgraph.codegen.gpu.bands import RowBand, bands_from, loop_band
 from axgraph.codegen.gpu.commands import Job, dims_of
 from axgraph.codegen.gpu.kernels.launches import launch_alone, launch_band
 from axgraph.codegen.gpu.kernels.reductions import ReductionStage
+from axgraph.codegen.gpu.loops import Counter, DeviceLoop, can_run_alone
 from axgraph.ir.symbolic import (
     typical_product,
 )
@@ -22,6 +23,7 @@ from axgraph.plan.steps import (
     Kernel,
     Loop,
     Step,
+    While,
 )
 from axgraph.schedule.bands import banded
 from axgraph.schedule.costs import DeviceCosts
@@ -36,6 +38,8 @@ class _Scheduler:
     def __init__(self, costs: DeviceCosts) -> None:
         self._costs, self._width = costs, costs.width
         self._fault: Access | None = None
+        self._counters: dict[int, Access] = {}  # of the device's loops around it, by their levels
+        self._is_on_host = False  # whether the host steers one of the loops around it
 
     def launches(self, steps: Sequence[Step], level: int) -> list[Any]:
         """`steps` are inside `level` loops."""
@@ -58,13 +62,34 @@ class _Scheduler:
         if not isinstance(step, Loop):
             return [step]
         if band := loop_band(step, level, self._costs):
-            return [launch_band(band)]
-        return [replace(step, steps=tuple(self.launches(step.steps, level + 1)))]
+            return [launch_band(band, self._counters)]
+        if step.condition is None:
+            return [replace(step, steps=tuple(self.launches(step.steps, level + 1)))]
+        if not self._is_on_host and (commands := self._device_loop(step, step.condition, level)):
+            return commands
+        outside, self._is_on_host = self._is_on_host, True
+        body = self.launches(step.steps, level + 1)
+        self._is_on_host = outside
+        return [replace(step, steps=tuple(body))]
+
+    def _device_loop(self, loop: Loop, condition: While, level: int) -> list[Any]:
+        """No commands, if it needs the host. A branch, which has one pass, needs no counter."""
+        counter = None if loop.count == 1 else Counter(loop)
+        if counter is not None:
+            self._counters[level] = counter.passes
+        body = self.launches(loop.steps[1:], level + 1)
+        self._counters.pop(level, None)
+        if not can_run_alone(body, level):
+            return []
+        if counter is None:
+            return [DeviceLoop(1, (While(condition.remaining, False), *body), loop.origins)]
+        steps = While(counter.goes_on, False), *body, self._launch(counter.advancing())
+        return [counter.starting(), DeviceLoop(loop.count, steps, loop.origins)]
 
     def _launch(self, command: Any) -> Any:
         if isinstance(command, Job):
-            return launch_alone(command, self._width)
-        return launch_band(command) if isinstance(command, RowBand) else command
+            return launch_alone(command, self._width, self._counters)
+        return launch_band(command, self._counters) if isinstance(command, RowBand) else command
 
     def _parts(self, job: Job) -> Sequence[Any]:
         kernel = job.kernel

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from axgraph.codegen.gpu.commands import Gemm, Launch
+from axgraph.codegen.gpu.loops import DeviceLoop
 from axgraph.plan.steps import Buffer
 from axgraph.runtime.gpu.device import BRANCHES, Device
 
@@ -25,7 +26,7 @@ class Branches:
         self._writer: dict[Buffer | None, _Queued] = {}
         self._readers: dict[Buffer | None, dict[int, _Queued]] = {}  # the latest on each branch
 
-    def begin(self, command: Launch | Gemm) -> None:
+    def begin(self, command: Launch | Gemm | DeviceLoop) -> None:
         needs = [self._writer[a.buffer] for a in command.accesses if a.buffer in self._writer]
         for access in command.written:
             needs += self._readers.get(access.buffer, {}).values()
@@ -41,7 +42,7 @@ class Branches:
                 self._after = list(map(max, self._after, need.after))
         self._device.switch(self._branch, signals)
 
-    def end(self, command: Launch | Gemm) -> None:
+    def end(self, command: Launch | Gemm | DeviceLoop) -> None:
         after = list(self._after)
         after[self._branch] = self._count
         queued = _Queued(self._count, self._branch, after, self._device.signal())

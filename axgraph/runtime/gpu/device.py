@@ -88,6 +88,17 @@ class Device(ABC):
         """In a capture, the end of the work so far on the present branch."""
 
     @abstractmethod
+    def prepare_loops(self) -> None:
+        """Load what `loop` needs, which cannot be done in a capture."""
+
+    @abstractmethod
+    def loop(self, condition: Address, body: Callable[[], None], is_branch: bool) -> None:
+        """In a capture: repeat what `body` queues while the int64 at `condition` is above 0.
+
+        If it `is_branch`, the body runs at most once. It must not `switch` or `mark`.
+        """
+
+    @abstractmethod
     def mark(self) -> Any:
         """Record a moment of the graph that is being captured."""
 

@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from axgraph.codegen.gpu.commands import Gemm, Launch
+from axgraph.codegen.gpu.loops import DeviceLoop
 from axgraph.ir import calls
 from axgraph.plan.ranks import Ranks
-from axgraph.plan.steps import Access, Buffer, CustomCall, Exchange, Loop, Opaque, leaves
+from axgraph.plan.steps import Access, Buffer, CustomCall, Exchange, Loop, Opaque, While, leaves
 from axgraph.runtime.gpu.branches import Branches
 from axgraph.runtime.gpu.device import Address, Device
 
@@ -24,7 +25,8 @@ Passes = tuple[int, ...]
 class Recording:
     """One graph, with loops written out; or one between each two steps that need the host.
 
-    Those are exchanges, custom calls, and open loops, whose commands the host queues one by one.
+    Those are exchanges, custom calls, and the open loops that hold such steps, whose commands the
+    host queues one by one. In a `timed` recording it steers all open loops.
 
     If it is `timed`, `marks` holds each command that ran, with the moments before and after it.
     Otherwise, if no buffers share memory, it `may_branch`.
@@ -40,6 +42,7 @@ class Recording:
         may_branch: bool,
     ) -> None:
         self._addresses, self._device, self._ranks = addresses, device, ranks
+        self._is_timed = timed
         self.marks: list[tuple[Launch | Gemm, Any, Any]] = []
         self._parts: list[Callable[[], None]] = []
         for command in leaves(commands):
@@ -47,7 +50,9 @@ class Recording:
                 device.prepare(command.code)
             elif isinstance(command, Gemm):
                 device.prepare_gemm()
-        for on_host, run in groupby(_unrolled(commands, ()), _needs_the_host):
+            elif isinstance(command, While):
+                device.prepare_loops()
+        for on_host, run in groupby(_unrolled(commands, ()), self._needs_the_host):
             if on_host:
                 self._parts += [partial(self._on_host, *x) for x in run]
             else:
@@ -57,6 +62,11 @@ class Recording:
     def replay(self) -> None:
         for part in self._parts:
             part()
+
+    def _needs_the_host(self, command: tuple[Any, Passes]) -> bool:
+        if isinstance(command[0], DeviceLoop):
+            return self._is_timed
+        return isinstance(command[0], Opaque | Loop)
 
     def _on_host(self, step: Any, passes: Passes) -> None:
         if isinstance(step, Loop):
@@ -73,8 +83,9 @@ class Recording:
         for number in range(loop.count - remaining() if condition.counts_down else 0, loop.count):
             if remaining() <= 0:
                 break
-            for command in _unrolled(loop.steps[1:], (*passes, number)):
-                if _needs_the_host(command):
+            own = 0 if isinstance(loop, DeviceLoop) else number
+            for command in _unrolled(loop.steps[1:], (*passes, own)):
+                if self._needs_the_host(command):
                     self._on_host(*command)
                 else:
                     self._queue([command])
@@ -105,7 +116,12 @@ class Recording:
         for command, passes in run:
             if branches:
                 branches.begin(command)
-            if isinstance(command, Gemm):
+            if isinstance(command, DeviceLoop):
+                assert command.condition is not None
+                body = partial(self._queue, _unrolled(command.steps[1:], (*passes, 0)))
+                condition = _resolved(command.condition.remaining, passes, addresses)
+                device.loop(condition, body, is_branch=command.count == 1)
+            elif isinstance(command, Gemm):
                 a, b, c = (_resolved(x, passes, addresses) for x in command.accesses)
                 device.gemm(command.shape, command.dtype, a, b, c)
             else:
@@ -132,11 +148,7 @@ def _unrolled(commands: Sequence[Any], passes: Passes) -> Iterator[tuple[Any, Pa
             yield command, passes
 
 
-def _needs_the_host(command: tuple[Any, Passes]) -> bool:
-    return isinstance(command[0], Opaque | Loop)
-
-
-def _resolved(access: Access, passes: Passes, addresses: Mapping[Buffer, int]) -> int:
+def _resolved(access: Access, passes: Passes, addresses: Mapping[Buffer, int]) -> Any:
     offset, buffer = access.start(passes), access.buffer
     if buffer is None:
         return offset

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from axgraph.codegen.gpu.commands import Gemm, Launch
+from axgraph.codegen.gpu.loops import DeviceLoop
 from axgraph.compiler import Artifact
 from axgraph.ir.indexing import Shape
 from axgraph.ir.instances import at_values
@@ -104,7 +105,9 @@ class GPUExecutable(Executable):
         return plan_text(self._plan)
 
     def estimates(self) -> Iterator[summary.Estimate]:
-        return _estimates(at_values(self._plan.steps, self._values(self.shapes)), self._costs)
+        on_host = set(_steered_by_the_host(self._schedule(self._from_host).commands))
+        steps = at_values(self._plan.steps, self._values(self.shapes))
+        return _estimates(steps, self._costs, on_host)
 
     def scratch_bytes(self) -> int:
         layout = self._usual_layout()
@@ -184,16 +187,28 @@ def _residence(feeds: Sequence[Any]) -> Residence:
     return tuple([isinstance(feed, DeviceArray) for feed in feeds])
 
 
+def _steered_by_the_host(commands: Sequence[Any]) -> Iterator[Any]:
+    """The origins of those loops."""
+    for loop in (command for command in commands if isinstance(command, Loop)):
+        if loop.condition and not isinstance(loop, DeviceLoop):
+            yield loop.origins
+        yield from _steered_by_the_host(loop.steps)
+
+
 def _estimates(
-    steps: Sequence[Any], costs: DeviceCosts, times: int = 1, why: Missed | None = None
+    steps: Sequence[Any],
+    costs: DeviceCosts,
+    on_host: set[Any],
+    times: int = 1,
+    why: Missed | None = None,
 ) -> Iterator[summary.Estimate]:
     for step in steps:
         if isinstance(step, Loop) and step.condition:
-            yield from _estimates(
-                step.steps, costs, times, Missed("host", "the host steers its loop or branch")
-            )
+            steered = Missed("host", "the host steers its loop or branch")
+            reason = steered if step.origins in on_host else why
+            yield from _estimates(step.steps, costs, on_host, times, reason)
         elif isinstance(step, Loop):
-            yield from _estimates(step.steps, costs, times * step.count, why)
+            yield from _estimates(step.steps, costs, on_host, times * step.count, why)
         elif isinstance(step, Kernel):
             yield summary.of_step(step, times * costs.launches(step), why)
         elif step.written:
@@ -211,8 +226,9 @@ def _title(command: Launch | Gemm) -> str:
 def _described(commands: Sequence[Any], indent: str) -> Iterator[str]:
     for command in commands:
         if isinstance(command, Loop):
-            yield indent + explain.loop_title(command)
-            yield from _described(command.steps, indent + "    ")
+            is_own = isinstance(command, DeviceLoop)
+            yield indent + explain.loop_title(command) + ", steered by the device" * is_own
+            yield from _described(command.steps[is_own:], indent + "    ")
         elif isinstance(command, Opaque):
             yield f"{indent}{command.title}, through the host"
         elif isinstance(command, Gemm):

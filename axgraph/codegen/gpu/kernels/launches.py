@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from axgraph.codegen.gpu.bands import RowBand
 from axgraph.codegen.gpu.code import MOST_THREADS, WARP
@@ -19,7 +19,7 @@ from axgraph.ir.symbolic import (
     typical,
 )
 from axgraph.plan.dims import Dim
-from axgraph.plan.steps import Accumulation, Buffer
+from axgraph.plan.steps import Access, Accumulation, Buffer
 
 LARGEST_SHORT_INDEX = 1 << 30  # with room for the positions beyond the end that masks leave out
 _METHODS = {
@@ -30,15 +30,15 @@ _METHODS = {
 }
 
 
-def launch_alone(job: Job, width: int) -> Launch:
-    """`width` is the number of threads that keep the device busy."""
+def launch_alone(job: Job, width: int, counters: Mapping[int, Access] = {}) -> Launch:
+    """`width` is the number of threads that keep the device busy. `counters` are `Source`'s."""
     stage = _stage(job, dims_of(job.kernel), width)
-    s = Source(stage.threads, _index_type([job]))
+    s = Source(stage.threads, _index_type([job]), counters)
     stage.emit(s, Place(), s.block)
     return Launch(s.code(), stage.blocks, tuple(s.arguments), (job.source,), _METHODS[type(stage)])
 
 
-def launch_band(band: RowBand) -> Launch:
+def launch_band(band: RowBand, counters: Mapping[int, Access]) -> Launch:
     """A block for each row. If the band has a loop, the block makes all of its passes."""
     rows, rank, loop, level = math.prod(band.rows), len(band.rows), band.loop, band.level
     width = band.costs.width
@@ -46,7 +46,7 @@ def launch_band(band: RowBand) -> Launch:
     wanted = power_above(most if most * typical(rows) <= width else most // 4)
     threads = min(max(wanted, WARP), MOST_THREADS)
     threads = ResidentStage.threads if band.resident else threads
-    s = Source(threads, _index_type(band.members))
+    s = Source(threads, _index_type(band.members), counters)
     for job, resident in band.resident.items():
         resident.load_matrix(s, Place().at(s.block, dims_of(job.kernel)[:rank]))
     read: set[Buffer | None] = set()

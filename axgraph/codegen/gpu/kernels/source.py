@@ -12,7 +12,7 @@ fed lengths are parameters.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -45,10 +45,13 @@ def constant(value: float, dtype: np.dtype) -> str:
 
 
 class Source:
-    """`index_type` is that of positions and offsets. Equal expressions get one name."""
+    """`index_type` is that of positions and offsets. Equal expressions get one name.
 
-    def __init__(self, threads: int, index_type: str) -> None:
-        self.threads, self.index_type = threads, index_type
+    `counters` has, by its level, where each loop that the device steers counts its passes.
+    """
+
+    def __init__(self, threads: int, index_type: str, counters: Mapping[int, Access]) -> None:
+        self.threads, self.index_type, self._counters = threads, index_type, counters
         self.arguments: list[Access | np.generic | int] = []
         self._parameters: list[Parameter] = []
         self._places: dict[Access, int] = {}
@@ -77,7 +80,20 @@ class Source:
         k = self._places[start]
         if written:
             self._parameters[k] = self._parameters[k]._replace(is_written=True)
-        return f"p{k}"
+        walked = self.total(
+            *(
+                (self._passes(level), stride)
+                for level, stride in enumerate(access.loop_strides)
+                if level in self._counters and stride != 0
+            )
+        )
+        if walked is None:
+            return f"p{k}"
+        return self.let(f"{'add' if access.buffer is None else 'moved'}(p{k}, {walked})")
+
+    def _passes(self, level: int) -> str:
+        counter = self.pointer(self._counters[level])
+        return self.let(f"{self.index_type}(load({counter}, {self.named(None)}, True))")
 
     def number(self, value: np.generic) -> str:
         """A number that arrives as data, so that the code serves for any other too."""

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from axgraph.codegen.gpu.blas import Blas, GemmShape
-from axgraph.codegen.gpu.code import Code
+from axgraph.codegen.gpu.code import WARP, Code, Parameter
 from axgraph.ir.memory import format_bytes
 from axgraph.runtime.gpu.cuda import cublas, driver
 from axgraph.runtime.gpu.cuda.compiler import ptx_of
@@ -23,6 +23,14 @@ from axgraph.runtime.gpu.device import BRANCHES, Address, Device, Memory
 
 _OLDEST_CAPABILITY = (7, 5)  # that CUDA 13 compiles for
 _LEGACY_STREAM = 1  # as `__cuda_array_interface__` numbers it
+
+STEERING = Code(
+    "def kernel(handle, condition):\n"
+    "    set_condition(handle, uint32(greater(load(condition, int32(0), True), 0)))\n",
+    (Parameter("uint64", False), Parameter("int64", True)),
+    WARP,
+)
+"""The kernel that tells a conditional node whether to run its body."""
 
 
 class _Context:
@@ -98,6 +106,7 @@ class CudaDevice(Device):
             self._branches = [self._new_stream(apart) for _ in range(BRANCHES)]
         self._stream, self._branch = self._running, 0
         self._blas: Blas | None = None
+        self._spare_streams: list[Any] = []  # on which the bodies of loops are captured
 
     def __enter__(self) -> None:
         checked(self._api.cuCtxPushCurrent(self._context.handle))
@@ -143,11 +152,14 @@ class CudaDevice(Device):
             self._context.functions[code] = function
 
     def launch(self, code: Code, blocks: int, arguments: Sequence[Address | np.generic]) -> None:
+        self._launch(code, blocks, code.threads, arguments)
+
+    def _launch(self, code: Code, blocks: int, threads: int, arguments: Sequence[Any]) -> None:
         api = self._api
         self.prepare(code)
         words = np.array([_word(argument) for argument in arguments], np.uint64)
         pointers = words.ctypes.data + 8 * np.arange(len(words), dtype=np.uint64)
-        function, sizes = self._context.functions[code], (blocks, 1, 1, code.threads, 1, 1)
+        function, sizes = self._context.functions[code], (blocks, 1, 1, threads, 1, 1)
         checked(api.cuLaunchKernel(function, *sizes, 0, self._stream, pointers.ctypes.data, 0))
 
     def prepare_gemm(self) -> None:
@@ -179,6 +191,45 @@ class CudaDevice(Device):
     def copy(self, target: int, source: int, nbytes: int) -> None:
         if nbytes:
             checked(self._api.cuMemcpyAsync(target, source, nbytes, self._stream))
+
+    def prepare_loops(self) -> None:
+        self.prepare(STEERING)
+
+    def loop(self, condition: Address, body: Callable[[], None], is_branch: bool) -> None:
+        api, outer = self._api, self._stream
+        graph = checked(api.cuStreamGetCaptureInfo(outer))[2]
+        handle = checked(api.cuGraphConditionalHandleCreate(graph, self._context.handle, 0, 0))
+
+        def steer() -> None:
+            self._launch(STEERING, 1, 1, [np.uint64(int(handle)), condition])
+
+        steer()
+        kinds, node = api.CUgraphConditionalNodeType, api.CUgraphNodeParams()
+        node.type = api.CUgraphNodeType.CU_GRAPH_NODE_TYPE_CONDITIONAL
+        conditional = node.conditional
+        conditional.type = (
+            kinds.CU_GRAPH_COND_TYPE_IF if is_branch else kinds.CU_GRAPH_COND_TYPE_WHILE
+        )
+        conditional.handle, conditional.size, conditional.ctx = handle, 1, self._context.handle
+        *_, earlier, edges, count = checked(api.cuStreamGetCaptureInfo(outer))
+        added = checked(api.cuGraphAddNode(graph, earlier, edges, count, node))
+        only = api.CUstreamUpdateCaptureDependencies_flags.CU_STREAM_SET_CAPTURE_DEPENDENCIES
+        checked(api.cuStreamUpdateCaptureDependencies(outer, [added], None, 1, only))
+
+        apart, spare = api.CUstream_flags.CU_STREAM_NON_BLOCKING, self._spare_streams
+        inner = spare.pop() if spare else self._new_stream(apart)
+        mode = api.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+        own_graph = node.conditional.phGraph_out[0]
+        checked(api.cuStreamBeginCaptureToGraph(inner, own_graph, None, None, 0, mode))
+        try:
+            self._stream = inner
+            body()
+            if not is_branch:
+                steer()
+        finally:
+            self._stream, ended = outer, api.cuStreamEndCapture(inner)
+            spare.append(inner)
+        checked(ended)
 
     def mark(self) -> Any:
         api = self._api

@@ -197,6 +197,11 @@ def _atomic_extreme(operation: str) -> Any:
     )
 
 
+def _set_condition(builder: Any, kinds: Any, handle: Any, value: Any) -> None:
+    """The driver supplies this function when it loads the kernel."""
+    _call(builder, "cudaGraphSetConditional", ir.VoidType(), handle, value)
+
+
 def _writing(pointer: Any, at: Any, value: Any, live: Any) -> tuple[Any, Sequence[Any]]:
     assert value == pointer.dtype, f"a {value} for a {pointer}"
     return types.none, [pointer, types.int64, value, live]
@@ -334,6 +339,12 @@ def vocabulary() -> dict[str, Any]:
         "atomic_maximum": _atomic_extreme("max"),
         "atomic_minimum": _atomic_extreme("min"),
         "store_alike": _lanewise(4, _store, _writing),
+        "moved": _lanewise(
+            2, lambda builder, _, p, by: builder.gep(p, [by]), lambda p, by: (p, [p, types.int64])
+        ),
+        "set_condition": _lanewise(
+            2, _set_condition, lambda *_: (types.none, [types.uint64, types.uint32])
+        ),
         "shuffle_xor": _lanewise(2, _shuffle_xor, lambda x, distance: (x, [x, types.int32])),
         "lanes": _with_count(1, _lanes),
         "spread": _with_count(2, _spread),

@@ -106,6 +106,28 @@ class SimulatedDevice(Device):
     def signal(self) -> Any:
         return self._queue.tails[self._queue.branch]
 
+    def prepare_loops(self) -> None:
+        pass
+
+    def loop(self, condition: Address, body: Callable[[], None], is_branch: bool) -> None:
+        queue = self._queue
+        if queue.captured is None:
+            raise KernelError("a conditional node needs a graph")
+        outside = queue.captured, queue.tails, queue.branch
+        try:
+            one_pass = self.capture(body)
+        finally:
+            queue.captured, queue.tails, queue.branch = outside
+        words, k = elements(condition, np.int64)
+
+        def run() -> None:
+            while words[k] > 0:
+                one_pass()
+                if is_branch:
+                    break
+
+        queue(run)
+
     def mark(self) -> Any:
         moment = [math.nan]
         self._queue(lambda: moment.__setitem__(0, time.perf_counter()))

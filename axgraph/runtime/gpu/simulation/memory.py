@@ -66,6 +66,11 @@ class Pointer:
         self.array, self.ledger, self.is_written = array, ledger, is_written
         self._origin, self._size = origin, size
 
+    def moved(self, by: np.ndarray) -> Pointer:
+        return Pointer(
+            self.array, self._origin + by.item(), self._size, self.ledger, self.is_written
+        )
+
     def locate(self, at: np.ndarray, live: Any) -> np.ndarray:
         """Positions in `array`; those that are not live are 0."""
         is_shared = isinstance(self._origin, np.ndarray)

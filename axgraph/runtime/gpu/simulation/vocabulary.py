@@ -59,6 +59,7 @@ PURE: dict[str, Any] = {
     "shift_right": np.right_shift,
     "reinterpret": lambda x, like: np.asarray(x).view(like.dtype),
     "advance": _advance,
+    "moved": Pointer.moved,
     "above": np.floor_divide,
     "within": np.mod,
     "lanes": lambda count: np.arange(count, dtype=np.int32).reshape(1, 1, count),
