@@ -203,6 +203,16 @@ class DeviceCosts(NamedTuple):
         """Those up to which our tiles, with the epilogue fused, are as quick as cuBLAS."""
         return self._elements_a_launch * self.device.tiled_terms_an_element
 
+    @property
+    def resident_bytes(self) -> int:
+        """Of a block's registers, for weights. Its addresses and other values need the rest."""
+        return self.device.register_bytes // 2
+
+    @property
+    def recurrent_bytes(self) -> int:
+        """The weights that a block can use in every pass without leaving its processor."""
+        return self.resident_bytes + self.device.nearest_cache_bytes
+
     def elements(self, kernel: Kernel) -> int:
         """Its work, counted in elements that are stored."""
         depth = typical_product(kernel.space[len(kernel.shape) :])

@@ -46,8 +46,9 @@ class Accelerator(NamedTuple):
     """A GPU. The rest describes one of its `processors`, and has not changed from A100 to H100."""
 
     processors: int
+    register_bytes: int = 256 << 10  # that one block may have
+    nearest_cache_bytes: int = 128 << 10  # its L1 cache has at least so many
     threads: int = 1024  # in a block, at most
-    register_bytes: int = 256 << 10
     elements_a_launch: int = 4096  # that it computes and stores in the time of a launch
     terms_an_element: int = 4  # of a product, for the cost of one such element
     tiled_terms_an_element: int = 256  # the same, with the operands in shared memory

@@ -78,7 +78,7 @@ class RowBand(Band[Any]):
             written = {access.buffer for step in self.loop.steps for access in step.written}
             stage = ResidentStage.of(job, rank, self.level, written)
             taken = sum(other.nbytes for other in self.resident.values())
-            if stage is not None and taken + stage.nbytes <= costs.device.register_bytes:
+            if stage is not None and taken + stage.nbytes <= costs.recurrent_bytes:
                 self.resident[job] = stage
                 return True
         if kernel.matmul is not None and typical_product(kernel.space) > costs.largest_small:

@@ -10,6 +10,7 @@ import numpy as np
 
 from axgraph.codegen.gpu.blas import GemmShape
 from axgraph.codegen.gpu.code import Code
+from axgraph.target.machine import Accelerator
 
 ALIGNMENT = 256
 BRANCHES = 6
@@ -38,7 +39,7 @@ class Device(ABC):
     """One queue of work on one device. Use it only inside `with device:`."""
 
     name: str
-    processors: int
+    description: Accelerator
     memory_bytes: int
 
     @abstractmethod

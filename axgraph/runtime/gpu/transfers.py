@@ -134,7 +134,7 @@ class DeviceArray(NamedTuple):
         size, (low, count) = self.dtype.itemsize, Access(None, 0, self.strides).span(self.shape)
         source = Buffer("input", (count,), self.dtype)
         kernel = copy_kernel(source, buffer, self.strides, -low)
-        launch = launch_alone(Job(kernel, kernel), device.processors * MOST_THREADS)
+        launch = launch_alone(Job(kernel, kernel), device.description.processors * MOST_THREADS)
         addresses = {
             source: Address(self.address + low * size, count * size, -low * size),
             buffer: Address(target, buffer.nbytes),

@@ -18,7 +18,6 @@ from axgraph.runtime.gpu.device import Device
 from axgraph.runtime.gpu.storage import DeviceState, Workspace
 from axgraph.runtime.gpu.transfers import DeviceArray, Uploader
 from axgraph.target import Target
-from axgraph.target.machine import Accelerator
 from axgraph.transformers.backend import Backend, Executable, factors_for
 from axgraph.transformers.base import Transformer
 from axgraph.transformers.gpu.executable import GPUExecutable, Resources
@@ -76,7 +75,7 @@ class GPUBackend(Backend):
 
     def __init__(self, device: Device, factors: np.dtype | None = None) -> None:
         self._device = device
-        self.target = Target(device=Accelerator(device.processors), factors=factors)
+        self.target = Target(device=device.description, factors=factors)
         self._executables: weakref.WeakSet[GPUExecutable] = weakref.WeakSet()
         self._resources = Resources(
             DeviceState(device), Workspace(device), Uploader(device), self._executables

@@ -47,8 +47,9 @@ def launch_band(band: RowBand, counters: Mapping[int, Access]) -> Launch:
     threads = min(max(wanted, WARP), MOST_THREADS)
     threads = ResidentStage.threads if band.resident else threads
     s = Source(threads, _index_type(band.members), counters)
+    room = band.costs.resident_bytes
     for job, resident in band.resident.items():
-        resident.load_matrix(s, Place().at(s.block, dims_of(job.kernel)[:rank]))
+        room -= resident.load_matrix(s, Place().at(s.block, dims_of(job.kernel)[:rank]), room)
     read: set[Buffer | None] = set()
     written: set[Buffer | None] = set()
     with s.loop(1 if loop is None else s.count(loop.count)) as number:

@@ -30,6 +30,7 @@ from axgraph.plan.steps import Kernel
 
 FEWEST_TERMS = 4  # for a thread; fewer are not worth the combining
 MATMUL_LANES = 8
+_BYTES_OF_TOTALS = 64  # a quarter of the registers that a thread has in the largest block
 _WORTH_SPLITTING = 32  # terms for a thread, beyond which idle processors are worth a second launch
 _LONGEST_SUM = 4096  # terms for a thread; it bounds the rounding error
 
@@ -52,7 +53,7 @@ class ReductionStage:
             self.threads = threads or max(self._sharers * abreast, USUAL_THREADS)
         self._abreast = self.threads // self._sharers  # results in a block
         each = ceil_div(size_of(self._reduced), self._sharers * job.splits)
-        lanes = most_lanes(job.kernel) if job.kernel.matmul is None else MATMUL_LANES
+        lanes = _lanes_of_totals(job.kernel) if job.kernel.matmul is None else MATMUL_LANES
         self._lanes = min(power_above(typical(each)), lanes)
         self._rounds = ceil_div(each, self._lanes)
         self._tiles = ceil_div(size_of(self._kept), self._abreast)
@@ -80,6 +81,7 @@ class ReductionStage:
 
         totals = self._own_totals(s, place, exists, s.total((sharer, 1), (split, self._span)))
         leads = s.both(exists, s.below(sharer, 1))
+        totals = [(f, t, _across_lanes(s, f, t, pack, self._lanes)) for f, t, pack in totals]
         totals = [(f, t, self._combined(s, f, t, total, sharer, seat)) for f, t, total in totals]
         shift = s.total((split, results))
         if job.kernel.matmul is not None:
@@ -132,7 +134,6 @@ class ReductionStage:
         self, s: Source, function: str, dtype: np.dtype, total: str, sharer: Index, seat: Index
     ) -> str:
         """The total over all sharers, which the first of them holds."""
-        total = _across_lanes(s, function, dtype, total, self._lanes)
         distance = 1 if self._is_along else self._abreast
         in_warp = min(self._sharers, max(WARP // distance, 1))
         for step in range(in_warp.bit_length() - 1):
@@ -149,6 +150,12 @@ class ReductionStage:
         pack = s.load(board, dtype, at, s.below(sharer, 1))
         s.barrier()
         return _across_lanes(s, function, dtype, pack, parts)
+
+
+def _lanes_of_totals(kernel: Kernel) -> int:
+    """Each lane has a total of its own for each of the reductions."""
+    each = sum(max(kernel.code[output.value].dtype.itemsize, 4) for output in kernel.reductions)
+    return min(most_lanes(kernel), power_below(_BYTES_OF_TOTALS // each))
 
 
 def _across_lanes(s: Source, function: str, dtype: np.dtype, pack: str, lanes: int) -> str:

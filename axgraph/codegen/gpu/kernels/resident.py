@@ -1,7 +1,8 @@
 """The stage for a recurrent product, whose matrix stays in registers while its loop runs.
 
 A block multiplies one row's vector by the same matrix on every pass. Fetching that matrix would
-take most of the time, so each thread keeps a part: some terms of some results.
+take most of the time, so each thread keeps a part: some terms of some results. The terms for which
+there is no room are fetched again in each pass, and are few enough to come from the nearest cache.
 """
 
 from __future__ import annotations
@@ -36,7 +37,8 @@ class ResidentStage:
         self._sharers = min(WARP, power_above(terms), THREADS * MOST_LANES // power_above(results))
         self._lanes = power_above(ceil_div(results * self._sharers, THREADS))
         self._terms = ceil_div(terms, max(self._sharers, 1))
-        self.nbytes = THREADS * self._lanes * self._terms * self._dtype.itemsize
+        self._term_bytes = THREADS * self._lanes * self._dtype.itemsize
+        self.nbytes = self._term_bytes * self._terms
 
     @staticmethod
     def of(
@@ -57,22 +59,26 @@ class ResidentStage:
                     return stage
         return None
 
-    def load_matrix(self, s: Source, place: Place) -> None:
-        """Before the loop."""
+    def load_matrix(self, s: Source, place: Place, room: int) -> int:
+        """Before the loop. Takes at most `room` bytes of registers, and returns how many."""
+        self._start = place
+        self._parts = [self._part(s, k) for k in range(min(self._terms, room // self._term_bytes))]
+        return len(self._parts) * self._term_bytes
+
+    def _part(self, s: Source, k: int) -> str:
+        """This thread's term `k` of each of its results."""
         result = s.total(
             (s.quotient(s.thread, self._sharers), self._lanes), (s.lanes(self._lanes), 1)
         )
-        self._parts = []
-        for k in range(self._terms):
-            term, live = self._term(s, k)
-            at = place.at(result, self._kept).at(term, self._depth).offset(s, self._matrix)
-            live = s.both(live, self._exists(s, result))
-            part = fetch(s, self._job, self._matrix, self._dtype, at, live)
-            self._parts.append(part)
+        term, live = self._term(s, k)
+        at = self._start.at(result, self._kept).at(term, self._depth).offset(s, self._matrix)
+        live = s.both(live, self._exists(s, result))
+        return fetch(s, self._job, self._matrix, self._dtype, at, live)
 
     def emit(self, s: Source, place: Place, block: Index) -> None:
         total = ""
-        for k, part in enumerate(self._parts):
+        for k in range(self._terms):
+            part = self._parts[k] if k < len(self._parts) else self._part(s, k)
             term, live = self._term(s, k)
             at = place.at(term, self._depth).offset(s, self._vector)
             factors = f"{part}, {fetch(s, self._job, self._vector, self._dtype, at, live)}"

@@ -20,6 +20,7 @@ from axgraph.runtime.gpu.cuda import cublas, driver
 from axgraph.runtime.gpu.cuda.compiler import ptx_of
 from axgraph.runtime.gpu.cuda.driver import checked
 from axgraph.runtime.gpu.device import BRANCHES, Address, Device, Memory
+from axgraph.target.machine import Accelerator
 
 _OLDEST_CAPABILITY = (7, 5)  # that CUDA 13 compiles for
 _LEGACY_STREAM = 1  # as `__cuda_array_interface__` numbers it
@@ -94,7 +95,9 @@ class CudaDevice(Device):
             )
 
         self.name = checked(api.cuDeviceGetName(256, handle)).split(b"\0")[0].decode()
-        self.processors = fact("MULTIPROCESSOR_COUNT")
+        self.description = Accelerator(
+            fact("MULTIPROCESSOR_COUNT"), 4 * fact("MAX_REGISTERS_PER_BLOCK")
+        )
         self.memory_bytes = checked(api.cuDeviceTotalMem(handle))
         self._capability = (fact("COMPUTE_CAPABILITY_MAJOR"), fact("COMPUTE_CAPABILITY_MINOR"))
         if self._capability < _OLDEST_CAPABILITY:

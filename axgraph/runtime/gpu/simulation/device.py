@@ -21,6 +21,7 @@ from axgraph.runtime.gpu.device import ALIGNMENT, Address, Device, Memory
 from axgraph.runtime.gpu.simulation.cublas import CublasModel
 from axgraph.runtime.gpu.simulation.memory import KernelError, Ledger, Pointer, elements
 from axgraph.runtime.gpu.simulation.vocabulary import Blocks
+from axgraph.target.machine import Accelerator
 
 _THREADS_AT_ONCE = 1 << 15
 _MOST_BLOCKS = 2**31 - 1
@@ -56,7 +57,7 @@ class SimulatedDevice(Device):
     """It has as many processors as an H100, so that kernels get the grids that they get there."""
 
     name = "simulated on the CPU"
-    processors = 132
+    description = Accelerator(processors=132)
 
     def __init__(self) -> None:
         self.memory_bytes = int(min(memory.host_limit(), 2**62))
