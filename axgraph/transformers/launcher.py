@@ -31,9 +31,9 @@ def is_launched() -> bool:
     return processes() > 1 or any(name in os.environ for name in _OTHER_SIGNS)
 
 
-def mpich_ranks_here() -> int:
-    """How many processes MPICH's launcher started on this host; 0 under any other launcher."""
-    return _first_number(("MPI_LOCALNRANKS",)) or 0
+def ranks_here() -> int:
+    """How many processes the launcher started on this host; 0 unless it is MPICH's or Open MPI's."""
+    return _first_number(("MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE")) or 0
 
 
 def report_early_failures() -> None:
@@ -42,7 +42,7 @@ def report_early_failures() -> None:
     MPICH's launcher overlooks a process that merely exits, but notices a signal. Within one host
     there is no need, since the ranks that wait there watch their neighbours.
     """
-    if 0 < mpich_ranks_here() < processes():
+    if 0 < ranks_here() < processes():
         atexit.register(_die_if_failed, os.getpid())
 
 

@@ -47,7 +47,8 @@ def unbroken(tmp_path_factory):
 )
 def test_a_lost_host_ends_the_job_which_resumes_on_any_number(tmp_path, unbroken, failure, hosts):
     status, output, norms = train(2, tmp_path / "run", failure)
-    assert status != 0 and not norms, output
+    is_reported = status != 0 or "PRTE has lost communication" in output  # after which it returns 0
+    assert is_reported and not norms, output
     assert "kill" in failure or "silence_timeout=3" in output, output
     steps = checkpoint_file.read(tmp_path / "run").extra["fit"]["history"]["steps"]
     assert steps == (6 if failure == "cut checkpoint" else 4)

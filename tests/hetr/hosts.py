@@ -68,6 +68,8 @@ def run_job(count, command):
             options = ["--prtemca", "plm_ssh_agent", shell]
             options += ["--prtemca", "plm_ssh_no_tree_spawn", "1"]
             options += ["--mca", "pml", "ob1", "--mca", "btl", "tcp,self", "--host", names]
+            # This launcher waits for a lost host until TCP gives up. Here that is after seconds.
+            Path("/proc/sys/net/ipv4/tcp_retries2").write_text("4")
         settings = os.environ | {"FI_PROVIDER": "tcp", "UCX_TLS": "tcp,self"}
         return subprocess.run(
             [*mpiexec(), *options, "-n", str(count), *command], env=settings

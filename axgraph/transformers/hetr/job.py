@@ -189,7 +189,7 @@ def _joined(timeout: float) -> Job:
     if not launcher.is_launched() and "mpi4py.MPI" not in sys.modules:
         return Job(None)
     launcher.report_early_failures()
-    with watched(timeout, launcher.rank(), launcher.processes(), launcher.mpich_ranks_here()):
+    with watched(timeout, launcher.rank(), launcher.processes(), launcher.ranks_here()):
         world = World()
     if world.size > 1:
         job = Job(world)

@@ -1,7 +1,7 @@
 """Ending a job in which a rank does not come to join. This file also runs as a script.
 
-MPICH's launcher overlooks a process that merely exits, and the other ranks would wait in `MPI_Init`
-for ever. So a rank is watched while it joins. That takes a process, since `MPI_Init` holds the GIL.
+A launcher overlooks a process that merely exits, and the other ranks would wait in `MPI_Init` for
+ever. So a rank is watched while it joins. That takes a process, since `MPI_Init` holds the GIL.
 """
 
 from __future__ import annotations
@@ -15,13 +15,14 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-_PROXY = "hydra_pmi_proxy"  # the launcher's process on each host, whose children are the ranks
+# The process of MPICH's or Open MPI's launcher on each host, whose children are the ranks.
+_PROXIES = "hydra_pmi_proxy", "prterun", "prte", "prted"
 _SECONDS_BETWEEN_LOOKS = 1
 
 
 @contextlib.contextmanager
 def watched(seconds: float, rank: int | None, ranks: int, ranks_here: int) -> Iterator[None]:
-    """This process is killed if the block takes longer, or MPICH has lost a rank of this host."""
+    """This process is killed if the block takes longer, or a rank of this host has exited."""
     settings = json.dumps([os.getpid(), seconds, rank, ranks, ranks_here])
     command = [sys.executable, "-P", __file__, settings]
     with subprocess.Popen(command, stdin=subprocess.DEVNULL) as watcher:
@@ -47,7 +48,7 @@ def _watch(process: int, seconds: float, rank: int | None, ranks: int, ranks_her
 
     with contextlib.suppress(psutil.Error):
         own = psutil.Process(process)
-        proxy = next((parent for parent in own.parents() if parent.name() == _PROXY), None)
+        proxy = next((parent for parent in own.parents() if parent.name() in _PROXIES), None)
         while is_alive(own):
             if proxy is not None and sum(map(is_alive, proxy.children())) < ranks_here:
                 return end("A rank has exited without joining the job, which ends it.")
