@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: test-quick test-hosts test-gpu test-simulated test-windows test-arm bench-gpu demo test lint fuzz bench bench-science reference
+.PHONY: test-quick test-hosts test-gpu test-simulated test-windows test-arm bench-gpu report-gpu demo test lint fuzz bench bench-science reference
 
 demo: $(VENV)/.demo  ## Train a small network on handwritten digits
 	$(BIN)/python examples/digits_mlp.py -b cpu
@@ -56,10 +56,13 @@ test-gpu: $(VENV)/.dev $(VENV)/.gpu  ## Run all tests of the gpu transformer on 
 	$(ON_GPU) $(ARGS)
 
 test-simulated: $(VENV)/.dev  ## Run the same tests in the simulation
-	CUDA_VISIBLE_DEVICES= $(ON_GPU) $(ARGS)
+	CUDA_VISIBLE_DEVICES= AXGRAPH_ALL_KERNELS=1 $(ON_GPU) $(ARGS)
 
 bench-gpu: $(VENV)/.bench $(VENV)/.gpu  ## Time training steps on a GPU beside PyTorch
 	$(BIN)/python benchmarks/gpu.py $(ARGS)
+
+report-gpu: $(VENV)/.dev $(VENV)/.gpu  ## Test and time on a GPU in eight minutes, into gpu_report.txt
+	$(BIN)/python benchmarks/gpu_report.py $(ARGS)
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("axgraph needs Python 3.11 or later: run make PYTHON=/path/to/python")'

@@ -17,7 +17,6 @@ from run import Worker, check_agreement, chosen
 OURS = "axgraph:gpu"
 PEERS = ["torch_gpu:eager", "torch_gpu:graph", "torch_gpu:compile"]
 LESS_PRECISE = "torch_gpu:tf32"  # shown, but not counted
-TARGETS = {"linear": 1.5, "mlp": 1.5, "chain": 1.5, "lstm": 1.5}
 
 
 def start_all(names):
@@ -45,7 +44,7 @@ def main():
     if subprocess.run([sys.executable, "-c", check]).returncode:
         return 1
     columns = [OURS, *PEERS, LESS_PRECISE]
-    print(f"{'µs a step':10}", *(f"{c.partition(':')[2]:>8}" for c in columns), " speed-up  target")
+    print(f"{'µs a step':10}", *(f"{c.partition(':')[2]:>8}" for c in columns), " speed-up")
     for name, workers in start_all(names).items():
         for _ in range(args.rounds):
             for worker in workers:
@@ -55,7 +54,7 @@ def main():
         times = {worker.contender: worker.step() * 1e6 for worker in workers}
         ratio = min(times[peer] for peer in PEERS if peer in times) / times[OURS]
         cells = (f"{times[c]:8.1f}" if c in times else f"{'-':>8}" for c in columns)
-        print(f"{name:10}", *cells, f"{ratio:8.2f}x {TARGETS.get(name, 1.0):6.1f}x", flush=True)
+        print(f"{name:10}", *cells, f"{ratio:8.2f}x", flush=True)
         for worker in workers:
             if worker.contender in PEERS:
                 check_agreement(name, workers[0].first, worker.first, worker.contender)
