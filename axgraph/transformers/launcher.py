@@ -32,7 +32,7 @@ def is_launched() -> bool:
 
 
 def ranks_here() -> int:
-    """How many processes the launcher started on this host; 0 unless it is MPICH's or Open MPI's."""
+    """How many processes MPICH's or Open MPI's launcher started on this host; otherwise 0."""
     return _first_number(("MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE")) or 0
 
 
