@@ -101,16 +101,7 @@ def work(name, steps, library, threads):
 
 def measure(name, library, ranks, threads, steps):
     start = [sys.executable, LAUNCHER, str(ranks)] if ranks > 1 else []
-    own = [
-        sys.executable,
-        __file__,
-        "--as-rank",
-        library,
-        str(threads),
-        "--steps",
-        str(steps),
-        name,
-    ]
+    own = [sys.executable, __file__, name, f"--steps={steps}", "--as-rank", library, str(threads)]
     settings = (
         os.environ | {"OPENBLAS_NUM_THREADS": "1"} | (KEPT_PAGES if library == "torch" else {})
     )
