@@ -5,7 +5,7 @@ from __future__ import annotations
 import bisect
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from itertools import product
 from operator import itemgetter
 from typing import Any
@@ -33,23 +33,25 @@ def verify_schedule(before: Plan, after: Plan) -> None:
     _check_private_buffers(after)
 
 
-def _planned(step: Any) -> Any:
+def _earlier(step: Any, known: Container[Any]) -> Any:
+    """The one of the `known` steps that it is, or is a part of."""
     if isinstance(step, steps.Await):
         return step.exchange
-    return step.whole if isinstance(step, Kernel) else step
+    return step.whole if isinstance(step, Kernel) and step not in known else step
 
 
 def _check_dependences(before: Plan, after: Plan) -> None:
     """Two steps that touch one buffer, unless both only read it, must keep their order."""
-    position = {_planned(step): k for k, step in enumerate(leaves(before.steps))}
+    position = {step: k for k, step in enumerate(_first_versions(before.steps))}
     own: set[Any] = {_SIDE_EFFECTS, _EXCHANGES, *buffers_of(before.steps)}
     last_write: dict[Any, int] = defaultdict(int)
     last_touch: dict[Any, int] = defaultdict(int)
     done = set()
     for step in _first_versions(after.steps):
-        _require(_planned(step) in position, "a step comes from none of the plan's")
-        done.add(_planned(step))
-        k, written = position[_planned(step)], {access.buffer for access in step.written}
+        earlier = _earlier(step, position)
+        _require(earlier in position, "a step comes from none of the plan's")
+        done.add(earlier)
+        k, written = position[earlier], {access.buffer for access in step.written}
         touched = {access.buffer for access in step.accesses}
         if isinstance(step, steps.Exchange | steps.Await):  # which cannot fail
             touched.add(_SIDE_EFFECTS)

@@ -118,3 +118,10 @@ def test_fed_lengths_along_and_beside_the_split_axis(parallel):
         for a, b in zip(ours(value), theirs(value), strict=True):
             np.testing.assert_allclose(a, b, 1e-3, 1e-4)
     assert ours.plan_count == 1
+
+
+def test_sums_that_threads_share_travel_too():
+    """The parts of such a sum are moved apart, which the verifier must be able to follow."""
+    make, _ = RULES["AdamW"]
+    ours = Network(make(), hetr(threads=2, check_nans=True, verify=True))
+    assert_alike(ours, Network(make(), allocate_transformer("numpy")), 7, 7)
