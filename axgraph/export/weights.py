@@ -8,15 +8,15 @@ from __future__ import annotations
 
 import hashlib
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from axgraph.errors import report
 from axgraph.export.image import ALIGNMENT
-from axgraph.graph import Broadcast, Op, Read, Storage
-from axgraph.ir.ordering import ordered
+from axgraph.export.version_1 import kinds_in_version_1
+from axgraph.graph import Op, Storage
 from axgraph.lowering import Source
 from axgraph.plan.dims import round_up
 from axgraph.support.files import PathLike, expanded
@@ -41,28 +41,8 @@ def headers(
     in_order = [sources[key] for key in sorted(sources)]
     kinds = [[op.kind for op in source.ops] for source in in_order]
     wiring = [_wiring(source, storage) for source in in_order]
-    first_kinds = list(map(_kinds_in_version_1, in_order))
+    first_kinds = list(map(kinds_in_version_1, in_order))
     return [_header(2, (name, kinds, stored, wiring)), _header(1, (name, first_kinds, stored))]
-
-
-def _kinds_in_version_1(source: Source) -> list[str]:
-    """Attention had no quarantine for NaNs then, so the walk steps over the ops of that."""
-
-    def unguarded(op: Op) -> Op:
-        while op.metadata.get("guard") == "quarantine" and (
-            op.kind == "where" or isinstance(op, Broadcast)
-        ):
-            op = op.args[1 if op.kind == "where" else 0]
-        return op
-
-    def operands(vertex: tuple[Op, Op | None]) -> Iterator[tuple[Op, Op | None]]:
-        user = vertex[0]
-        for x in source.operands(user):
-            plain = unguarded(x)  # each user of a guarded placeholder had a read of its own
-            yield plain, user if plain is not x and isinstance(plain, Read) else None
-
-    roots: list[tuple[Op, Op | None]] = [(unguarded(op), None) for op in source.results]
-    return [op.kind for op, _ in ordered(roots, operands)]
 
 
 def _wiring(source: Source, storage: Sequence[Storage | None]) -> Any:

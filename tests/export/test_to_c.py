@@ -236,12 +236,38 @@ def attending():
     }
 
 
-def test_weights_of_version_1_open_though_attention_has_gained_ops(tmp_path):
-    """The file is `attending()`'s, from before attention kept NaNs apart. It never changes."""
-    to_c(attending(), tmp_path, "m")
-    old = Path(__file__).with_name("version_1_attending.weights")
+def language_model():
+    np.random.seed(0)
+    tokens = ng.placeholder({"N": 2, "REC": 3}, np.int32)
+    h = nn.LookupTable(5, 4)(tokens)
+    h = h + nn.Attention(2, causal=True, rope=100, kv_heads=1)(nn.LayerNorm()(h))
+    gate, up = (nn.Affine(axes={"H": 6})(h) for _ in range(2))
+    h = nn.Affine(nout=3, activation=ng.gelu)(ng.silu(gate) * ng.gelu(up, approximate=True))
+    logits = nn.Affine(axes={"V": 5})(h)
+    loss = ng.mean(ng.cross_entropy(logits, tokens, "V"), out_axes=())
+    transformer = allocate_transformer("cpu", rng_seed=0)
+    return {
+        "predict": transformer.computation(logits, tokens),
+        "train": transformer.computation([loss, Adam()(loss)], tokens),
+    }
+
+
+def test_weights_of_version_1_open_though_layers_have_other_ops(tmp_path):
+    """The release that wrote version 1 exported this file, and the next. They never change."""
+    to_c(language_model(), tmp_path, "m")
+    old = Path(__file__).with_name("version_1_language_model.weights")
     assert old.read_bytes()[32:] == (tmp_path / "m.weights").read_bytes()[32:]
     assert Exported(tmp_path, "m").open(old) is not None
+
+
+def test_weights_of_version_1_with_a_cache_open_when_they_are_vouched_for(tmp_path):
+    """A cache lay otherwise in that version, so its entries cannot be carried over unasked."""
+    old = Path(__file__).with_name("version_1_attending.weights")
+    to_c(attending(), tmp_path, "m")
+    to_c(attending(), tmp_path, "vouched", also_opens=old)
+    assert old.read_bytes()[32:] == (tmp_path / "m.weights").read_bytes()[32:]
+    assert Exported(tmp_path, "m").open(old) is None
+    assert Exported(tmp_path, "vouched").open(old) is not None
 
 
 def test_weights_of_version_1_still_open(tmp_path):
