@@ -116,10 +116,10 @@ class _Members(Rebuilder):
 
     def __init__(self, replacements: Mapping[ng.Op, ng.Op], extra: ng.Axes, since: int) -> None:
         super().__init__(replacements, extra)
-        self._since = since
+        self._draws_since = since
 
     def extra_drawn(self, op: ng.Op) -> ng.Axes:
-        return self.extra if any(draw.serial > self._since for draw in op.draws) else NO_AXES
+        return self.extra if any(draw.serial > self._draws_since for draw in op.draws) else NO_AXES
 
     def _is_affected(self, op: ng.Op) -> bool:
         return bool(self.extra_drawn(op)) or super()._is_affected(op)
