@@ -71,7 +71,9 @@ def _is_data(y: Any) -> bool:
     return isinstance(y, Number) or hasattr(y, "__array__") or hasattr(y, "__dlpack__")
 
 
-def _comparison(function: str, x: Op, y: Any) -> Any:
+def _comparison(function: str, x: Any, y: Any) -> Any:
+    if not isinstance(x, Op):  # as NumPy passes them for `array == op`
+        x, y = y, x
     if isinstance(y, Op | Number | np.generic):
         return _Comparison(function, x, y)
     if not (_is_data(y) or isinstance(y, list | tuple | range)):
