@@ -101,7 +101,7 @@ MISUSES = [
     ("does not fit", lambda t: ng.constant(np.ones((3, 2)), [t.A, t.B])),
     ("does not fit", lambda t: ng.variable([t.A, t.B], initial_value=np.ones(2))),
     ("cannot be an initial value", lambda t: ng.variable([t.B], initial_value=t.b)),
-    ("real numbers", lambda t: t.x + "one"),
+    ("expected numbers", lambda t: t.x + "one"),
     ("not an axis", lambda t: ng.placeholder((2, 3))),
     ("cannot be written", lambda t: ng.assign(t.x + 1, 0)),
     ("cannot be written", lambda t: ng.assign(ng.constant(1), 0)),
@@ -127,7 +127,7 @@ MISUSES = [
     ("a list of tensors", lambda t: ng.concat_along_axis(t.x, t.A)),
     ("no position 'A'", lambda t: ng.expand_dims(t.x, t.C, "A")),
     ("old: new", lambda t: ng.rename(t.x, ["P", "Q"])),
-    ("real numbers", lambda t: ng.uniform(t.x, None)),
+    ("expected numbers", lambda t: ng.uniform(t.x, None)),
     ("each parameter", lambda t: ng.computation(t.x + 1, [t.x])),
     ("into float64", lambda t: ng.scan(lambda h, x: (ng.cast(h, float), h), 0, t.x, "A")),
 ]

@@ -58,7 +58,7 @@ def test_an_integer_that_does_not_fit_is_refused():
         tensor("uint8") + 300
 
 
-@pytest.mark.parametrize("dtype", [complex, str, object, "nonsense"])
+@pytest.mark.parametrize("dtype", [np.clongdouble, str, object, "nonsense"])
 def test_other_dtypes_are_refused(dtype):
     with pytest.raises(ValueError, match="dtype"):
         ng.placeholder((), dtype)

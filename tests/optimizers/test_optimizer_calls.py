@@ -9,7 +9,9 @@ from axgraph import nn, optimizers
 from axgraph.optimizers import Adam, GradientDescentMomentum
 from axgraph.testing import assert_allclose
 
-RULES = sorted({*optimizers.__all__} - {"EMA", "Optimizer", "UpdateStep", "minimize"})
+RULES = sorted(
+    {*optimizers.__all__} - {"EMA", "Optimizer", "UpdateStep", "minimize", "least_squares"}
+)
 
 
 def scalars(*values):

@@ -105,13 +105,13 @@ def test_sums_accumulate_in_float32(exact_factory, half, passes):
 
 @each_half
 def test_state_has_two_bytes_also_in_checkpoints(exact_factory, half, tmp_path):
-    values = np.random.default_rng(0).normal(size=10_000).astype(half)
+    values = np.random.default_rng(0).normal(size=100_000).astype(half)
     w = ng.variable({"k": values.size}, half, name="w")
     first, second = exact_factory(), exact_factory()
     first.set_value(w, values)
     first.computation(ng.assign(w, -w))()
     save_checkpoint(first, tmp_path / "state")
-    assert (tmp_path / "state").stat().st_size < 2.1 * values.size
+    assert (tmp_path / "state").stat().st_size < 2.02 * values.size
     read = second.computation(w)
     load_checkpoint(second, tmp_path / "state")
     assert read().dtype == half and read().tobytes() == (-values).tobytes()

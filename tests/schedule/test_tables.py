@@ -30,12 +30,14 @@ GIVEN = {nodes.Input, nodes.State, nodes.Parameter}
 
 
 def test_lowering_knows_every_op():
-    never_lowered = {graph.ComputationOp, graph.Result, graph.Recomputable, graph.Parameter}
+    never_lowered = {graph.ComputationOp, graph.Recomputable, graph.Parameter}
+    by_their_producers = {graph.Result, graph.CallResult}
     without_value = {graph.DoAll, graph.Storage}
     by_the_walk = {
         getattr(graph, name, None) for name in named_in(inspect.getmodule(lower), "graph")
     }
-    assert kinds(graph, graph.Op) <= {*rules.RULES, *by_the_walk, *never_lowered, *without_value}
+    known = {*rules.RULES, *by_the_walk, *by_their_producers, *never_lowered, *without_value}
+    assert kinds(graph, graph.Op) <= known
 
 
 def test_every_op_can_be_rebuilt():
@@ -67,4 +69,4 @@ def test_every_step_is_interpreted_and_launched():
     opaque = kinds(steps, steps.Opaque)
     assert {*OPAQUE_STEPS, steps.CustomCall} == opaque
     others = set(typing.get_args(steps.Step)) - {steps.Opaque}
-    assert set(plan_interpreter.RULES) == others | opaque - {steps.Exchange}
+    assert set(plan_interpreter.RULES) == others | opaque - {steps.Exchange, steps.Await}

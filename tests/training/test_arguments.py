@@ -17,6 +17,7 @@ def test_defaults():
         "iter_interval": 200,
         "epochs": 10,
         "verbose": 1,
+        "join_timeout": 600,
         "progress_bar": True,
     }
     parser = NgraphArgparser(default_overrides={"epochs": 3, "batch_size": 4})
