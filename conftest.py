@@ -33,6 +33,14 @@ def pytest_collection_finish():
     logging.getLogger("torch.__trace").disabled = True  # pytest would keep Dynamo's whole trace
 
 
+@pytest.fixture(autouse=True, scope="module")
+def survivors_frozen():
+    """Compiled code and PyTorch's captures stay, and would make each later collection slower."""
+    yield
+    gc.collect()
+    gc.freeze()
+
+
 @pytest.fixture(autouse=True)
 def fixed_point_if_marked(request):
     """Fixed point holds small whole numbers exactly, where Autoflex saturates at each jump."""
