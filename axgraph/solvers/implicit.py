@@ -25,8 +25,10 @@ class Closure:
             if op is result or not inside.isdisjoint(op.args):
                 inside.add(op)
                 outside.update((x, None) for x in op.args if x not in inside)
+        # No one can ask for a derivative by a number that the function itself made.
+        numbers = {x for x in outside if x.is_constant and x.serial > self._argument.serial}
         self.inputs = [
-            x for x in outside if x.has_value and is_inexact(x.dtype) and not x.is_constant
+            x for x in outside if x.has_value and is_inexact(x.dtype) and x not in numbers
         ]
         self._stand_ins = [ng.placeholder(x.axes, x.dtype) for x in self.inputs]
         self._result = ng.substitute(result, dict(zip(self.inputs, self._stand_ins, strict=True)))

@@ -145,3 +145,15 @@ def test_least_squares():
     np.testing.assert_allclose(ours.x, theirs.x, 1e-4, 1e-6)
     np.testing.assert_allclose(ours.jac, theirs.jac, 1e-4, 1e-6)
     assert transformer.get_value(rate) == ours.x[0]
+
+
+@pytest.mark.parametrize("dtype", [None, np.float64])
+def test_derivatives_reach_a_constant(dtype):
+    c = ng.constant(4, dtype=dtype)
+    for reciprocal in (
+        solvers.root(lambda x: c * x - 1, 1),
+        solvers.fixed_point(lambda x: x - (c * x - 1) / 8, 1),
+        solvers.cg(lambda x: c * x, 1),
+    ):
+        slope = ng.deriv(reciprocal, c)
+        assert ng.evaluate([slope, ng.deriv(slope, c)]) == pytest.approx([-1 / 16, 1 / 32], 1e-4)
