@@ -241,7 +241,8 @@ def converted(x: Op, dtype: np.dtype) -> Op:
 
 def declared(x: Op, dtype: np.dtype) -> Op:
     """`x` in a dtype that the user named, to which it is then rounded for good."""
-    if x.dtype == dtype and not x.is_weak:
+    # A product ignores the imaginary part of `to_complex`, so the user must not get hold of one.
+    if x.dtype == dtype and not x.is_weak and x.kind != "to_complex":
         return x
     if is_complex(x.dtype) != is_complex(dtype):
         return declared(converted(x, dtype), dtype)

@@ -342,3 +342,11 @@ def test_losses_measure_the_magnitude_of_the_error():
     losses = [ng.mean_squared_error(z, 0 * z), ng.huber(z, 0 * z)]
     assert [x.dtype for x in losses] == [np.float32] * 2
     assert ng.evaluate(losses, {z: [0.5j, 3 + 4j]}) == pytest.approx([25.25 / 2, 4.625 / 2])
+
+
+def test_a_real_that_was_cast_to_complex_has_a_complex_gradient():
+    x, w = draw(3).real.copy(), draw(3)
+    op, factor = fed(x, "i"), fed(w, "i")
+    z = ng.cast(op, np.complex128)
+    results = [ng.deriv(ng.real(ng.dot(z, factor)), z), ng.substitute(z * factor, {z: factor})]
+    close(ng.evaluate(results, {op: x, factor: w}), [w.conj(), w * w])
