@@ -58,7 +58,7 @@ def _over(cotangent: Op, divisor: Op) -> Op:
 
 def _power_base(g: Op, out: Op, x: Op, y: Op) -> Op | None:
     exponent = _number(y)
-    if exponent is None:
+    if exponent is None or not getattr(original(y), "is_literal", False):
         return scaled(g, masked_multiply(y, x ** (y - filled(1, g.dtype))))
     if exponent == 0:
         return None

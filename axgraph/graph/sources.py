@@ -25,6 +25,7 @@ class Constant(Leaf):
 
     kind = "constant"
     is_constant = True
+    is_literal = False  # a number given as an operand, which no one can differentiate by or replace
 
     def __init__(
         self, value: np.ndarray, axes: Axes = NO_AXES, given: np.ndarray | None = None

@@ -140,13 +140,19 @@ def _sqrt(z: Op) -> Op:
 
 def _power(x: Op, y: Op) -> Op:
     given = y.args[0] if y.kind == "to_complex" else y
-    if isinstance(given, Constant) and not given.axes:
+    if isinstance(given, Constant) and given.is_literal:
         exponent = given.given.item()
         if exponent in range(-_MOST_MULTIPLIED, _MOST_MULTIPLIED + 1) and exponent:
             whole = int(exponent.real)
             return _multiplied(x, whole) if whole > 0 else 1 / _multiplied(x, -whole)
     at_zero = where(y, where(apply("greater", real(y), 0), 0, math.nan), 1)
-    return where(x, exp(y * log(x)), converted(at_zero, x.dtype))
+    return _holomorphic(
+        "power",
+        where(x, exp(y * log(x)), converted(at_zero, x.dtype)),
+        [x, y],
+        lambda z, x, y: masked_multiply(y, x ** (y - 1)),
+        lambda z, x, y: z * log(where(x, x, 1)),
+    )
 
 
 def _multiplied(z: Op, times: int) -> Op:

@@ -303,11 +303,11 @@ def constant_beside(what: str, data: Any, dtype: np.dtype, others: Sequence[Op])
         return converted(constant_beside(what, data, real_dtype(dtype), others), dtype)
     is_weak = dtype == COMPLEX64 or (dtype == FLOAT32 and not _is_complex_data(data))
     declared_dtype = None if is_weak else dtype
-    if isinstance(data, float | int):
-        return _known(data, NO_AXES, declared_dtype)
-    array, theirs = numeric_array(data), [axis for other in others for axis in other.axes]
-    if not array.ndim:
-        return _known(array, NO_AXES, declared_dtype)
+    if isinstance(data, float | int) or not (array := numeric_array(data)).ndim:
+        number = _known(data, NO_AXES, declared_dtype)
+        number.is_literal = True
+        return number
+    theirs = [axis for other in others for axis in other.axes]
     if _goes_by_name(what, data, theirs):
         return with_coordinates(_known(array, _own_axes(data, theirs), declared_dtype), data)
     for other in others:

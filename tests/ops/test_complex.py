@@ -350,3 +350,17 @@ def test_a_real_that_was_cast_to_complex_has_a_complex_gradient():
     z = ng.cast(op, np.complex128)
     results = [ng.deriv(ng.real(ng.dot(z, factor)), z), ng.substitute(z * factor, {z: factor})]
     close(ng.evaluate(results, {op: x, factor: w}), [w.conj(), w * w])
+
+
+@pytest.mark.parametrize("base", [1.5, 1.5 - 2j])
+def test_an_exponent_that_is_a_constant_has_derivatives(base):
+    x, c = fed(np.array(base), ""), ng.constant(2, dtype=np.float64)
+    power = ng.real(x**c)
+    results = [ng.deriv(power, c), ng.deriv(ng.real(ng.deriv(power, x)), c)]
+    expected = base**2 * np.log(base), base * (1 + 2 * np.log(base))
+    close(ng.evaluate(results, {x: base}), np.real(expected))
+
+
+def test_the_gradient_of_a_power_of_zero():
+    z, n = ng.placeholder({"i": 3}, np.complex128), ng.constant([0, 1, 2], {"i": 3})
+    close(ng.evaluate(ng.deriv(ng.sum(ng.real(z**n), "i"), z), {z: 0}), [0, 1, 0])
