@@ -37,7 +37,7 @@ from axgraph.graph.recomputing import inside_if_shared
 from axgraph.graph.regions import refuse_enclosed
 from axgraph.graph.renaming import check_names
 from axgraph.graph.roles import check_flags
-from axgraph.ops.conversion import Operand, as_op, constant_beside, filled, promoted
+from axgraph.ops.conversion import Operand, as_argument, as_op, constant_beside, filled, promoted
 from axgraph.ops.shape import broadcast_for
 from axgraph.support import trees
 
@@ -100,7 +100,7 @@ def grad(f: Callable[..., Operand], argnums: int | Sequence[int] = 0) -> Callabl
             raise ValueError(report(f"grad: argnums is {argnums}, with {len(args)} arguments"))
         given = list(args)
         for k in {k % len(args) for k in numbers}:  # copies, which nothing else depends on
-            leaves = map(as_op, trees.leaves(args[k]))
+            leaves = map(as_argument, trees.leaves(args[k]))
             given[k] = trees.rebuilt(args[k], [Rename(x, x.axes, "argument") for x in leaves])
         value = as_op(f(*given, **keywords))
         if value.axes:

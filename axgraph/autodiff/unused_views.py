@@ -33,6 +33,8 @@ def refuse_unused_views(
     for view in unreached:
         if not isinstance(view, _VIEWS) or view in used or view in _USED:
             continue
+        if view.kind == "argument":  # `grad` holds the source fixed on purpose
+            continue
         chain: list[Op] = [view]
         while (source := chain[0].args[0]) not in used and isinstance(source, (*_VIEWS, Read)):
             chain.insert(0, source)

@@ -188,6 +188,11 @@ def as_op(x: Operand) -> Op:
     return x if isinstance(x, Op) else constant(x)
 
 
+def as_argument(x: Operand) -> Op:
+    """`as_op` for what a function is traced on. It takes `np.float64(0)` at its word."""
+    return constant(x, dtype=x.dtype) if isinstance(x, np.float64 | np.complex128) else as_op(x)
+
+
 def as_ops(xs: Iterable[Operand]) -> tuple[Op, ...]:
     """`as_op` for each of `xs`."""
     if not isinstance(xs, Iterable):

@@ -8,8 +8,6 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from axgraph.axes import NO_AXES, Axes, Axis, AxisLike
 from axgraph.errors import called_from, report
 from axgraph.graph import (
@@ -38,7 +36,7 @@ from axgraph.graph.roles import check_flags
 from axgraph.ir.symbolic import Symbolic, typical
 from axgraph.lengths import ZERO, Length
 from axgraph.ops import recomputing
-from axgraph.ops.conversion import as_op, constant, converted, promoted
+from axgraph.ops.conversion import as_argument, as_op, constant, converted, promoted
 from axgraph.ops.elementwise import is_true, minimum, where
 from axgraph.ops.invariants import are_apart, only_if_started, with_order_kept
 from axgraph.ops.markers import stop_gradient
@@ -75,7 +73,7 @@ def scan(
     ties = tied("scan", [(axis, other) for other in along], inputs)
     if at := called_from(__name__):
         check_flags("scan", inputs, at)
-    starts = list(map(_start, trees.leaves(init)))
+    starts = list(map(as_argument, trees.leaves(init)))
     if any(x.dtype == FLOAT64 for x in starts):  # a step cannot widen what it is handed
         inputs = [promoted(x, FLOAT64) if x.is_weak else x for x in inputs]
     sequences = [permuted(x, own + (x.axes - own)) for x, own in zip(inputs, along, strict=False)]
@@ -154,7 +152,7 @@ def while_loop(
                 raise axes_error(what, problem, [truth, x], remedy)
         return converted(truth, INT64)
 
-    starts = [operand(_start(x)) for x in trees.leaves(init)]
+    starts = [operand(as_argument(x)) for x in trees.leaves(init)]
     starts.insert(0, goes_on(starts))
     position, carries = Parameter(NO_AXES, INT64), [Parameter(x.axes, x.dtype, x) for x in starts]
     going, *state = carries
@@ -174,11 +172,6 @@ def while_loop(
     options = {"is_open": True, "is_limited": True, "are_apart": apart}
     made = loop(what, Axis(limit), body, starts, (), captured, **options)
     return trees.rebuilt(init, (final(made, k) for k in range(1, len(starts))), tuple)
-
-
-def _start(x: Any) -> Op:
-    """A step cannot widen its state, so `np.float64(0)` is taken at its word."""
-    return constant(x, dtype=FLOAT64) if isinstance(x, np.float64) else as_op(x)
 
 
 def _results(scan: Scan) -> tuple[list[Op], list[Op]]:

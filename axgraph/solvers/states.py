@@ -17,6 +17,7 @@ from axgraph.graph import Failure, Require
 from axgraph.graph.dtypes import promote, real_dtype, working
 from axgraph.graph.matching import axes_error
 from axgraph.ops.complex import PARTS, as_real, from_real, real_axes
+from axgraph.ops.conversion import as_argument
 from axgraph.support import trees
 
 _FED_BATCH = 32  # what a batch whose length is not yet known is taken to hold
@@ -25,11 +26,7 @@ _FED_BATCH = 32  # what a batch whose length is not yet known is taken to hold
 def as_ops(what: str, tree: Any) -> Any:
     if not trees.leaves(tree):
         raise ValueError(report(f"{what}: the state is empty"))
-    ops = (
-        ng.constant(x, dtype=x.dtype) if isinstance(x, np.float64) else x
-        for x in trees.leaves(tree)
-    )
-    return trees.rebuilt(tree, map(ng.as_op, ops))
+    return trees.rebuilt(tree, map(as_argument, trees.leaves(tree)))
 
 
 def batch_and_dtype(what: str, batch: AxesLike, *nested: Any) -> tuple[ng.Axes, np.dtype]:

@@ -236,6 +236,8 @@ def test_grad_is_a_partial_derivative():
     assert ng.evaluate([slopes["q"], slopes["p"], by_mass, twice], {q: 2}) == (4, 6, -9, 36)
     with pytest.raises(ng.AxisError, match="jacobian"):
         ng.grad(ng.sin)(ng.placeholder({"i": 2}))
+    assert ng.evaluate(ng.grad(lambda unused: q * q)(q), {q: 2}) == 0
+    close(ng.grad(ng.sin)(np.float64(0.1)), np.cos(0.1), rtol=1e-14)
 
 
 def test_nested_jacobians():
