@@ -7,7 +7,7 @@ from numpy.typing import DTypeLike
 from axgraph.axes import Axes, Axis, AxisLike
 from axgraph.errors import report
 from axgraph.graph import Arange, Failure, Op, Require, Size, StopGradient
-from axgraph.graph.dtypes import FLOAT64, INT32, as_dtype, floating, working
+from axgraph.graph.dtypes import FLOAT64, INT32, as_dtype, floating, promote, real_dtype, working
 from axgraph.graph.floats import unchecked
 from axgraph.graph.matching import own_axis
 from axgraph.graph.op import operand
@@ -21,7 +21,7 @@ from axgraph.ops.conversion import (
     filled,
     promoted,
 )
-from axgraph.ops.elementwise import apply, clip, maximum, minimum, where
+from axgraph.ops.elementwise import apply, clip, floor, maximum, minimum, where
 from axgraph.ops.indexing import one_axis, take
 from axgraph.ops.ordering import searchsorted
 from axgraph.ops.reductions import reduced
@@ -29,19 +29,26 @@ from axgraph.ops.shape import permuted, renamed
 
 
 def linspace(axis: Axis, start: Operand, stop: Operand, *, dtype: DTypeLike | None = None) -> Op:
-    """Evenly spaced numbers along `axis`, of which the first is `start` and the last `stop`."""
-    axis = one_axis("linspace", axis)
-    start, stop = (promoted(as_op(x), FLOAT64) if dtype is not None else x for x in (start, stop))
-    position, last = Arange(axis), Size(Axes(axis), INT32) - 1
-    real = FLOAT64 if dtype is not None else working(common_dtype((start, stop)))
-    share = converted(position, real) / converted(maximum(last, 1), real)
-    # Each half counts from its own end, which is then exact.
-    width = apply("subtract", stop, start, dtype=real) if real == FLOAT64 else as_op(stop) - start
-    points = where(share < 0.5, start + width * share, stop - width * (1 - share))
+    """Evenly spaced numbers along `axis`, of which the first is `start` and the last `stop`.
+
+    Into an integer `dtype` they are rounded down, as in NumPy.
+    """
+    axis, target = one_axis("linspace", axis), None if dtype is None else as_dtype(dtype)
+    given = floating(common_dtype((start, stop)))
+    wide = working(given) if target is None else promote(given, FLOAT64)
+    if target is not None:
+        start, stop = (promoted(as_op(x), wide) for x in (start, stop))
+    real, position = real_dtype(wide), Arange(axis)
+    last = maximum(Size(Axes(axis), INT32) - 1, 1)
+    done, left, steps = (converted(k, real) for k in (position, last - position, last))
+    width = apply("subtract", stop, start, dtype=wide) if real == FLOAT64 else as_op(stop) - start
+    if target is not None and target.kind in "iu":  # dividing last keeps whole numbers whole
+        points = floor(start + width * done / steps)
+    else:  # each half counts from its own end, which is then exact
+        step = width / steps
+        points = where(done < left, start + done * step, stop - left * step)
     points = permuted(points, axis + (points.axes - axis))
-    if dtype is not None:
-        return declared(points, as_dtype(dtype))
-    return converted(points, floating(common_dtype((start, stop))))
+    return converted(points, given) if target is None else declared(points, target)
 
 
 def diff(x: Operand, axis: AxisLike) -> Op:

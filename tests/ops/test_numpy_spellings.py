@@ -294,3 +294,14 @@ def test_a_loop_that_runs_out_names_the_position_and_a_float64_start_stays_one()
 def test_numpys_habits_get_our_spelling(habit, spelling):
     with pytest.raises((TypeError, AttributeError, ng.AxisError), match=spelling):
         habit(ng.placeholder({"i": 2}))
+
+
+@pytest.mark.parametrize("dtype", [None, np.int32, np.float64])
+def test_linspace_hits_whole_numbers(dtype):
+    assert ng.evaluate(ng.linspace({"t": 50}, 0, 49, dtype=dtype)).tolist() == list(range(50))
+
+
+def test_linspace_of_integers_and_complex_numbers():
+    close(ng.linspace({"t": 5}, -3, 0, dtype=np.int32), np.linspace(-3, 0, 5, dtype=int))
+    close(ng.linspace({"t": 4}, 1, 0.1j, dtype=np.complex128), np.linspace(1, 0.1j, 4))
+    close(ng.linspace({"t": 4}, 1, 0.1j), np.linspace(1, 0.1j, 4), rtol=1e-6)
