@@ -11,6 +11,7 @@ from axgraph.graph.dtypes import FLOAT64, INT32, as_dtype, floating, promote, re
 from axgraph.graph.floats import unchecked
 from axgraph.graph.matching import own_axis
 from axgraph.graph.op import operand
+from axgraph.ops.arranging import flip
 from axgraph.ops.conversion import (
     Operand,
     as_op,
@@ -21,7 +22,7 @@ from axgraph.ops.conversion import (
     filled,
     promoted,
 )
-from axgraph.ops.elementwise import apply, clip, floor, maximum, minimum, where
+from axgraph.ops.elementwise import apply, floor, masked_multiply, maximum, minimum, where
 from axgraph.ops.indexing import one_axis, take
 from axgraph.ops.ordering import searchsorted
 from axgraph.ops.reductions import reduced
@@ -62,29 +63,33 @@ def diff(x: Operand, axis: AxisLike) -> Op:
 def interp(x: Operand, xp: Operand, fp: Operand, axis: AxisLike) -> Op:
     """At `x`, the broken line through the points `(xp, fp)` along `axis`; level beyond its ends.
 
-    The call raises `ValueError` unless `xp` ascends. The result has the axes of `x` first.
+    The call raises `ValueError` unless `xp` ascends. The result has the axes of `x` first. At one
+    of the points, the slope is that of the next piece, or of the last.
     """
     ops = [z for z in (xp, fp) if isinstance(z, Op)]
-    if not ops and not isinstance(axis, Axis):
+    if not ops and isinstance(axis, str):
         raise ValueError(report("interp: xp and fp are arrays, so axis must be an Axis"))
     axis = own_axis("interp", ops[0], axis) if ops else one_axis("interp", axis)  # type: ignore[arg-type]
     dtype = floating(common_dtype((x, xp, fp)))
-    wide, like = working(dtype), [filled(0, INT32, Axes(axis)), *ops]
+    real, like = real_dtype(working(dtype)), [filled(0, INT32, Axes(axis)), *ops]
     x, xp, fp = (
         operand(promoted(z, wide))
         if isinstance(z, Op)
         else constant_beside("interp", z, wide, like)
-        for z in (as_op(x), xp, fp)
+        for z, wide in ((as_op(x), real), (xp, real), (fp, working(dtype)))
     )
     knots = axis.alias()  # `x` may have the axis too
     xp, fp = (renamed(z, {own_axis("interp", z, axis): knots}) for z in (xp, fp))
     ascends = reduced("minimum", apply("greater_equal", diff(xp, knots), 0), xp.axes - knots)
     xp = Require(xp, ascends, Failure(ValueError, "interp: xp must ascend", "Sort the points."))
 
-    last = Size(Axes(knots), INT32) - 1
-    after = minimum(maximum(searchsorted(StopGradient(xp), StopGradient(x), knots), 1), last)
+    count = Size(Axes(knots), INT32)
+    above = searchsorted(StopGradient(-flip(xp, knots)), StopGradient(-x), knots)
+    after = minimum(maximum(count - above, 1), count - 1)
     before = maximum(after - 1, 0)
     (x0, x1), (f0, f1) = ([take(z, k, knots) for k in (before, after)] for z in (xp, fp))
-    share = clip(where(x1 > x0, (x - x0) / (x1 - x0), where(x < x1, 0, 1 + 0 * x)), 0, 1)
-    value = where(share >= 1, f1, f0 + share * (f1 - f0))
+    is_past = where(x1 > x0, x > x1, x >= x1)
+    share = where(x < x0, 0, where(is_past, 1, (x - x0) / (x1 - x0)))
+    # At a point it is that point's value, whatever the neighbour's.
+    value = where(share < 1, f0, f1) + masked_multiply(where(share < 1, share, share - 1), f1 - f0)
     return converted(permuted(value, x.axes | value.axes), dtype)

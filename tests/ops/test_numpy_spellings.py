@@ -305,3 +305,23 @@ def test_linspace_of_integers_and_complex_numbers():
     close(ng.linspace({"t": 5}, -3, 0, dtype=np.int32), np.linspace(-3, 0, 5, dtype=int))
     close(ng.linspace({"t": 4}, 1, 0.1j, dtype=np.complex128), np.linspace(1, 0.1j, 4))
     close(ng.linspace({"t": 4}, 1, 0.1j), np.linspace(1, 0.1j, 4), rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("xp", "fp"),
+    [
+        ([0, 1, 1, 2, 2], [0, 1, 5, 6, 8]),
+        ([0, 1, 2], [1, 2, np.inf]),
+        ([1], [3]),
+        ([0, 2], [1, 1j]),
+    ],
+)
+def test_interp_at_the_points_themselves(xp, fp):
+    at = [-np.inf, -1, 0, 0.5, 1, 1.5, 2, 3, np.inf]
+    close(ng.interp(ng.constant(at, dtype=float), xp, fp, {"K": len(xp)}), np.interp(at, xp, fp))
+
+
+def test_interp_has_a_slope_at_the_points_themselves():
+    x = ng.constant([-1, 0, 1, 2, 3], {"i": 5}, np.float64)
+    total = ng.sum(ng.interp(x, [0, 1, 2], [0, 2, 6], {"K": 3}), "i")
+    close(ng.deriv(total, x), [0, 2, 4, 4, 0])
