@@ -265,6 +265,8 @@ def merge_axes(x: Operand, axes: AxesLike, new: AxisLike) -> Op:
     what, x = "merge_axes", as_op(x)
     parts = own_axes(what, x, axes)
     rest, dim = x.axes - parts, min(map(x.axes.index, parts), default=0)
+    if isinstance(new, Mapping) and len(new) == 1:
+        (new,) = _listed_for(x, new)
     if not isinstance(new, str | Axis):
         raise ValueError(report(f"{what}: new must be a name or an axis, not {new!r}"))
     if (axis := _named(x, new) if isinstance(new, str) else new) in rest:

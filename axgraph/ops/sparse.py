@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from axgraph.axes import Axes, AxesLike, Axis
+from axgraph.axes import Axes, AxesLike, Axis, listed
 from axgraph.errors import IncompatibleAxesError, report
 from axgraph.graph import Concatenate, CustomGradient, Gather, Op, Rename
 from axgraph.graph.dtypes import (
@@ -174,7 +174,8 @@ def sparse(matrix: Any, axes: AxesLike, values: Op | None = None) -> Sparse:
     if not hasattr(matrix, "tocsr") or len(matrix.shape) != 2:
         remedy = "Make one with scipy.sparse.csr_array; a dense one needs only ng.constant."
         raise ValueError(report(f"sparse: {type(matrix)} is no sparse matrix", remedy=remedy))
-    csr, axes = matrix.tocsr(), Axes([Axis(name=x) if isinstance(x, str) else x for x in axes])  # type: ignore[union-attr]
+    csr = matrix.tocsr()
+    axes = Axes([Axis(name=x) if isinstance(x, str) else x for x in listed(axes)])
     fits = (axis.length in (None, n) for axis, n in zip(axes, csr.shape, strict=False))
     if len(axes) != 2 or not all(fits):
         problem = f"sparse: a matrix of shape {csr.shape} does not fit the axes {axes}"

@@ -325,3 +325,10 @@ def test_interp_has_a_slope_at_the_points_themselves():
     x = ng.constant([-1, 0, 1, 2, 3], {"i": 5}, np.float64)
     total = ng.sum(ng.interp(x, [0, 1, 2], [0, 2, 6], {"K": 3}), "i")
     close(ng.deriv(total, x), [0, 2, 4, 4, 0])
+
+
+def test_merging_into_an_axis_given_as_a_dict():
+    x, value = given(i=2, j=3)
+    close(ng.merge_axes(x, ["j", "i"], {"k": 6}), value.T.ravel())
+    with pytest.raises(ng.AxisError):
+        ng.merge_axes(x, ["j", "i"], {"k": 5})

@@ -66,3 +66,9 @@ def test_bad_input():
         ng.dot(ng.sparse(m, ("i", "j")), ng.placeholder({"j": 31}))
     with pytest.raises(ng.AxisError):
         ng.sparse(m, ("i", "j"), values=ng.placeholder({"E": m.nnz + 1}))
+
+
+def test_the_lengths_in_a_dict_are_checked():
+    assert ng.sparse(matrix("even"), {"i": 40, "j": None}).axes.lengths == (40, 30)
+    with pytest.raises(ng.AxisError, match="does not fit"):
+        ng.sparse(matrix("even"), {"i": 30, "j": 40})
