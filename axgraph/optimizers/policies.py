@@ -11,11 +11,12 @@ import numpy as np
 
 import axgraph as ng
 from axgraph.errors import report
+from axgraph.graph.dtypes import default_float
 from axgraph.optimizers.scalars import product, setting
 
 
 def _real(i: ng.Op) -> ng.Op:
-    return ng.cast(i, np.float32)
+    return ng.cast(i, default_float())
 
 
 def _powers(gamma: Any, n: ng.Op) -> ng.Op:

@@ -11,6 +11,7 @@ import torch
 
 import axgraph as ng
 from axgraph import nn
+from axgraph.optimizers import GradientDescentMomentum
 from axgraph.transformers import allocate_transformer
 
 rng = np.random.default_rng(0)
@@ -332,3 +333,13 @@ def test_merging_into_an_axis_given_as_a_dict():
     close(ng.merge_axes(x, ["j", "i"], {"k": 6}), value.T.ravel())
     with pytest.raises(ng.AxisError):
         ng.merge_axes(x, ["j", "i"], {"k": 5})
+
+
+def test_a_rate_policy_follows_the_default_dtype():
+    with ng.default_dtype(np.float64):
+        w = ng.variable((), initial_value=1)
+        update = GradientDescentMomentum({"name": "exp", "base_lr": 0.1, "gamma": 0.9})(w * w / 2)
+    transformer = allocate_transformer("numpy")
+    step = transformer.computation(update)
+    step(), step()
+    assert transformer.get_value(w) == pytest.approx(0.9 * 0.91, 1e-14)
