@@ -68,10 +68,11 @@ def _replaced(axes: Axes, new: Mapping[Axis, Axis | None]) -> list[Axis]:
 def cholesky(a: Operand, axes: AxesLike, *, check: bool = True) -> Op:
     """The lower triangular L with L·Lᵀ = `a`, on `a`'s axes, where `axes` is `(i, j)`.
 
-    Only the lower triangle is read, and the gradient is symmetric, as in PyTorch.
+    Only the lower triangle is read, and the gradient is symmetric, as in PyTorch. A complex matrix
+    is taken as Hermitian.
     """
     a, matrix = _matrix("cholesky", a, axes)
-    return _like(a, factorizations.cholesky(matrix, check).op, a.axes)
+    return _like(a, complex_matrices.cholesky(matrix, check), a.axes)
 
 
 def _solved(
@@ -115,10 +116,7 @@ def solve_triangular(
     a: Operand, b: Operand, axes: AxesLike, lower: bool = True, *, check: bool = True
 ) -> Op:
     """As `solve`, for the `lower` or else the upper triangle of `a`. The other is ignored."""
-
-    def solver(matrix: Matrix, b: Op) -> Op:
-        return factorizations.solve_triangular(matrix, b, bool(lower), check)
-
+    solver = partial(complex_matrices.solve_triangular, lower=bool(lower), check=check)
     return _solved("solve_triangular", a, b, axes, solver)
 
 
@@ -155,16 +153,15 @@ def inv(a: Operand, axes: AxesLike, *, check: bool = True) -> Op:
     """The inverse of the matrix on `(i, j)`, as a matrix on `(j, i)`."""
     a, matrix = _matrix("inv", a, axes)
     i, j = matrix.rows, matrix.columns
-    found = complex_matrices.applied(lambda m: factorizations.inverse(m, check).op, matrix, True)
-    return _like(a, found, _replaced(a.axes, {i: j, j: i}))
+    return _like(a, complex_matrices.inverse(matrix, check), _replaced(a.axes, {i: j, j: i}))
 
 
 def slogdet(a: Operand, axes: AxesLike, *, check: bool = True) -> tuple[Op, Op]:
     """The determinant's sign, and the logarithm of its size: 0 and −inf if `a` is singular."""
     a, matrix = _matrix("slogdet", a, axes)
     others = a.axes - [matrix.rows, matrix.columns]
-    sign, size = (_like(a, x, others) for x in factorizations.slogdet(matrix))
-    return StopGradient(sign), size
+    sign, size = (_like(a, x, others) for x in complex_matrices.slogdet(matrix))
+    return sign, size
 
 
 def _new_axis(what: str, a: Op, matrix: Matrix, new: Axis) -> Axis:

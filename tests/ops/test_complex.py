@@ -82,6 +82,22 @@ SHAPED = {
         lambda z, w, x: torch.linalg.pinv(z[:, :2]) @ (x[:, 0] + 0j),
     ),
     "inv": (lambda z, w, x: ng.linalg.inv(z, ("i", "j")), lambda z, w, x: torch.linalg.inv(z)),
+    "cholesky": (
+        lambda z, w, x: ng.linalg.cholesky(ng.einsum("i k, j k -> i j", z, ng.conj(z)), ("i", "j")),
+        lambda z, w, x: torch.linalg.cholesky(z @ z.mH),
+    ),
+    "lower triangle": (
+        lambda z, w, x: ng.linalg.solve_triangular(z, w[:, 0], ("i", "j")),
+        lambda z, w, x: torch.linalg.solve_triangular(z, w[:, :1], upper=False)[:, 0],
+    ),
+    "upper triangles": (
+        lambda z, w, x: ng.linalg.solve_triangular(z, x[0], ("j", "i"), lower=False),
+        lambda z, w, x: torch.linalg.solve_triangular(z.T, x[:1].T + 0j, upper=True)[:, 0],
+    ),
+    "slogdet": (
+        lambda z, w, x: ng.add(*ng.linalg.slogdet(z, ("i", "j"))),
+        lambda z, w, x: torch.add(*torch.linalg.slogdet(z)),
+    ),
     "expm": (lambda z, w, x: ng.linalg.expm(z, ("i", "j")), lambda z, w, x: torch.matrix_exp(z)),
     "scan": (
         lambda z, w, x: ng.scan(lambda s, y: (s * y + 1j, s), w[0], z, "i")[1],
