@@ -12,7 +12,7 @@ from axgraph.axes import AxesLike
 from axgraph.graph.floats import unchecked
 from axgraph.ops.windows import whole
 from axgraph.solvers.implicit import Closure, solution
-from axgraph.solvers.states import Packing, as_ops, batch_and_dtype, tolerance
+from axgraph.solvers.states import Packing, as_ops, batch_and_dtype, tolerance, widest_result
 
 _MEMORY = 5  # steps
 
@@ -48,7 +48,7 @@ def fixed_point(
     float32, and 10⁻¹⁰ in float64. Derivatives are implicit, and right at every order.
     """
     what, x0 = "fixed_point", as_ops("fixed_point", x0)
-    first = as_ops(what, f(x0))
+    first = widest_result(what, f, x0)
     state = Packing(what, x0, *batch_and_dtype(what, batch, x0, first), wider=first)
     tol = tolerance(what, "tol", tol, 1e-10 if state.dtype == np.float64 else 1e-5)
     limit = whole(what, "max_steps", max_steps, 0)

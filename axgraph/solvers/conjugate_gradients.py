@@ -12,7 +12,7 @@ from axgraph.axes import AxesLike
 from axgraph.graph.floats import unchecked
 from axgraph.ops.windows import whole
 from axgraph.solvers.implicit import Closure, solution
-from axgraph.solvers.states import Packing, as_ops, batch_and_dtype, tolerance
+from axgraph.solvers.states import Packing, as_ops, batch_and_dtype, tolerance, widest_result
 
 _STEPS_AN_UNKNOWN = 10
 
@@ -34,7 +34,8 @@ def cg(
     10⁻¹⁰ in float64. `max_steps` is by default ten for each unknown. Derivatives are implicit.
     """
     b = as_ops("cg", b)
-    state = Packing("cg", b, *batch_and_dtype("cg", batch, b, as_ops("cg", operator(b))))
+    first = widest_result("cg", operator, b)
+    state = Packing("cg", b, *batch_and_dtype("cg", batch, b, first), wider=first)
     tol = tolerance("cg", "tol", tol, 1e-10 if state.dtype == np.float64 else 1e-5)
     right = state.packed(b)
     times = Closure(lambda x: state.packed(operator(state.unpacked(x))), right)

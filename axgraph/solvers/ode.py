@@ -15,7 +15,15 @@ from axgraph.graph.floats import unchecked
 from axgraph.graph.matching import axes_error
 from axgraph.ops.conversion import Operand
 from axgraph.ops.windows import whole
-from axgraph.solvers.states import Packing, as_ops, batch_and_dtype, in_dtype, required, tolerance
+from axgraph.solvers.states import (
+    Packing,
+    as_ops,
+    batch_and_dtype,
+    in_dtype,
+    required,
+    tolerance,
+    widest_result,
+)
 from axgraph.solvers.steppers import METHODS, Field, Method
 from axgraph.support import trees
 
@@ -52,7 +60,7 @@ def odeint(
     if len(own) != 1 or any(own[0] in x.axes for x in trees.leaves(y0)):
         problem = "times must have one axis beside the batch's, which the state does not have"
         raise axes_error(what, problem, [times], "Name the axes of separate problems in batch=.")
-    along, first = own[0], as_ops(what, f(times[{own[0]: 0}], y0))
+    along, first = own[0], widest_result(what, lambda y: f(times[{own[0]: 0}], y), y0)
     state = Packing(what, y0, *batch_and_dtype(what, batch, y0, first, times), wider=first)
 
     # Time is mirrored where it falls, so that all steps go forwards.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from numbers import Real
 from typing import Any
 
@@ -27,6 +27,27 @@ def as_ops(what: str, tree: Any) -> Any:
     if not trees.leaves(tree):
         raise ValueError(report(f"{what}: the state is empty"))
     return trees.rebuilt(tree, map(as_argument, trees.leaves(tree)))
+
+
+def _counterparts(what: str, state: Any, result: Any) -> list[ng.Op]:
+    problem = f"{what}: the function's result is not built like the state"
+    pairs = trees.paired(state, result, problem, ("state", "result"))
+    return [ng.as_op(new) for old, new in pairs if old is not None]
+
+
+def widest_result(what: str, f: Callable[[Any], Any], state: Any) -> Any:
+    """`f(state)`, once each part has all the axes that `f` gives it, and is complex if `f` is.
+
+    What one part gains may reach another only in the next round.
+    """
+    result = as_ops(what, f(state))
+    for _ in trees.leaves(state)[1:]:
+        pairs = list(zip(trees.leaves(state), _counterparts(what, state, result), strict=True))
+        if not any(real_axes(new) - real_axes(old) for old, new in pairs):
+            break
+        state = trees.rebuilt(state, [old + new for old, new in pairs])
+        result = as_ops(what, f(state))
+    return result
 
 
 def batch_and_dtype(what: str, batch: AxesLike, *nested: Any) -> tuple[ng.Axes, np.dtype]:
@@ -66,7 +87,7 @@ class Packing:
     ) -> None:
         self._what, self._like, self.batch, self.dtype = what, like, batch, dtype
         self.line = ng.make_axis()
-        results = self._leaves(like if wider is None else wider)
+        results = _counterparts(what, like, like if wider is None else wider)
         pairs = list(zip(trees.leaves(like), results, strict=True))
         self._given = [x.axes | y.axes for x, y in pairs]
         self._axes = [(real_axes(x) | real_axes(y)) - batch for x, y in pairs]
@@ -78,14 +99,9 @@ class Packing:
         is_short = numbers < (batch.size or _FED_BATCH)
         self.order = [self.line, *batch] if is_short else [*batch, self.line]
 
-    def _leaves(self, tree: Any) -> list[ng.Op]:
-        problem = f"{self._what}: the function's result is not built like the state"
-        pairs = trees.paired(self._like, tree, problem, ("state", "result"))
-        return [ng.as_op(new) for old, new in pairs if old is not None]
-
     def packed(self, tree: Any) -> ng.Op:
         parts = []
-        for x, own in zip(self._leaves(tree), self._axes, strict=True):
+        for x, own in zip(_counterparts(self._what, self._like, tree), self._axes, strict=True):
             x = as_real(x + 0j if PARTS in own else x)
             if extra := x.axes - own - self.batch:
                 problem = f"the function adds the axes {extra} to the state"

@@ -157,3 +157,10 @@ def test_derivatives_reach_a_constant(dtype):
     ):
         slope = ng.deriv(reciprocal, c)
         assert ng.evaluate([slope, ng.deriv(slope, c)]) == pytest.approx([-1 / 16, 1 / 32], 1e-4)
+
+
+def test_a_hermitian_operator_with_a_real_right_side():
+    h, b = np.array([[2, 1j], [-1j, 3]]), ng.constant([1, 2], {"i": 2}, np.float64)
+    matrix = ng.constant(h, {"j": 2, "i": 2})
+    x = solvers.cg(lambda x: ng.rename(ng.dot(matrix, x), {"j": "i"}), b)
+    np.testing.assert_allclose(ng.evaluate(x), np.linalg.solve(h, [1, 2]), 1e-8)

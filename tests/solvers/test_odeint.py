@@ -106,3 +106,10 @@ def test_bad_input():
         odeint(lambda t, y: y, 1, times, method="rk45")
     with pytest.raises(ng.AxisError, match="batch="):
         odeint(lambda t, y: y, 1, ng.placeholder({"N": 2, "T": 3}))
+
+
+def test_axes_and_complex_numbers_spread_through_the_state():
+    rates = np.array([1j, -2])
+    rate, times = ng.constant(rates, {"p": 2}), ng.constant([0, 1], {"T": 2}, np.float64)
+    *_, last = odeint(lambda t, y: (rate * y[0], y[0], y[1]), (1, 0, 0), times)
+    np.testing.assert_allclose(ng.evaluate(last[-1]), (np.expm1(rates) - rates) / rates**2, 1e-5)
