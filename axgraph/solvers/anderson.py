@@ -15,12 +15,14 @@ from axgraph.solvers.implicit import Closure, solution
 from axgraph.solvers.states import Packing, as_ops, batch_and_dtype, tolerance, widest_result
 
 _MEMORY = 5  # steps
+_ROUNDING = 4  # units of the last place, by which a gap may be wrong
 
 
 class _Iteration(NamedTuple):
     """`value` is the function's at the last point that was kept, and `gap` how far that moved it.
 
     Along one more axis, `value_changes` and `gap_changes` have what the last steps did to those.
+    `widest` is the largest element of any gap so far.
     """
 
     candidate: ng.Op
@@ -29,6 +31,7 @@ class _Iteration(NamedTuple):
     gap: ng.Op
     value_changes: ng.Op
     gap_changes: ng.Op
+    widest: ng.Op
     steps: ng.Op
 
 
@@ -76,8 +79,11 @@ def _iterated(
     floor = tol * state.largest(first)  # for a solution of 0
 
     def is_solved(now: _Iteration) -> ng.Op:
-        size = state.largest(now.value)
-        return (state.largest(now.gap) <= tol * (size + floor)) & ng.isfinite(size)
+        """Any gap is small beside an x that has run away. Far from the start, it must shrink."""
+        size, gap = state.largest(now.value), state.largest(now.gap)
+        has_shrunk = gap + _ROUNDING * float(np.finfo(state.dtype).eps) * size <= now.widest / 2
+        is_near = state.largest(now.value - first) <= size / 2
+        return (gap <= tol * (size + floor)) & (has_shrunk | is_near) & ng.isfinite(size)
 
     def goes_on(now: _Iteration) -> ng.Op:
         return ~is_solved(now) & (now.steps < limit) & ng.isfinite(state.largest(now.gap))
@@ -98,14 +104,14 @@ def _iterated(
         value, gap = ng.where(is_kept, value, now.value), ng.where(is_kept, gap, now.gap)
         weights = _least_squares(gap_changes, gap, past, state)
         candidate = value - ng.sum(weights * value_changes, over=past)
+        counts = ng.maximum(now.widest, state.largest(gap)), now.steps + 1
         return _Iteration(
-            candidate, ng.cast(is_kept, bool), value, gap, value_changes, gap_changes, now.steps + 1
+            candidate, ng.cast(is_kept, bool), value, gap, value_changes, gap_changes, *counts
         )
 
     nothing = ng.constant(0, past + start.axes, state.dtype)
-    begun = _Iteration(
-        first, state.each(0, bool), first, first - start, nothing, nothing, state.each(1, np.int32)
-    )
+    counts = state.largest(first - start), state.each(1, np.int32)
+    begun = _Iteration(first, state.each(0, bool), first, first - start, nothing, nothing, *counts)
     last = ng.while_loop(goes_on, step, begun)
     return last.value, is_solved(last)
 

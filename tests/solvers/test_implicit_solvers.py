@@ -164,3 +164,11 @@ def test_a_hermitian_operator_with_a_real_right_side():
     matrix = ng.constant(h, {"j": 2, "i": 2})
     x = solvers.cg(lambda x: ng.rename(ng.dot(matrix, x), {"j": "i"}), b)
     np.testing.assert_allclose(ng.evaluate(x), np.linalg.solve(h, [1, 2]), 1e-8)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("f", [lambda x: x + 0.7, lambda x: x + 1 + 0.1 * ng.sin(x)])
+def test_an_iteration_that_runs_away_has_not_settled(f, dtype):
+    x = solvers.fixed_point(f, ng.constant(0, dtype=dtype), max_steps=200)
+    with pytest.raises(RuntimeError, match="did not settle"):
+        ng.evaluate(x)
