@@ -28,6 +28,7 @@ from axgraph.solvers.steppers import METHODS, Field, Method
 from axgraph.support import trees
 
 _SAFETY, _MOST_SHRINKING = 0.9, 0.2
+_STEPS_AT_REST = 64  # over the whole span, unless that is more than a quarter of `max_steps`
 
 
 @unchecked
@@ -75,9 +76,9 @@ def odeint(
         return sign * state.packed(f(sign * t, state.unpacked(y)))
 
     limits = tolerance(what, "rtol", rtol), tolerance(what, "atol", atol)
-    stepper = _Stepper(
-        field, state, METHODS[method], *limits, whole(what, "max_steps", max_steps), times[-1]
-    )
+    max_steps = whole(what, "max_steps", max_steps)
+    at_rest = ng.stop_gradient(times[-1] - times[0]) / min(_STEPS_AT_REST, max_steps / 4)
+    stepper = _Stepper(field, state, METHODS[method], *limits, max_steps, times[-1], at_rest)
     last, found = ng.scan(stepper.to_time, stepper.begun(times[0], state.packed(y0)), times, along)
     if check:
         problem = f"{what}: max_steps={max_steps} did not reach the end, or steps became too short"
@@ -107,6 +108,7 @@ class _Stepper(NamedTuple):
     atol: float
     max_steps: int
     end: ng.Op
+    longest_at_rest: ng.Op
 
     def _size(self, x: ng.Op, scale: ng.Op) -> ng.Op:
         """The root mean square of `x`, as a multiple of what is allowed."""
@@ -149,11 +151,15 @@ class _Stepper(NamedTuple):
         left = ng.stop_gradient(self.end - now.t)
         h = ng.where(is_active, ng.minimum(now.h, left), ng.where(now.h > 0, 1e-3 * now.h, 1))
         step = self.method.step(self.f, now.t, now.y, now.slope, h, self.state)
-        error = self._size(step.error, ng.maximum(abs(now.y), abs(step.y)))
+        scale = ng.maximum(abs(now.y), abs(step.y))
+        error = self._size(step.error, scale)
         factor = ng.minimum(
             _SAFETY * ng.exp(-ng.log(error) / self.method.error_order), self.method.most_growth
         )
         factor = ng.where(factor > _MOST_SHRINKING, factor, _MOST_SHRINKING)  # also for a NaN
+        # A state at rest has no error, but its derivatives follow the states near it, which move.
+        is_resting = self._size(step.y - now.y, scale) <= 1
+        next_h = ng.where(is_resting, ng.minimum(h * factor, self.longest_at_rest), h * factor)
 
         # The last step lands on the end exactly, and its time still moves with the start's.
         t = now.t + h
@@ -163,4 +169,4 @@ class _Stepper(NamedTuple):
         pairs = zip(trees.leaves(new), trees.leaves(now), strict=False)
         kept = trees.rebuilt(new, (ng.where(is_accepted, *pair) for pair in pairs))
         steps = now.steps + ng.cast(is_active, np.int32)
-        return _Progress(*kept, ng.where(is_active, h * factor, now.h), steps)  # type: ignore[call-arg]
+        return _Progress(*kept, ng.where(is_active, next_h, now.h), steps)  # type: ignore[call-arg]

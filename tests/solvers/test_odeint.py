@@ -113,3 +113,10 @@ def test_axes_and_complex_numbers_spread_through_the_state():
     rate, times = ng.constant(rates, {"p": 2}), ng.constant([0, 1], {"T": 2}, np.float64)
     *_, last = odeint(lambda t, y: (rate * y[0], y[0], y[1]), (1, 0, 0), times)
     np.testing.assert_allclose(ng.evaluate(last[-1]), (np.expm1(rates) - rates) / rates**2, 1e-5)
+
+
+@pytest.mark.parametrize("method", ["dopri5", "stiff"])
+def test_the_derivative_at_an_equilibrium(method):
+    start = ng.constant(1, dtype=np.float64)
+    y = odeint(lambda t, y: 3 * y * (1 - y), start, [0, 3], method=method)
+    assert ng.evaluate(ng.deriv(y[-1], start)) == pytest.approx(np.exp(-9), 1e-4)
