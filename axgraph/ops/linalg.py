@@ -144,6 +144,7 @@ def sqrtm(a: Operand, axes: AxesLike, *, check: bool = True) -> Op:
     """The square root of a symmetric matrix without negative eigenvalues, on `a`'s axes.
 
     Only the lower triangle is read. The gradient is symmetric, and right at equal eigenvalues.
+    A complex matrix is taken as Hermitian.
     """
     a, matrix = _matrix("sqrtm", a, axes)
     return _like(a, matrix_functions.square_root(matrix, check).op, a.axes)

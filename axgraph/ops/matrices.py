@@ -64,4 +64,5 @@ class Matrix:
         return self.like(where(is_kept, self.op, 0))
 
     def symmetric(self) -> Matrix:
-        return (self + self.T) * 0.5
+        """The symmetric part, or of a complex matrix the Hermitian one."""
+        return (self + self.H) * 0.5

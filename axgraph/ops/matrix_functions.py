@@ -48,7 +48,7 @@ def square_root(a: Matrix, check: bool) -> Matrix:
     values, vectors = spectral.eigh(a.like(StopGradient(a.op)), k, check)
     is_valid = apply("greater_equal", values, -_noise(values, Axes(k), a))
     roots, basis = sqrt(where(is_valid, maximum(values, 0), values)), Matrix(vectors, i, k)
-    found = permuted(((basis * roots) @ basis.on(j, k).T).on(i, j).op, a.op.axes)
+    found = permuted(((basis * roots) @ basis.on(j, k).H).on(i, j).op, a.op.axes)
     if check:
         remedy = "With check=False, such a matrix alone gives NaN."
         failure = Failure(np.linalg.LinAlgError, "sqrtm: an eigenvalue is negative", remedy)
@@ -57,14 +57,14 @@ def square_root(a: Matrix, check: bool) -> Matrix:
     def solved(root: Op, right: Op) -> Op:
         """The X with root · X + X · root = right."""
         other = k.alias()
-        turned = (basis.T @ a.like(right) @ basis.on(j, other)).on(k, other)
+        turned = (basis.H @ a.like(right) @ basis.on(j, other)).on(k, other)
         turned = turned * (1 / (roots + renamed(roots, {k: other})))
 
         def rule(op: Op, cotangent: Op) -> list[Op]:
             x, y = a.like(op), a.like(solved(root, cotangent))
-            return [-((y @ x.T).on(i, j) + x.T @ y).op, y.op]
+            return [-((y @ x.H).on(i, j) + x.H @ y).op, y.op]
 
-        value = (basis @ turned @ basis.on(j, other).T).on(i, j).op
+        value = (basis @ turned @ basis.on(j, other).H).on(i, j).op
         return CustomGradient(value, [root, right], rule, "sylvester")
 
     def rule(op: Op, cotangent: Op) -> list[Op]:

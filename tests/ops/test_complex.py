@@ -380,3 +380,14 @@ def test_an_exponent_that_is_a_constant_has_derivatives(base):
 def test_the_gradient_of_a_power_of_zero():
     z, n = ng.placeholder({"i": 3}, np.complex128), ng.constant([0, 1, 2], {"i": 3})
     close(ng.evaluate(ng.deriv(ng.sum(ng.real(z**n), "i"), z), {z: 0}), [0, 1, 0])
+
+
+def test_the_square_root_of_a_hermitian_matrix():
+    def ours(z, w, x):
+        return ng.linalg.sqrtm(ng.einsum("i k, j k -> i j", z, ng.conj(z)), ("i", "j"))
+
+    def theirs(z, w, x):
+        values, vectors = torch.linalg.eigh(z @ z.mH)
+        return vectors * values.sqrt() @ vectors.mH
+
+    agrees_with_torch(ng.evaluate, ours, theirs, np.complex128, order=2)
