@@ -9,7 +9,7 @@ import numpy as np
 from axgraph.axes import Axes, Axis
 from axgraph.errors import report
 from axgraph.graph import Op
-from axgraph.graph.matching import axes_error, tied
+from axgraph.graph.matching import axes_error
 from axgraph.ops.arranging import diagonal
 from axgraph.ops.conversion import Operand, as_op
 from axgraph.ops.products import dot
@@ -70,8 +70,10 @@ def _labelled(x: Op, term: str) -> tuple[Op, Axes]:
     original, x, first = x, relabelled("einsum", x, carried + apart), dict[str, Axis]()
     for label, axis in zip(labels, apart, strict=True):
         if first.setdefault(label, axis) is not axis:
-            if None not in (axis.length, first[label].length):
-                tied("einsum", [(first[label], axis)], [original])
+            lengths = first[label].length, axis.length
+            if None not in lengths and lengths[0] != lengths[1]:
+                problem = f"the label {label!r} is on axes of two lengths, {lengths}"
+                raise axes_error("einsum", problem, [original], "Give them two labels.")
             x = diagonal(
                 relabelled("einsum", x, _alike(x, axis, first[label])), [first[label], axis]
             )

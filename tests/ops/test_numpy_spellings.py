@@ -343,3 +343,8 @@ def test_a_rate_policy_follows_the_default_dtype():
     step = transformer.computation(update)
     step(), step()
     assert transformer.get_value(w) == pytest.approx(0.9 * 0.91, 1e-14)
+
+
+def test_a_repeated_label_of_two_lengths_is_named():
+    with pytest.raises(ng.AxisError, match=r"label 'a' .* \(2, 3\)"):
+        ng.einsum("a a -> a", ng.placeholder({"i": 2, "j": 3}))
