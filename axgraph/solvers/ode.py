@@ -61,7 +61,8 @@ def odeint(
     if len(own) != 1 or any(own[0] in x.axes for x in trees.leaves(y0)):
         problem = "times must have one axis beside the batch's, which the state does not have"
         raise axes_error(what, problem, [times], "Name the axes of separate problems in batch=.")
-    along, first = own[0], widest_result(what, lambda y: f(times[{own[0]: 0}], y), y0)
+    along, start = own[0], times[{own[0]: 0}]
+    first = widest_result(what, lambda y: f(start, y), y0)
     state = Packing(what, y0, *batch_and_dtype(what, batch, y0, first, times), wider=first)
 
     # Time is mirrored where it falls, so that all steps go forwards.
