@@ -17,7 +17,7 @@ from axgraph.training.best_state import BestState, at_its_best
 from axgraph.training.callbacks import Callback
 from axgraph.training.checkpoints import restore, save_state
 from axgraph.training.checks import whole
-from axgraph.training.diverging import nan_loss
+from axgraph.training.diverging import checked_step, nan_check, require_no_nan_weights
 from axgraph.training.epochs import Epochs
 from axgraph.training.events import EventWriter
 from axgraph.training.iterators import BatchIterator
@@ -96,7 +96,8 @@ def fit(
         transformer: Holds the weights, also afterwards.
         inputs: The placeholder for each key of a batch. "iteration" gets the step, from 1. A batch
             that is a tuple or a list goes in the order of `inputs`, unless the keys are integers.
-        loss: The cost of each sample. If it becomes NaN, `FloatingPointError` is raised.
+        loss: The cost of each sample. A step at which it is NaN changes no state, and raises
+            `FloatingPointError`.
         optimizer: An optimizer, the update op that one has made, or a list of such ops, which all
             start from the weights before the step.
         data: Anything that yields batches each time it is iterated, after its `reset()` if any.
@@ -144,7 +145,7 @@ def fit(
         patience=_limit("patience", patience),
     )
     update = _update(optimizer, loss)
-    outputs = {"loss": ng.mean(loss, out_axes=()), "update": update}
+    outputs = {"loss": ng.mean(loss, out_axes=()), "update": update, "check": nan_check(loss)}
     train = BoundComputation(transformer, outputs, inputs)
     measure = None
     if metrics and eval_data is not None:
@@ -339,10 +340,8 @@ class _Run:
         history, schedule = self.history, self.schedule
         if "iteration" in self.train.input_keys:
             batch = {**self.train._keyed(batch), "iteration": history.steps + 1}
-        loss = float(self.train(batch)["loss"])
+        loss = checked_step(history.steps + 1, self.train, batch)
         history.steps += 1
-        if math.isnan(loss):
-            raise nan_loss(history.steps, self.train, batch)
         self.tally.loss_sum += loss
         self.tally.loss_count += 1
         if history.steps % schedule.log_every == 0:
@@ -401,6 +400,7 @@ class _Run:
 
     def _save_to(self, path: PathLike | None, best: Mapping[str, Any] | None) -> None:
         if path is not None:
+            require_no_nan_weights(self.history.steps, self.train)
             state = {
                 "history": vars(self.history),
                 "tally": vars(self.tally),

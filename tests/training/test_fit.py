@@ -101,6 +101,35 @@ def test_a_nan_loss_stops_the_run_and_spares_the_checkpoint(tmp_path):
     assert run.weight == 4
 
 
+@pytest.mark.parametrize("backend", ["numpy", "cpu"])
+def test_a_step_with_a_nan_loss_changes_nothing(backend):
+    good, bad = arrays(8), arrays(8)
+    bad["x"][2, 3] = np.nan
+    run, unspoiled = Run(backend), Run(backend)
+    with pytest.raises(FloatingPointError, match="NaN at step 2"):
+        run.fit([good, bad], epochs=1)
+    run.stepper()(good)
+    step = unspoiled.stepper()
+    step(good), step(good)
+    assert run.bits() == unspoiled.bits()
+
+
+def test_a_bad_label_is_not_taken_for_a_nan_loss():
+    with pytest.raises(IndexError, match="index 3 is outside"):
+        Run().fit([arrays(8) | {"y": np.full(8, 3)}], epochs=1)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_nan_gradient_spares_the_checkpoint(tmp_path):
+    run = Descent()
+    run.loss = ng.sqrt((run.w + 1) * run.x)  # at x = 0 it is 0, and its slope is 0 / 0
+    data = [{"x": [4, 4]}, {"x": [0, 0]}]
+    with pytest.raises(FloatingPointError, match=r"(?s)a NaN after step 2.*'w"):
+        run.fit(data, epochs=1, checkpoint=tmp_path / "run", checkpoint_every=1)
+    load_checkpoint(run.transformer, tmp_path / "run")
+    assert run.weight == -0.25
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
