@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import axgraph as ng
 from axgraph.errors import report
 from axgraph.nn.inference import for_inference
 from axgraph.training.loops import BoundComputation, loop_eval
+from axgraph.training.ratios import as_ratio
 from axgraph.transformers import Transformer
 
 
@@ -38,14 +40,15 @@ class Evaluation:
         inputs: Mapping[Any, ng.Op],
         data: Iterable[Any],
     ) -> None:
-        self._transformer, self._metrics, self._data = transformer, dict(metrics), data
+        metrics = _for_inference(metrics, inputs.values())
+        metrics = {name: _over_all_samples(transformer, x) for name, x in metrics.items()}
+        self._transformer, self._metrics, self._data = transformer, metrics, data
         given = {
             (name, k): op for name, x in metrics.items() for k, op in enumerate(_ops_of(name, x))
         }
-        ops = for_inference("fit: the metrics", list(given.values()), inputs.values())
-        reached = set(ng.Op.ordered_ops(ops))
+        reached = set(ng.Op.ordered_ops(list(given.values())))
         used = {key: op for key, op in inputs.items() if op in reached}
-        self._measure = _Collecting(transformer, dict(zip(given, ops, strict=True)), used)
+        self._measure = _Collecting(transformer, given, used)
         self._measure._order = list(inputs)
         self._collected = [key for key in given if isinstance(metrics[key[0]], Metric)]
         for key in self._collected:
@@ -86,6 +89,23 @@ class _Collecting(BoundComputation):
             values = np.moveaxis(results.pop(key), self._output_dims[key], 0)
             self.batches[key].append(values[:count])
         return results, count
+
+
+def _for_inference(
+    metrics: Mapping[str, ng.Op | Metric], fed: Iterable[ng.Op]
+) -> dict[str, ng.Op | Metric]:
+    given = [op for name, x in metrics.items() for op in _ops_of(name, x)]
+    ops = iter(for_inference("fit: the metrics", given, fed))
+    return {
+        name: Metric(x.function, *islice(ops, len(x.ops))) if isinstance(x, Metric) else next(ops)
+        for name, x in metrics.items()
+    }
+
+
+def _over_all_samples(transformer: Transformer, metric: ng.Op | Metric) -> ng.Op | Metric:
+    """`metric`, as a `Metric` if its mean over the batches would be another number."""
+    ratio = as_ratio(transformer, metric) if isinstance(metric, ng.Op) else None
+    return metric if ratio is None else Metric(ratio, *ratio.terms)
 
 
 def _ops_of(name: str, metric: Any) -> tuple[ng.Op, ...]:

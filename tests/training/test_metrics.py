@@ -2,10 +2,11 @@
 
 import numpy as np
 import pytest
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import precision_score, roc_auc_score
 from small_run import Run, arrays
 
 import axgraph as ng
+from axgraph import nn
 from axgraph.training import ArrayIterator, Metric
 
 
@@ -29,6 +30,37 @@ def test_a_metric_gets_each_sample_once_and_first(count, batch):
     np.testing.assert_allclose(given, chances, 1e-5)
     assert history.best == history.records[-1]["eval/auc"] == pytest.approx(auc(labels, chances))
     assert history.metrics["loss"] == pytest.approx(-np.log(chances[range(count), labels]).mean())
+
+
+@pytest.mark.parametrize("batch", [8, None])
+def test_a_weighted_mean_is_that_of_all_the_samples(batch):
+    run, held_out = Run(batch=batch), arrays(21, 1)
+    held_out["y"][8:16] = 0  # a batch without any weight
+    label, loss = run.inputs["y"], run.loss
+    is_said = ng.argmax(run.output, over="Y") == 1
+    metrics = {
+        "weighted": ng.mean(loss, over="N", weights=label),
+        "perplexity": ng.exp(ng.mean(loss, over="N", weights=label)),
+        "precision": ng.sum(is_said * (label == 1), over="N")
+        / ng.maximum(ng.sum(is_said, over="N"), 1),
+        "by NumPy": Metric(lambda x, w: np.average(x, weights=w), loss, label),
+        "by scikit-learn": Metric(precision_score, label == 1, is_said),
+    }
+    found = run.fit(epochs=2, metrics=metrics, eval_data=ArrayIterator(held_out, 8)).metrics
+    assert found["weighted"] == pytest.approx(found["by NumPy"])
+    assert found["perplexity"] == pytest.approx(np.exp(found["by NumPy"]))
+    assert 0 < found["precision"] == pytest.approx(found["by scikit-learn"])
+
+
+def test_a_weighted_mean_that_a_layer_gives_is_for_inference():
+    class Scored(nn.Layer):
+        @nn.SubGraph.scope_op_creation
+        def __call__(self, label):
+            return ng.mean(label if self.inference_mode else -label, over="N", weights=label)
+
+    run, labels = Run(), arrays(20, 1)["y"]
+    history = run.fit(steps=1, metrics={"m": Scored()(run.inputs["y"])})
+    assert history.metrics["m"] == pytest.approx(np.average(labels, weights=labels))
 
 
 def test_mistakes_are_named():
