@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
+from axgraph.graph import Op
 from axgraph.ir.nodes import Slot
 from axgraph.training.checkpoint_file import Contents
 from axgraph.training.checkpoints import keyed_state, write_all
@@ -14,11 +15,14 @@ from axgraph.transformers.computation import Computation
 
 
 class BestState:
-    """A copy of what the training `step` writes, and of the transformer's own state."""
+    """A copy of what the training `step` writes, and of the transformer's own state.
 
-    def __init__(self, step: Computation) -> None:
+    It also has the `others` that something else may change, except those that are frozen.
+    """
+
+    def __init__(self, step: Computation, others: Iterable[Op] = ()) -> None:
         self._transformer = step.transformer
-        self._written = {*step._source.ordering.final}
+        self._written = {*step._source.ordering.final, *(x for x in others if not x.is_frozen)}
         self._values: dict[Slot, np.ndarray] = {}
 
     def take(self) -> None:

@@ -150,6 +150,8 @@ def fit(
     measure = None
     if metrics and eval_data is not None:
         measure = Evaluation(transformer, metrics, inputs, eval_data)
+    # A callback may change what the step does not, as when it updates an average of the weights.
+    changeable = measure.stored() if measure is not None and callbacks else ()
     run = _Run(
         transformer,
         train,
@@ -157,7 +159,7 @@ def fit(
         measure,
         schedule,
         goal,
-        BestState(train.computation) if restore_best else None,
+        BestState(train.computation, changeable) if restore_best else None,
         callbacks,
         checkpoint,
         best_checkpoint,

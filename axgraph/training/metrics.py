@@ -57,6 +57,11 @@ class Evaluation:
                 remedy = "Give Metric ops that have the batch axis."
                 raise ValueError(report(problem, f"given {given[key].describe()}", remedy=remedy))
 
+    def stored(self) -> list[ng.Op]:
+        """The stored tensors that the metrics depend on."""
+        source = self._measure.computation._source
+        return [op for op in source.storage if op not in source.parameters]
+
     def __call__(self) -> dict[str, float]:
         transformer, measure = self._transformer, self._measure
         source = measure.computation._source

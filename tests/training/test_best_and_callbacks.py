@@ -3,6 +3,8 @@
 import pytest
 from small_run import Run
 
+import axgraph as ng
+from axgraph.optimizers import EMA
 from axgraph.training import Metric, ProgressCallback, load_checkpoint
 
 
@@ -32,6 +34,19 @@ def test_the_best_state_outlasts_a_resume(tmp_path, stop):
     assert second.bits() == best.bits()
     load_checkpoint(second.transformer, tmp_path / "run")
     assert second.bits() == last.bits()
+
+
+def test_the_best_state_has_what_a_callback_changes():
+    def averaged(run, epochs, **options):
+        ema = EMA(run.model, 0.5)
+        update = run.transformer.computation(ema.update())
+        left = iter([3, 2, 1, 4, 5])
+        metrics = {"m": Metric(lambda _: next(left), ng.substitute(run.output, ema.averages))}
+        run.fit(epochs=epochs, metrics=metrics, callbacks=[lambda _: update()], **options)
+        return [run.transformer.get_value(x).tobytes() for x in ema.averages.values()]
+
+    # The third evaluation, which is the best, sees two updates.
+    assert averaged(Run(), 5, minimize="m", restore_best=True) == averaged(Run(), 2)
 
 
 def test_the_best_state_is_restored_after_an_error():
