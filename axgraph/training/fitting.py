@@ -229,6 +229,7 @@ class _Run:
     progress: bool
     history: History = field(default_factory=History)
     tally: _Tally = field(default_factory=_Tally)
+    saved_goal: tuple[str, int] | None = None
 
     def prepare(self, resume: bool) -> None:
         """Resume if there is a checkpoint, and fail now on files that could not be written."""
@@ -240,6 +241,7 @@ class _Run:
             remedy = "Load it with load_checkpoint, and give fit another path."
             raise checkpoint_file.refusal(self.checkpoint, "was not written by fit", remedy=remedy)
         state = saved.extra["fit"]
+        self._resume_goal(self.checkpoint, state)
         with self.transformer._state_kept(unless_it_ends_well=True):
             if self.best is not None and state["history"]["best"] is not None:
                 if state.get("best") is None:
@@ -257,6 +259,17 @@ class _Run:
             self._resume_callbacks(self.checkpoint, state.get("callbacks", []))
         self.history, self.tally = History(**state["history"]), _Tally(**state["tally"])
         self._say(f"resuming {os.fspath(self.checkpoint)} after step {self.history.steps}")
+
+    def _resume_goal(self, path: PathLike, state: Mapping[str, Any]) -> None:
+        """The best value so far means nothing for another metric. An older file names none."""
+        if state.get("goal") is None or state["history"]["best"] is None:
+            return
+        name, sign = self.saved_goal = tuple(state["goal"])
+        if self.goal not in (None, self.saved_goal):
+            option = f"{'minimize' if sign > 0 else 'maximize'}={name!r}"
+            problem = f"has the best value for {option}, but this run has another goal"
+            remedy = f"Go on with {option}, or start afresh with resume=False."
+            raise checkpoint_file.refusal(path, problem, remedy=remedy)
 
     def _stateful_callbacks(self) -> list[Any]:
         methods = "state_dict", "load_state_dict"
@@ -407,6 +420,7 @@ class _Run:
                 "history": vars(self.history),
                 "tally": vars(self.tally),
                 "data": self.data.state_dict(),
+                "goal": self.goal or self.saved_goal,
                 "best": best,
                 "callbacks": [x.state_dict() for x in self._stateful_callbacks()],
             }

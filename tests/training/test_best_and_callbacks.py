@@ -36,6 +36,17 @@ def test_the_best_state_outlasts_a_resume(tmp_path, stop):
     assert second.bits() == last.bits()
 
 
+@pytest.mark.parametrize("goal", [{"maximize": "loss"}, {"minimize": "other"}])
+def test_a_best_value_is_not_resumed_for_another_goal(tmp_path, goal):
+    run = Run()
+    options = {"checkpoint": tmp_path / "run", "metrics": run.metrics | {"other": -run.loss}}
+    best = run.fit(epochs=1, minimize="loss", **options).best
+    assert run.fit(epochs=2, **options).best == best
+    with pytest.raises(ValueError, match="best value for minimize='loss'"):
+        run.fit(epochs=3, **goal, **options)
+    assert run.fit(epochs=3, minimize="loss", **options).best < best
+
+
 def test_the_best_state_has_what_a_callback_changes():
     def averaged(run, epochs, **options):
         ema = EMA(run.model, 0.5)
