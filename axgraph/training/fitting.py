@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
+from itertools import combinations
 from typing import Any
 
 import axgraph as ng
@@ -126,6 +127,7 @@ def fit(
         raise ValueError(report("give both metrics and eval_data, or neither"))
     if checkpoint is None and checkpoint_every is not None:
         raise ValueError(report("checkpoint_every needs a checkpoint to write"))
+    _require_separate(checkpoint=checkpoint, best_checkpoint=best_checkpoint, log=log)
     if not isinstance(callbacks, Sequence) or not all(map(_takes_history, callbacks)):
         problem = f"fit: callbacks must be a list of functions of the history, not {callbacks!r}"
         remedy = "Write callbacks=[lambda history: ...]. A training.Callback is for loop_train."
@@ -178,6 +180,14 @@ def _update(optimizer: Any, loss: ng.Op) -> ng.Op:
     if not isinstance(optimizer, ng.Op) and not callable(optimizer):
         raise ValueError(report(f"fit: {optimizer!r} is no optimizer and no update op"))
     return optimizer if isinstance(optimizer, ng.Op) else optimizer(loss)
+
+
+def _require_separate(**paths: PathLike | None) -> None:
+    places = {name: os.path.abspath(expanded(x)) for name, x in paths.items() if x is not None}
+    for first, second in combinations(places, 2):
+        if places[first] == places[second]:
+            problem = f"fit: {first} and {second} are one file, so each would replace the other"
+            raise ValueError(report(problem, remedy="Give each a path of its own."))
 
 
 def _takes_history(callback: Any) -> bool:

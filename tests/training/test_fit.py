@@ -139,6 +139,8 @@ def test_a_nan_gradient_spares_the_checkpoint(tmp_path):
         ({"epochs": 1, "patience": 1}, "minimize or maximize"),
         ({"epochs": 1, "checkpoint_every": 1}, "needs a checkpoint"),
         ({"epochs": 1, "checkpoint": "."}, "folder"),
+        ({"epochs": 1, "checkpoint": "a", "best_checkpoint": "./a"}, "are one file"),
+        ({"epochs": 1, "checkpoint": "a", "log": "a"}, "checkpoint and log are one file"),
     ],
 )
 def test_misuse_is_refused_before_training(options, message):
