@@ -267,6 +267,8 @@ class _Run:
                 problem = f"was written with other data: {error}"
                 raise checkpoint_file.refusal(self.checkpoint, problem) from None
             self._resume_callbacks(self.checkpoint, state.get("callbacks", []))
+        if self.measure is not None:
+            self.measure.load_state_dict(state.get("eval_data"))
         self.history, self.tally = History(**state["history"]), _Tally(**state["tally"])
         self._say(f"resuming {os.fspath(self.checkpoint)} after step {self.history.steps}")
 
@@ -430,6 +432,7 @@ class _Run:
                 "history": vars(self.history),
                 "tally": vars(self.tally),
                 "data": self.data.state_dict(),
+                "eval_data": None if self.measure is None else self.measure.state_dict(),
                 "goal": self.goal or self.saved_goal,
                 "best": best,
                 "callbacks": [x.state_dict() for x in self._stateful_callbacks()],

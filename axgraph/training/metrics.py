@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
@@ -11,6 +12,7 @@ import numpy as np
 import axgraph as ng
 from axgraph.errors import report
 from axgraph.nn.inference import for_inference
+from axgraph.training.iterators import BatchIterator
 from axgraph.training.loops import BoundComputation, loop_eval
 from axgraph.training.ratios import as_ratio
 from axgraph.transformers import Transformer
@@ -56,6 +58,16 @@ class Evaluation:
                 problem = f"the metric {key[0]!r} needs a value for each sample"
                 remedy = "Give Metric ops that have the batch axis."
                 raise ValueError(report(problem, f"given {given[key].describe()}", remedy=remedy))
+
+    def state_dict(self) -> dict[str, Any] | None:
+        """The data's position, on which the order of a shuffling iterator depends."""
+        return self._data.state_dict() if isinstance(self._data, BatchIterator) else None
+
+    def load_state_dict(self, state: Mapping[str, Any] | None) -> None:
+        """A resumed run may have other held-out data, which then keeps its own position."""
+        if state is not None and isinstance(self._data, BatchIterator):
+            with suppress(ValueError):
+                self._data.load_state_dict(state)
 
     def stored(self) -> list[ng.Op]:
         """The stored tensors that the metrics depend on."""

@@ -63,6 +63,18 @@ def test_a_weighted_mean_that_a_layer_gives_is_for_inference():
     assert history.metrics["m"] == pytest.approx(np.average(labels, weights=labels))
 
 
+def test_shuffled_held_out_data_resumes_in_its_order(tmp_path):
+    def evaluations(run, epochs, name, count=20):
+        held_out = ArrayIterator(arrays(count, 1), 8, shuffle=True)
+        metrics = {"first": Metric(lambda x: x[0, 0], run.inputs["x"])}
+        options = {"metrics": metrics, "eval_data": held_out, "checkpoint": tmp_path / name}
+        return run.fit(epochs=epochs, **options).records
+
+    evaluations(Run(), 1, "broken")
+    assert evaluations(Run(seed=1), 3, "broken") == evaluations(Run(), 3, "whole")
+    assert evaluations(Run(), 4, "broken", count=1)[-1]["eval/first"] == arrays(1, 1)["x"][0, 0]
+
+
 def test_mistakes_are_named():
     run = Run()
     for metric, message in [
