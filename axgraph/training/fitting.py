@@ -21,7 +21,7 @@ from axgraph.training.checks import whole
 from axgraph.training.diverging import checked_step, nan_check, require_no_nan_weights
 from axgraph.training.epochs import Epochs
 from axgraph.training.events import EventWriter
-from axgraph.training.iterators import BatchIterator
+from axgraph.training.iterators import ArrayIterator, BatchIterator
 from axgraph.training.logs import LogWriter
 from axgraph.training.loops import BoundComputation
 from axgraph.training.metrics import Evaluation, Metric
@@ -29,6 +29,7 @@ from axgraph.training.progress import progress_bar, say, summary
 from axgraph.training.ranks import is_first_rank, on_first_rank, require_whole_feeds
 from axgraph.training.reruns import forget_replaced
 from axgraph.training.signals import deferred_signals
+from axgraph.training.user_data import check_same_columns
 from axgraph.transformers import Transformer
 
 _SMOOTHING = 0.05
@@ -136,6 +137,8 @@ def fit(
     goal = _goal(metrics or {}, minimize, maximize, needs_goal)
     if metrics:
         require_whole_feeds(transformer)
+    if isinstance(data, ArrayIterator) and isinstance(eval_data, ArrayIterator):
+        check_same_columns(data._columns, eval_data._columns)
     if isinstance(eval_data, BatchIterator):
         eval_data = eval_data.one_pass()
     schedule = _Schedule(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, Self
 
 import numpy as np
@@ -14,7 +15,7 @@ from axgraph.errors import report
 from axgraph.nn.shared_axes import ax
 from axgraph.training.checks import seed_from, whole
 from axgraph.training.stored import axis_name
-from axgraph.training.user_data import check_same_samples, plain_array
+from axgraph.training.user_data import check_same_samples, column_names, plain_array
 from axgraph.transformers.seeds import follow_first_rank
 
 
@@ -99,6 +100,7 @@ class ArrayIterator(BatchIterator):
     """
 
     _POSITION = ("index", "seed", "passes")
+    _columns: Mapping[Hashable, list[str] | None] = MappingProxyType({})
 
     def __init__(
         self,
@@ -116,6 +118,7 @@ class ArrayIterator(BatchIterator):
         self._entries = {key: _entry(key, value) for key, value in data_arrays.items()}
         given = {key: (entry.pop("data"), entry["axes"]) for key, entry in self._entries.items()}
         self.data_arrays = {key: _array(key, *given[key]) for key in given}
+        self._columns = {key: column_names(data) for key, (data, _) in given.items()}
         self.ndata = _common_length(self.data_arrays)
         check_same_samples({key: (data, _labels(axes)) for key, (data, axes) in given.items()})
         self.batch_size, self.tgt_key = whole("batch_size", batch_size), tgt_key

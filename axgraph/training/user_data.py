@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
-from itertools import combinations
+from itertools import combinations, zip_longest
 from typing import Any
 
 import numpy as np
@@ -38,6 +38,25 @@ def check_same_samples(values: Mapping[Hashable, tuple[Any, Sequence[str | None]
                 problem = f"the data for {first!r} and {key!r} differ in the coordinate {dims[0]!r}"
                 remedy = "Use xarray.align, or pass their .values to pair the samples by position."
                 raise IncompatibleAxesError(report(problem, remedy=remedy))
+
+
+def column_names(value: Any) -> list[str] | None:
+    """Those of a pandas frame. Numbers are no names, since a frame has them by default."""
+    columns = list(value.columns) if is_from_pandas(value) and value.ndim == 2 else []
+    return columns if columns and all(isinstance(name, str) for name in columns) else None
+
+
+def check_same_columns(
+    training: Mapping[Hashable, list[str] | None], held_out: Mapping[Hashable, list[str] | None]
+) -> None:
+    """Refuse frames, given by their `column_names`, that would feed one input different things."""
+    for key, ours in training.items():
+        theirs = held_out.get(key)
+        if ours and theirs and ours != theirs:
+            one, other = next(pair for pair in zip_longest(ours, theirs) if pair[0] != pair[1])
+            problem = f"for {key!r}, data has the column {one!r} where eval_data has {other!r}"
+            remedy = "Select them alike, as in test[train.columns], or pass their .values."
+            raise IncompatibleAxesError(report(problem, remedy=remedy))
 
 
 def _check_indexes(indexes: Mapping[Hashable, Any]) -> None:

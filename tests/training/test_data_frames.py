@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from small_run import Run, arrays
 
 import axgraph as ng
 from axgraph.training import ArrayIterator
@@ -52,3 +53,14 @@ def test_rows_go_by_position_unless_the_indexes_object():
         assert (batch["x"].tolist(), batch["y"].tolist()) == ([[1, 4], [2, 5]], [4, 5])
     with pytest.raises(ValueError, match="'x' and 'y' have one index in different orders"):
         ArrayIterator({"x": frame, "y": frame["b"].sort_index()}, 2)
+
+
+def test_held_out_columns_in_another_order_are_refused():
+    def fit(held_out):
+        data, eval_data = (ArrayIterator(arrays() | {"x": x}, 8) for x in (frame, held_out))
+        return Run().fit(data, steps=1, eval_data=eval_data).metrics
+
+    frame = pd.DataFrame(arrays()["x"], columns=list("abcde"))
+    with pytest.raises(ng.AxisError, match="data has the column 'b' where eval_data has 'c'"):
+        fit(frame[list("acbde")])
+    assert fit(frame) == fit(frame.values) == fit(pd.DataFrame(frame.values))
