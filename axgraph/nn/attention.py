@@ -166,6 +166,7 @@ class Attention(Layer):
             shared = ng.make_axis(self.heads // self.kv_heads)
             queries = ng.split_axis(queries, heads[0], [self._axes["key"][0], shared])
         if mask is not None:
+            mask = ng.as_op(mask)
             if offering not in mask.axes or mask.axes - offering - (queries.axes | keys.axes):
                 problem = f"the mask needs axis {offering.label!r}, and no feature axis"
                 raise axes_error(self.name, problem, [mask], "Give it the source's positions.")
@@ -231,6 +232,9 @@ class Attention(Layer):
     def _score_bias(self, bias: ng.Op, along: ng.Axis, others: ng.Axes, queries: ng.Op) -> ng.Op:
         """`bias`, with its heads divided as those of the `queries` are."""
         bias, head = ng.as_op(bias), others[0]
+        if (bias.args[0] if bias.kind == "cast" else bias).dtype == bool:
+            problem = "score_bias is a mask, and adding its 0s and 1s would hide nothing"
+            raise self._error(problem, bias, "Write ng.where(is_visible, 0, -np.inf).")
         if along not in bias.axes or bias.axes - along - others:
             problem = f"score_bias needs the source's positions, as axis {along.label!r}"
             raise self._error(problem, bias, f"Beside that one, it may have {others}.")

@@ -91,6 +91,11 @@ def test_mistakes_are_named():
     x, layer, cache = tokens(2), nn.Attention(2), nn.KVCache(4)
     with pytest.raises(ValueError, match=r"score_bias needs the source's positions.*REC'"):
         layer(x, score_bias=ng.placeholder({"REC": 2}))
+    for mask in ng.placeholder({"REC'": 2}, bool), ng.placeholder({"REC'": 2}) > 0:
+        with pytest.raises(ValueError, match="score_bias is a mask"):
+            layer(x, score_bias=mask)
+    with pytest.raises(ValueError, match="the mask needs axis 'REC'"):
+        layer(x, mask=np.ones((3, 2)))
     with pytest.raises(ValueError, match="batch axis"):
         layer(x, cache=cache, position=ng.placeholder({"F": 8}))
     with pytest.raises(ValueError, match="Call the model with the cache first"):
