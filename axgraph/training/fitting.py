@@ -124,6 +124,13 @@ def fit(
     """
     if epochs is None and steps is None:
         raise ValueError(report("fit needs to know when to stop", remedy="Give epochs or steps."))
+    if not isinstance(metrics, Mapping | None):
+        problem = f"fit: metrics must be a dict by name, not {type(metrics).__name__}"
+        raise ValueError(report(problem, remedy='Write metrics={"loss": loss}.'))
+    for name, given in ("data", data), ("eval_data", eval_data):
+        if isinstance(given, Mapping):
+            problem = f"fit: {name} must yield batches, but a dict yields its keys"
+            raise ValueError(report(problem, remedy="Give ArrayIterator(arrays, batch_size)."))
     if bool(metrics) != (eval_data is not None):
         raise ValueError(report("give both metrics and eval_data, or neither"))
     if checkpoint is None and checkpoint_every is not None:
@@ -180,6 +187,9 @@ def fit(
 def _update(optimizer: Any, loss: ng.Op) -> ng.Op:
     if isinstance(optimizer, list | tuple):
         return ng.doall([_update(each, loss) for each in optimizer])
+    if isinstance(optimizer, type):
+        remedy = f"Make one: {optimizer.__name__}(learning_rate=...)."
+        raise ValueError(report("fit: the optimizer is a class", remedy=remedy))
     if not isinstance(optimizer, ng.Op) and not callable(optimizer):
         raise ValueError(report(f"fit: {optimizer!r} is no optimizer and no update op"))
     return optimizer if isinstance(optimizer, ng.Op) else optimizer(loss)

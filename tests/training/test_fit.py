@@ -114,6 +114,12 @@ def test_a_step_with_a_nan_loss_changes_nothing(backend):
     assert run.bits() == unspoiled.bits()
 
 
+def test_an_optimizers_class_is_refused():
+    run = Descent()
+    with pytest.raises(ValueError, match="optimizer is a class"):
+        fit(run.transformer, {"x": run.x}, run.loss, GradientDescentMomentum, [], epochs=1)
+
+
 def test_a_bad_label_is_not_taken_for_a_nan_loss():
     with pytest.raises(IndexError, match="index 3 is outside"):
         Run().fit([arrays(8) | {"y": np.full(8, 3)}], epochs=1)
@@ -136,6 +142,9 @@ def test_a_nan_gradient_spares_the_checkpoint(tmp_path):
         ({}, "when to stop"),
         ({"epochs": 1.5}, "epochs"),
         ({"epochs": 1, "eval_data": []}, "metrics"),
+        ({"epochs": 1, "metrics": ["loss"], "eval_data": []}, "a dict by name"),
+        ({"epochs": 1, "data": {"x": [8, 8]}}, "data must yield batches"),
+        ({"epochs": 1, "eval_data": {"x": [8, 8]}}, "eval_data must yield batches"),
         ({"epochs": 1, "patience": 1}, "minimize or maximize"),
         ({"epochs": 1, "checkpoint_every": 1}, "needs a checkpoint"),
         ({"epochs": 1, "checkpoint": "."}, "folder"),
