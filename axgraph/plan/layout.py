@@ -179,6 +179,10 @@ class _Scope:
             case nodes.Gather(index=index, dim=dim):
                 index = IndexMap.of(order, len(node.shape)).then(index)
                 table, indices = self.value(args[0]), self.arranged(args[1], order)
+                if args[0] in self._new and dim in (stored := self._new[args[0]][1]):
+                    # Later rewrites know a table as a node, and not behind a transposing view.
+                    table, dim = self._new[args[0]][0], stored.index(dim)
+                    index = index.then(_restoring(args[0].shape, stored))
                 return build.gather(table, indices, index, dim, origin)
             case nodes.Fold(index=index) | nodes.Scatter(index=index, function="add"):
                 walked = self._space(args[0])

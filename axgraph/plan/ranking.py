@@ -53,9 +53,7 @@ class Ranking:
         self._weights: set[Node] = set()  # what no feed affects
         self._pins: list[tuple[int, int]] = []
         self._looked_up: list[int] = []
-        self._gathered: list[
-            int
-        ] = []  # the same for other tensors, and for the rows that are taken
+        self._gathered: list[int] = []  # the same in other tensors, and in the rows taken
         self._channels: list[int] = []  # of depthwise filters
         self._short_sums: list[tuple[int, int]] = []  # a summed dimension, and a long kept one
         self._layouts = layouts

@@ -3,7 +3,7 @@
 import importlib
 import math
 from dataclasses import replace
-from itertools import pairwise
+from itertools import pairwise, permutations
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +12,7 @@ from plans import with_cache
 
 import axgraph as ng
 from axgraph import nn
+from axgraph.optimizers import Adam
 from axgraph.transformers import allocate_transformer
 
 MACHINES = [
@@ -98,6 +99,20 @@ def test_the_logits_of_a_large_vocabulary_are_not_stored(tokens, width, words, m
         [loss, *ng.deriv(loss, [hidden, head])], x, labels
     )
     assert planned_for(step, machine).scratch_bytes() < 8 * 4 * (tokens + words) * width
+
+
+@pytest.mark.parametrize("order", list(permutations(["N", "REC", "V"])), ids="-".join)
+def test_logits_in_any_order_of_axes_are_not_stored(order):
+    x, labels = (
+        ng.placeholder({"N": 16, "REC": 256, "F": 64}),
+        ng.placeholder({"N": 16, "REC": 256}, np.int32),
+    )
+    logits = nn.Affine(axes={"V": 16_000})(x)
+    loss = ng.cross_entropy(
+        ng.axes_with_order(logits, logits.axes.get_by_names(*order)), labels, "V"
+    )
+    step = allocate_transformer("cpu").computation(Adam()(loss), x, labels)
+    assert step.scratch_bytes() < 4 * 16 * 256 * 16_000 / 6
 
 
 @pytest.mark.parametrize("name", ["numpy", "cpu", "gpu"])
