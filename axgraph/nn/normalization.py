@@ -19,6 +19,7 @@ from axgraph.nn.inference import only_for_training
 from axgraph.nn.initializers import Init, known_shape
 from axgraph.nn.layer import Layer, count
 from axgraph.nn.subgraph import SubGraph
+from axgraph.ops.complex import squared_magnitude
 
 
 def _fraction(name: str, value: float) -> float:
@@ -41,7 +42,7 @@ def _moments(x: ng.Op, over: ng.Axes) -> tuple[ng.Op, ng.Op, ng.Op]:
     """The mean, `x` less the mean, and the variance, which is taken from that difference."""
     mean = ng.mean(x, reduction_axes=over)
     centred = x - mean
-    return mean, centred, ng.mean(ng.square(centred), reduction_axes=over)
+    return mean, centred, ng.mean(squared_magnitude(centred), reduction_axes=over)
 
 
 def _batch_statistics(x: ng.Op, over: ng.Axes, mask: ng.Op | None) -> tuple[ng.Op, ...]:
@@ -51,7 +52,7 @@ def _batch_statistics(x: ng.Op, over: ng.Axes, mask: ng.Op | None) -> tuple[ng.O
     size = ng.sum(ng.broadcast(ng.not_equal(mask, 0), over), out_axes=())
     mean = ng.sum(ng.where(mask, _widened(x), 0), over=over) / ng.maximum(size, 1)
     centred = ng.where(mask, _widened(x) - mean, 0)
-    return size, mean, centred, ng.sum(ng.square(centred), over=over) / ng.maximum(size, 1)
+    return size, mean, centred, ng.sum(squared_magnitude(centred), over=over) / ng.maximum(size, 1)
 
 
 class BatchNorm(Layer):
@@ -191,7 +192,7 @@ class RMSNorm(_OverFeatures):
     @SubGraph.scope_op_creation
     def __call__(self, x: ng.Op) -> ng.Op:
         over, wide = self._over(x), _widened(x)
-        scale = ng.rsqrt(ng.mean(ng.square(wide), over=over) + self.eps)
+        scale = ng.rsqrt(ng.mean(squared_magnitude(wide), over=over) + self.eps)
         return _like(x, wide * scale * self.gamma, self.gamma)
 
 
@@ -247,7 +248,9 @@ class LRN(Layer):
         channel = own_axis(self.name, x, channel_axes)
         ends = (self.size // 2, (self.size - 1) // 2)
         wide = _widened(x)
-        squares = ng.pad(ng.square(wide), [ends if axis == channel else 0 for axis in x.axes])
+        squares = ng.pad(
+            squared_magnitude(wide), [ends if axis == channel else 0 for axis in x.axes]
+        )
         mean_square = ng.pool(squares, {channel.label: self.size}, "avg", stride=1)
         return ng.cast((self.k + self.alpha * mean_square) ** -self.beta * wide, floating(x.dtype))
 

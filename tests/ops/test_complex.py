@@ -10,7 +10,7 @@ import torch
 
 import axgraph as ng
 import axgraph.transformers as ngt
-from axgraph import optimizers, solvers
+from axgraph import nn, optimizers, solvers
 from axgraph.ir.program import all_nodes
 from axgraph.training import load_checkpoint, save_checkpoint
 
@@ -391,3 +391,11 @@ def test_the_square_root_of_a_hermitian_matrix():
         return vectors * values.sqrt() @ vectors.mH
 
     agrees_with_torch(ng.evaluate, ours, theirs, np.complex128, order=2)
+
+
+@pytest.mark.parametrize("name", ["RMSNorm", "LayerNorm"])
+def test_norms_divide_by_the_size_of_complex_numbers(transformer_factory, name):
+    z, value = ng.placeholder({"F": 3}, np.complex64), np.array([1, 1j, 2 - 1j])
+    found = transformer_factory().computation(getattr(nn, name)(eps=1e-12)(z), z)(value)
+    centred = value - value.mean() * (name == "LayerNorm")
+    np.testing.assert_allclose(found, centred / np.sqrt(np.mean(abs(centred) ** 2)), 1e-5)
