@@ -257,3 +257,9 @@ def test_an_optimizer_that_needs_a_closure():
     w = nn.Parameter(torch.zeros(3))
     compile_step(lambda: (w - 2).square().sum(), optim.LBFGS([w]))()
     assert_same(w.detach(), torch.full((3,), 2.0))
+
+
+def test_a_parameter_that_is_returned_is_detached(fused):
+    w = nn.Parameter(torch.ones(3))
+    results = compile_step(lambda: (w.sum(), w, w[1:]), optim.SGD([w], 0.25))()
+    assert fused == [True] and not any(x.requires_grad for x in results)

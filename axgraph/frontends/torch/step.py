@@ -111,7 +111,7 @@ class _Stepper:
             self._traced = self._untraced()  # often only a first call's set-up divides the graph
         self._is_first = False
         if call.is_taken:
-            return result, True
+            return _detached(result), True
         if (loss := _loss_in(result)) is None:
             raise ValueError(
                 "compile_step: the function must give the loss, a tuple that begins with it, or a "
@@ -120,7 +120,13 @@ class _Stepper:
         loss.backward()
         if self._clip_norm is not None:
             torch.nn.utils.clip_grad_norm_(parameters, self._clip_norm)
-        return tree_map_only(Tensor, Tensor.detach, result), False
+        return _detached(result), False
+
+
+def _detached(result: Any) -> Any:
+    if isinstance(result, Tensor):  # the usual case, which need not pay for a walk
+        return result.detach() if result.requires_grad else result
+    return tree_map_only(Tensor, Tensor.detach, result)
 
 
 def _noted(results: list[Any], result: Any) -> Any:
