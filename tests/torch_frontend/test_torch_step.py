@@ -263,3 +263,17 @@ def test_a_parameter_that_is_returned_is_detached(fused):
     w = nn.Parameter(torch.ones(3))
     results = compile_step(lambda: (w.sum(), w, w[1:]), optim.SGD([w], 0.25))()
     assert fused == [True] and not any(x.requires_grad for x in results)
+
+
+def test_a_gradient_penalty_within_the_step():
+    class Critic(nn.Sequential):
+        def forward(self, x):
+            x = x.clone().requires_grad_()
+            score = super().forward(x).sum()
+            (slope,) = torch.autograd.grad(score, x, create_graph=True)
+            return (score + (slope.norm(dim=1) - 1).square().mean(),)
+
+    def use(model, optimizer, step):
+        return [step(x) for x in torch.randn(2, 5, 3)]
+
+    compare(on_all(optim.SGD), use, lambda: Critic(nn.Linear(3, 4), nn.Tanh(), nn.Linear(4, 1)))

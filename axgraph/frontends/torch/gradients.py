@@ -146,6 +146,7 @@ class _Compiled(torch.autograd.Function):
         return tuple(results)
 
     @staticmethod
+    @torch.compiler.disable  # Dynamo would trace it, if a compiled function asks for gradients
     def backward(ctx: Any, *given: Tensor | None) -> Any:
         variant: _Variant = ctx.variant
         cotangents = [given[k] for k in variant.differentiable]
