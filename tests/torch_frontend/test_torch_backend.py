@@ -377,3 +377,18 @@ def test_calls_from_several_threads():
         worker.join()
     for k, x in enumerate(xs):
         assert_same(found[k], [function(x)] * 20)
+
+
+def test_a_users_function_that_gives_none_leaves_no_gradient():
+    class Shifted(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x, shift):
+            return x + shift
+
+        @staticmethod
+        def backward(ctx, gradient):
+            return gradient * 2, None
+
+    x, shift = leaf(3), leaf(3)
+    compiled(lambda: Shifted.apply(x, shift).sum())().backward()
+    assert x.grad.tolist() == [2, 2, 2] and shift.grad is None

@@ -9,9 +9,9 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, reduce
 from itertools import accumulate
-from operator import attrgetter
+from operator import attrgetter, or_
 from typing import Any
 
 import torch
@@ -172,10 +172,10 @@ def _users_function(
     """An `autograd.Function`. Its backward is translated now, on stand-ins for the cotangents."""
     if dirty_idx:
         raise Unsupported("an autograd.Function that calls mark_dirty")
-    sources = recording.sources(args)
+    sources = [recording.sources(x) for x in args]
     with torch.no_grad():
         results, saved = _inline(recording, forward, *args)
-    if not sources:
+    if not any(sources):
         return results
     inputs = {k: recording.read(x) for k, x in enumerate(args) if isinstance(x, Tensor)}
     listed = results if isinstance(results, list | tuple) else [results]
@@ -198,8 +198,9 @@ def _users_function(
         return ng.substitute(gradients, {stand_in: cotangent})
 
     values = parts(ng.custom_gradient(whole, list(inputs.values()), rule))
+    reached = reduce(or_, (sources[k] for k in inputs if found[k] is not None), 0)
     return _with_values(
-        recording, results, dict(zip(map(id, outputs), values, strict=True)), sources
+        recording, results, dict(zip(map(id, outputs), values, strict=True)), reached
     )
 
 
