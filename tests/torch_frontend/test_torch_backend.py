@@ -392,3 +392,12 @@ def test_a_users_function_that_gives_none_leaves_no_gradient():
     x, shift = leaf(3), leaf(3)
     compiled(lambda: Shifted.apply(x, shift).sum())().backward()
     assert x.grad.tolist() == [2, 2, 2] and shift.grad is None
+
+
+def test_a_hook_that_keeps_saved_tensors_in_another_dtype(model):
+    def use(model):
+        with torch.autograd.graph.saved_tensors_hooks(torch.Tensor.double, torch.Tensor.float):
+            y = model(leaf(5, 6))
+        y.square().sum().backward()
+
+    beside(model, use, atol=1e-4)

@@ -181,8 +181,12 @@ class Native:
         sizes, (*kept, residuals), seed = record
         assert sizes.second is not None
         words = [0] * len(self._dtypes)
-        # A hook on saved tensors may have copied them.
-        kept = [_laid_out(x, self._orders[k]) for k, x in zip(sizes.kept, kept, strict=True)]
+        # A hook on saved tensors may have copied them, to other strides or another dtype.
+        residuals = _with_dtype(residuals, torch.uint8)
+        kept = [
+            _laid_out(_with_dtype(x, self._dtypes[k]), self._orders[k])
+            for k, x in zip(sizes.kept, kept, strict=True)
+        ]
         for k, x in zip(sizes.kept, kept, strict=True):
             words[k] = x.data_ptr()
         gradients, zeros = sizes.second.new_results(), resources.zeros(sizes.cotangent_bytes)
@@ -232,6 +236,10 @@ def _slot(x: Operand) -> nodes.Slot:
 
 def _unless_plain(order: Order) -> Order | None:
     return None if order == tuple(range(len(order))) else order
+
+
+def _with_dtype(x: Tensor, dtype: torch.dtype) -> Tensor:
+    return x if x.dtype is dtype else x.to(dtype)
 
 
 def _laid_out(x: Tensor, order: Order | None) -> Tensor:
