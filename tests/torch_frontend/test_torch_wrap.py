@@ -429,3 +429,32 @@ def test_a_wrong_input_is_reported_at_the_users_line(axes, dtype, cause):
     with pytest.raises(ValueError, match=cause) as caught:
         wrap(tn.Linear(4, 3))(ng.placeholder(axes, dtype))
     assert "test_torch_wrap.py" in str(caught.value) and len(str(caught.value)) < 1000
+
+
+def test_an_assignment_to_a_buffer_is_kept(numpy):
+    def function(self, x):
+        self.mean = 0.9 * self.mean + x.mean(0)
+        self.even, self.odd = self.odd, self.even
+        self.fixed = self.fixed.to(x.dtype)
+        return x - self.mean * self.even + self.fixed
+
+    module = Calling(function, fixed=torch.randn(4))
+    for name in ("mean", "even", "odd"):
+        module.register_buffer(name, torch.randn(4))
+    layer, x = wrap(module), rows()
+    run = numpy.computation(layer(x), x)
+    for batch in torch.randn(3, 5, 4):
+        close(run(batch.numpy()), module(batch))
+    same_state(numpy, layer, module)
+
+
+@pytest.mark.parametrize(("is_buffer", "remedy"), [(False, "register_buffer"), (True, "shape")])
+def test_state_that_cannot_be_kept_is_refused(is_buffer, remedy):
+    def function(self, x):
+        self.seen = torch.cat([self.seen, x])
+        return self.seen.sum(0)
+
+    seen = torch.zeros(1, 4)
+    layer = wrap(Calling(function, seen=tn.Buffer(seen) if is_buffer else seen))
+    with pytest.raises(NotImplementedError, match=f"(?s)replaces 'seen'.*{remedy}"):
+        layer(rows())

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import logging
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -120,6 +121,7 @@ class _Tracer:
         self._graph: fx.GraphModule | None = None
         self._inputs: dict[fx.Node, Any] = {}
         self._supplied: dict[fx.Node, Op] = {}
+        self._originals: dict[int, Tensor] = {}  # by `id`, the results that are simply inputs
 
     def run(self, module: torch.nn.Module, args: Any, kwargs: Any) -> Capture:
         traced = torch.compile(with_own_code(_calling), backend=self._translate, fullgraph=True)
@@ -131,7 +133,8 @@ class _Tracer:
             internals.without_logging("debug", "info", "warning", *LOGGED_ONCE),
         ):
             empties = tree_map_only(Op, self._empties.__getitem__, (args, kwargs))
-            result = traced(twin(module), *empties)
+            own = twin(module)
+            result = traced(own, *empties)
         if self._graph is not None:
             _check_products(self._graph.graph, self._empties)
         if self._error is not None:
@@ -148,7 +151,36 @@ class _Tracer:
         for op, x in self._empties.items():  # one may be returned as it is
             self._capture.outputs[id(x)] = read = operand(op)
             self._capture.inputs[read] = op
+        self._follow_assignments(_attributes(module), _attributes(own))
         return self._capture
+
+    def _follow_assignments(self, before: dict[str, Tensor], after: dict[str, Tensor]) -> None:
+        """A statement such as `self.mean = 0.9 * self.mean + x` is a write too.
+
+        Where it cannot be one, it does no harm unless the call has read the earlier value.
+        """
+        capture, names = self._capture, Counter(map(id, before.values()))
+        values = {key: capture.writes.get(x, x) for key, x in self._stored.items()}
+        values |= capture.outputs
+        read = set(map(id, self._inputs.values()))
+        for name, old in before.items():
+            new = after.get(name)
+            if new is None or self._originals.get(id(new), new) is old:
+                continue
+            stored = self._stored.get(id(old))
+            value = operand(values[id(new)]) if id(new) in values else constant_of(new)
+            if stored is None:
+                remedy = "Give it to register_buffer."
+            elif names[id(old)] > 1:
+                remedy = "It has another name too, so write to it in place."
+            elif (value.axes.lengths, value.dtype) != (stored.axes.lengths, stored.dtype):
+                remedy = "A buffer must keep its shape and its dtype."
+            else:
+                capture.writes[stored] = value
+                continue
+            if id(old) in read and new.dtype == old.dtype:  # a cast gives the same at each call
+                problem = f"wrap: the module replaces {name!r}, which its next call would read"
+                raise NotImplementedError(report(problem, remedy=remedy))
 
     def _translate(self, module: fx.GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
         """The back end. An error is kept for later, since Dynamo would wrap it in its own."""
@@ -185,7 +217,10 @@ class _Tracer:
         capture.checks = draft.recording.checks
         for node, made in results:
             if isinstance(made, Tensor):
-                capture.outputs[id(made)] = draft.recording.alias(draft.values[node]).read()
+                alias = draft.recording.alias(draft.values[node])
+                capture.outputs[id(made)] = alias.read()
+                if alias.position is not None:
+                    self._originals[id(made)] = inputs[draft.inputs[alias.position]]
         for node, own, alias in zip(draft.inputs, draft.operands, draft.aliases, strict=True):
             if id(inputs[node]) in self._given:
                 capture.inputs[own.value] = supplied[node]
@@ -194,6 +229,19 @@ class _Tracer:
             elif alias.writes:
                 problem = "wrap: the module writes to a tensor that is no buffer or parameter"
                 raise NotImplementedError(report(problem, remedy="Give it to register_buffer."))
+
+
+def _attributes(module: torch.nn.Module) -> dict[str, Tensor]:
+    """The tensors that it and its parts hold, whether or not they are buffers, by name."""
+    return {
+        f"{path}.{name}".removeprefix("."): x
+        for path, part in module.named_modules()
+        for name, x in [
+            *vars(part).items(),
+            *part.named_buffers(recurse=False, remove_duplicate=False),
+        ]
+        if isinstance(x, Tensor)
+    }
 
 
 def _results_of(module: fx.GraphModule) -> Sequence[fx.Node]:
