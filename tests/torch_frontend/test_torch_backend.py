@@ -11,6 +11,7 @@ import torch
 import torch.nn.functional as F
 from beside_eager import Counting, assert_same, check, compiled, leaf, outcome
 from torch import nn
+from torch.autograd import forward_ad
 from torch.utils.checkpoint import checkpoint
 
 from axgraph.frontends.torch import native
@@ -401,3 +402,12 @@ def test_a_hook_that_keeps_saved_tensors_in_another_dtype(model):
         y.square().sum().backward()
 
     beside(model, use, atol=1e-4)
+
+
+def test_forward_mode_keeps_its_tangents():
+    torch.compiler.reset()
+    ours, x = torch.compile(lambda x: x.sin(), backend="axgraph"), torch.arange(3.0)
+    assert_same(ours(x), x.sin())
+    with forward_ad.dual_level():
+        y = ours(forward_ad.make_dual(x, torch.ones(3)))
+        assert_same(forward_ad.unpack_dual(y).tangent, x.cos())

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
+from axgraph.frontends.torch.internals import has_dual_level
 from axgraph.frontends.torch.layouts import Overlaps
 from axgraph.frontends.torch.partition import Partition, example_of
 from axgraph.frontends.torch.symbols import free_symbols
@@ -51,8 +52,20 @@ def runner(module: fx.GraphModule, partition: Partition, fallback: bool) -> Call
     if partition.graph is None:
         return module.forward
     run = fx.GraphModule(module, partition.graph).forward
-    if not partition.written:
-        return run
+    overlaps = _overlaps(module, partition) if partition.written else None
+
+    def choose(*args: Any) -> Any:
+        if has_dual_level():  # a piece would drop its inputs' tangents
+            if not fallback:
+                raise refusal({"a derivative in forward mode": None})
+            return module.forward(*args)
+        return (module.forward if overlaps and overlaps(args) else run)(*args)
+
+    return choose
+
+
+def _overlaps(module: fx.GraphModule, partition: Partition) -> Callable[[Sequence[Any]], bool]:
+    """Tells whether an argument that a piece writes shares memory with another."""
     inputs = module.graph.find_nodes(op="placeholder")
     tensors = [k for k, x in enumerate(inputs) if _is_in_memory(example_of(x))]
     written = {k for k, at in enumerate(tensors) if inputs[at] in partition.written}
@@ -63,7 +76,7 @@ def runner(module: fx.GraphModule, partition: Partition, fallback: bool) -> Call
         if (k in written or isinstance(x, torch.nn.Parameter)) and not free_symbols(x)
     }
     overlaps = Overlaps(len(tensors), written, settled)
-    return lambda *args: (module.forward if overlaps([args[k] for k in tensors]) else run)(*args)
+    return lambda args: overlaps([args[k] for k in tensors])
 
 
 def _is_in_memory(x: Any) -> bool:

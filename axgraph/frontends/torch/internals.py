@@ -153,6 +153,11 @@ def is_batched(x: Any) -> bool:
     return torch._C._functorch.is_batchedtensor(x)
 
 
+def has_dual_level() -> bool:
+    """Whether tensors may carry tangents, as they do within `forward_ad.dual_level()`."""
+    return torch.autograd.forward_ad._current_level >= 0
+
+
 def version_of(x: Any) -> int:
     """How often the tensor has been written."""
     return 0 if x.is_inference() else x._version
