@@ -411,3 +411,25 @@ def test_forward_mode_keeps_its_tangents():
     with forward_ad.dual_level():
         y = ours(forward_ad.make_dual(x, torch.ones(3)))
         assert_same(forward_ad.unpack_dual(y).tangent, x.cos())
+
+
+def test_a_gradient_penalty_after_buffers_have_moved_on():
+    torch.manual_seed(0)
+
+    def use(model):
+        x = leaf(5, 4)
+        first, second = model(x), model(x * 2 + 1)
+        (slope,) = torch.autograd.grad(first.sin().sum(), x, create_graph=True)
+        (slope.square().sum() + second.sum()).backward()
+        return slope, x.grad
+
+    last = nn.utils.parametrizations.spectral_norm(nn.Linear(3, 2))
+    beside(nn.Sequential(nn.Linear(4, 3), nn.BatchNorm1d(3), nn.Tanh(), last), use, atol=1e-3)
+
+
+def test_an_input_that_was_cloned_may_be_written_before_the_backward_pass():
+    x, queue = leaf(2, 3), torch.ones(4, 3)
+    y = compiled(lambda: x @ queue.t().clone().detach())()
+    queue.zero_()
+    y.sum().backward()
+    assert x.grad.tolist() == [[4, 4, 4]] * 2

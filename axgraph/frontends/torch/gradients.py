@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from operator import or_
@@ -33,7 +33,8 @@ class Output(NamedTuple):
 class Function:
     """Gives the `outputs` and makes the `writes`, which are new values for operands, by position.
 
-    The other attributes are as in `Definition`.
+    `cloned` are the operands that the user's code copies, and so may write to before the backward
+    pass. The other attributes are as in `Definition`.
     """
 
     operands: Sequence[Operand]
@@ -41,6 +42,7 @@ class Function:
     writes: Mapping[int, Output] = field(default_factory=dict)
     checks: Sequence[Op] = ()
     streams: Mapping[Any, int] = field(default_factory=dict)
+    cloned: Set[int] = frozenset()
 
     def __post_init__(self) -> None:
         self._variants: dict[tuple[bool, ...], _Variant] = {}
@@ -64,6 +66,8 @@ class _Variant:
 
     A write that autograd must know of, or to a tensor whose shape may change, is left to PyTorch:
     the call gives the new value as a further output.
+
+    An operand that the gradients depend on is copied first, if it is written or may be later.
     """
 
     def __init__(self, function: Function, wanted: int) -> None:
@@ -99,6 +103,19 @@ class _Variant:
                 function.streams,
             )
         )
+        self._renewed = [
+            *self._copied,
+            *(k for k in function.cloned - writes.keys() if k in self.needed),
+        ]
+        self._remembered = [k for k in in_place if k in self.needed]
+
+    @cached_property
+    def needed(self) -> set[int]:
+        """The operands that the gradients depend on. The cotangents count as further ones."""
+        definition = self.native.definition
+        operands = [*definition.operands, *definition.cotangents]
+        used = set(ng.Op.ordered_ops([x.value for x in definition.gradients]))
+        return {k for k, x in enumerate(operands) if x.memory in used}
 
     def __call__(self, tensors: Sequence[Tensor], seed: Tensor | None) -> Sequence[Tensor]:
         if not self.targets:
@@ -106,9 +123,14 @@ class _Variant:
         else:
             with torch.enable_grad():  # the graph may have turned it on itself
                 given = list(tensors)
-                for k in self._copied:  # the backward pass may need what it held
+                for k in self._renewed:
                     given[k] = tensors[k].clone()
-                results = _Compiled.apply(self, seed, *given)
+                before = (
+                    given.copy()
+                )  # the call writes to these in place, so it needs the originals
+                for k in self._remembered:
+                    before[k] = tensors[k].clone()
+                results = _Compiled.apply(self, _Start(seed, before), *given)
         count = len(self._function.outputs)
         for k, value in zip(self._copied, results[count:], strict=True):
             with torch.set_grad_enabled(value.requires_grad):
@@ -120,24 +142,25 @@ class _Variant:
         """From the operands and the cotangents to the gradients, so that those have a history."""
         definition = self.native.definition
         operands = [*definition.operands, *definition.cotangents]
-        used = set(ng.Op.ordered_ops([x.value for x in definition.gradients]))
-        if any(operands[k].memory in used for k in definition.writes):
-            raise RuntimeError(
-                "create_graph=True: the gradient depends on a tensor that the compiled function "
-                "has overwritten, such as a buffer"
-            )
-        sources = sum(1 << k for k, x in enumerate(operands) if x.memory in used) | self._wanted
+        sources = sum(1 << k for k in self.needed) | self._wanted
         outputs = [Output(*x, sources) for x in definition.gradients]
         return Function(operands, outputs, streams=self.native.streams)
 
 
+class _Start(NamedTuple):
+    """What it takes to make a call again: its seed, and its operands as they were before it."""
+
+    seed: Tensor | None
+    operands: list[Tensor]
+
+
 class _Compiled(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, variant: _Variant, seed: Tensor | None, *tensors: Tensor) -> Any:
-        results, record = variant.native(tensors, seed)
+    def forward(ctx: Any, variant: _Variant, start: _Start, *tensors: Tensor) -> Any:
+        results, record = variant.native(tensors, start.seed)
         ctx.save_for_backward(*record.tensors)
         ctx.variant, ctx.sizes, ctx.seed = variant, record.sizes, record.seed
-        ctx.operands, ctx.versions = tensors, [version_of(x) for x in tensors]
+        ctx.operands, ctx.versions = start.operands, [version_of(x) for x in start.operands]
         ctx.shapes = [x.shape for x in results]
         ctx.set_materialize_grads(False)
         ctx.mark_non_differentiable(
@@ -168,7 +191,8 @@ class _Compiled(torch.autograd.Function):
 def _with_history(ctx: Any, cotangents: Sequence[Tensor | None]) -> Sequence[Tensor]:
     """For `create_graph=True`. The forward pass is made again, with the same draws."""
     variant: _Variant = ctx.variant
-    if ctx.versions != [version_of(x) for x in ctx.operands]:
+    pairs = enumerate(zip(ctx.operands, ctx.versions, strict=True))
+    if any(version_of(x) != version for k, (x, version) in pairs if k in variant.needed):
         raise RuntimeError("create_graph=True: an input of the compiled function has been modified")
     filled = [
         torch.zeros(ctx.shapes[k], dtype=TORCH_DTYPES[own.storage.dtype]) if x is None else x

@@ -184,6 +184,8 @@ class Partition:
             self._decline(node, error)
             self._is_settled &= len(recording.written) == writes
             return False
+        if name_of(node) in ("clone", "Tensor.clone") and not self._vmaps:
+            draft.note_clone(self._value_of(node.all_input_nodes[0]))
         for root in recording.written[writes:]:
             if root.position is not None:
                 draft.writers.setdefault(root.position, []).append(node)

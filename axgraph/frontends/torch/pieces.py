@@ -18,7 +18,7 @@ from axgraph.frontends.torch.aliases import Alias, ViewCall
 from axgraph.frontends.torch.dtypes import NUMPY_DTYPES, TORCH_DTYPES, Unsupported, require_plain
 from axgraph.frontends.torch.gradients import Function, Output
 from axgraph.frontends.torch.internals import FakeTensor, tree_leaves, tree_map_only
-from axgraph.frontends.torch.layouts import order_of
+from axgraph.frontends.torch.layouts import order_of, typical
 from axgraph.frontends.torch.native import Operand
 from axgraph.frontends.torch.recording import Recording
 from axgraph.frontends.torch.symbols import SYMBOLIC, Symbols, evaluated
@@ -41,6 +41,7 @@ class Draft:
         values: What each of its nodes, and each of its `inputs`, has given.
         inputs: The nodes outside whose tensors it uses, each with an `operand` and an alias.
         writers: For each input that it writes, by position, the nodes that do.
+        cloned: The positions of the inputs that it clones whole.
     """
 
     def __init__(self, symbols: Symbols) -> None:
@@ -51,6 +52,13 @@ class Draft:
         self.operands: list[Operand] = []
         self.aliases: list[Alias] = []
         self.writers: dict[int, list[fx.Node]] = {}
+        self.cloned: set[int] = set()
+
+    def note_clone(self, x: Tensor) -> None:
+        """A clone costs nothing here, so the backward pass may read the original in its place."""
+        root = self.recording.alias(x).root
+        if root.position is not None and typical(x.numel()) >= typical(root.fake.numel()):
+            self.cloned.add(root.position)
 
     def take(self, node: fx.Node, example: Tensor, given: Op | None) -> Tensor:
         """Make the tensor that a node outside gives an input, which is the op `given`, if any."""
@@ -140,7 +148,7 @@ class Piece:
             if x.writes
         }
         results = [Output(x.read(), x.order, x.sources) for x in outputs]
-        self.function = Function(operands, results, writes, recording.checks)
+        self.function = Function(operands, results, writes, recording.checks, cloned=draft.cloned)
         self.run_by: Callable[[Sequence[Tensor]], Sequence[Tensor]] = self.function
         self._has_work = bool(results or writes or recording.checks)
 
