@@ -433,3 +433,14 @@ def test_an_input_that_was_cloned_may_be_written_before_the_backward_pass():
     queue.zero_()
     y.sum().backward()
     assert x.grad.tolist() == [[4, 4, 4]] * 2
+
+
+def test_a_global_max_pool_serves_any_size():
+    def function(x):
+        return F.adaptive_max_pool2d(x.relu(), 1, True), F.adaptive_max_pool1d(x[0], 1)
+
+    torch.compiler.reset()
+    ours = torch.compile(function, backend=(backend := Counting()), dynamic=True)
+    for shape in [(2, 3, 5, 6), (3, 3, 4, 7)]:
+        assert_same(outcome(ours, [leaf(*shape)]), outcome(function, [leaf(*shape)]))
+    assert backend.graphs == 1

@@ -122,21 +122,28 @@ def adaptive_average_pool(x: Op, counts: list[Size]) -> Op:
 
 @translator("adaptive_max_pool2d", "adaptive_max_pool3d")
 def adaptive_max_pool(x: Op, counts: list[Size]) -> tuple[Op, Op]:
-    """A table has the positions in each cell. A cell that is smaller than others repeats some."""
     rank = len(counts)
-    planes, space = shape_of(x)[:-rank], _numbers(shape_of(x)[-rank:], rank)
+    planes, space = shape_of(x)[:-rank], shape_of(x)[-rank:]
+    flat = reshaped(tensor(x, computing(x.dtype)), [*planes, dims.product(space)])
+    if all(count == 1 for count in counts):  # this needs no table, so the lengths may be open
+        found = reshaped(ng.argmax(flat, over=flat.axes[-1]), [*planes, 1])
+    else:
+        places = _cells(_numbers(space, rank), _numbers(counts, rank))
+        winner = ng.argmax(ng.take(flat, places, flat.axes[-1]), over=places.axes[1])
+        found = ng.axes_with_order(ng.take(places, winner, places.axes[1]), winner.axes)
+    shape = [*planes, *counts]
+    return reshaped(gather_elements(flat, found, -1), shape), reshaped(found, shape)
+
+
+def _cells(space: list[int], counts: list[int]) -> Op:
+    """A table of the positions in each cell. A cell that is smaller than others repeats some."""
     table = np.zeros((1, 1), np.int64)
-    for length, count in zip(space, _numbers(counts, rank), strict=True):
+    for length, count in zip(space, counts, strict=True):
         cell = np.arange(count)[:, None]
         first, end = cell * length // count, -(-(cell + 1) * length // count)
         at = np.minimum(first + np.arange((end - first).max()), end - 1)
         table = (table[:, None, :, None] * length + at[:, None]).reshape(len(table) * count, -1)
-    flat = reshaped(tensor(x, computing(x.dtype)), [*planes, dims.product([*space])])
-    places = graph.Constant(table, new_axes(table.shape))
-    winner = ng.argmax(ng.take(flat, places, flat.axes[-1]), over=places.axes[1])
-    found = ng.axes_with_order(ng.take(places, winner, places.axes[1]), winner.axes)
-    shape = [*planes, *counts]
-    return reshaped(gather_elements(flat, found, -1), shape), reshaped(found, shape)
+    return graph.Constant(table, new_axes(table.shape))
 
 
 for _rank in (1, 2, 3):
