@@ -444,3 +444,8 @@ def test_a_global_max_pool_serves_any_size():
     for shape in [(2, 3, 5, 6), (3, 3, 4, 7)]:
         assert_same(outcome(ours, [leaf(*shape)]), outcome(function, [leaf(*shape)]))
     assert backend.graphs == 1
+
+
+def test_an_operator_on_a_list_in_place_is_refused_by_name():
+    with pytest.raises(NotImplementedError, match=r"aten\._foreach_mul_\.Scalar, at"):
+        compiled(lambda x: torch._foreach_mul_([x], 2))(torch.ones(2))

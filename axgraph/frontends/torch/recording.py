@@ -160,7 +160,7 @@ class Recording(internals.TorchDispatchMode):
         if internals.is_composite(func):
             with self, torch.autocast("cpu", self.autocast) if casts_within else nullcontext():
                 return func.decompose(*args, **kwargs)
-        if name.endswith("_") and func.namespace == "aten":
+        if name.endswith("_") and func.namespace == "aten" and isinstance(args[0], torch.Tensor):
             functional = name.replace("__i", "__") if name.endswith("__") else name[:-1]
             if hasattr(torch.ops.aten, functional):
                 with self:
