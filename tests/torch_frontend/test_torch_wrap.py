@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import threading
 
 import numpy as np
 import pytest
@@ -458,3 +459,25 @@ def test_state_that_cannot_be_kept_is_refused(is_buffer, remedy):
     layer = wrap(Calling(function, seen=tn.Buffer(seen) if is_buffer else seen))
     with pytest.raises(NotImplementedError, match=f"(?s)replaces 'seen'.*{remedy}"):
         layer(rows())
+
+
+def test_a_closure_sees_the_mode_and_leaves_the_module_as_it_was(numpy):
+    norm, data = tn.BatchNorm1d(4), torch.randn(5, 4)
+    module = Calling(lambda _, x: norm(x), norm=norm)
+    layer, x = wrap(module), rows()
+    layer(x)
+    y = layer(x, training=False)
+    assert norm.training and norm.num_batches_tracked == 0
+    close(numpy.computation(y, x)(data.numpy()), module.eval()(data))
+
+
+def test_a_module_that_holds_what_cannot_be_copied(numpy):
+    def function(self, x):
+        self.features["last"] = self.dense(x)
+        return self.features
+
+    module = Calling(function, dense=tn.Linear(4, 3), features={}, lock=threading.Lock())
+    x, data = rows(), torch.randn(5, 4)
+    last = module(data)["last"]
+    close(numpy.computation(wrap(module)(x)["last"], x)(data.numpy()), last)
+    assert module.features["last"] is last

@@ -8,6 +8,7 @@
 | `layer`, `capture`       | `wrap`, and one call of a module on the user's ops              |
 | `naming`, `assumptions`  | the axes of such a call's results, and what it takes of lengths |
 | `probing`                | tries the lengths 0 and 1, which tracing takes not to occur     |
+| `snapshots`              | puts a module back as it was, after it has been called          |
 | `partition`              | divides a graph into pieces, and what PyTorch must run itself   |
 | `selections`             | divides what selects by a mask, so that pieces can compute it   |
 | `evaluation`             | runs a graph's nodes on fake tensors, under a recording         |

@@ -5,6 +5,7 @@ Dynamo traces the call on empty tensors. The graph is translated, and never run.
 
 from __future__ import annotations
 
+import copy
 import logging
 import re
 from collections import Counter
@@ -24,7 +25,8 @@ from axgraph.frontends.torch.dtypes import NUMPY_DTYPES, TORCH_DTYPES, constant_
 from axgraph.frontends.torch.internals import tree_leaves, tree_map_only
 from axgraph.frontends.torch.layouts import typical
 from axgraph.frontends.torch.partition import Partition, example_of
-from axgraph.frontends.torch.probing import Probe, twin
+from axgraph.frontends.torch.probing import Probe
+from axgraph.frontends.torch.snapshots import restoring
 from axgraph.frontends.torch.step import LOGGED_ONCE, with_own_code
 from axgraph.graph.op import Tie, operand
 
@@ -133,8 +135,10 @@ class _Tracer:
             internals.without_logging("debug", "info", "warning", *LOGGED_ONCE),
         ):
             empties = tree_map_only(Op, self._empties.__getitem__, (args, kwargs))
-            own = twin(module)
-            result = traced(own, *empties)
+            held = [*module.parameters(), *module.buffers()]
+            with restoring(module):
+                result = self._own_copy(traced(module, *empties), held)
+                after = _attributes(module)
         if self._graph is not None:
             _check_products(self._graph.graph, self._empties)
         if self._error is not None:
@@ -151,8 +155,13 @@ class _Tracer:
         for op, x in self._empties.items():  # one may be returned as it is
             self._capture.outputs[id(x)] = read = operand(op)
             self._capture.inputs[read] = op
-        self._follow_assignments(_attributes(module), _attributes(own))
+        self._follow_assignments(_attributes(module), after)
         return self._capture
+
+    def _own_copy(self, result: Any, held: list[Tensor]) -> Any:
+        """The same tensors in new containers, since the module may keep those that it returns."""
+        known = [*self._made, *self._empties.values(), *held]
+        return copy.deepcopy(result, {id(x): x for x in known if isinstance(x, Tensor)})
 
     def _follow_assignments(self, before: dict[str, Tensor], after: dict[str, Tensor]) -> None:
         """A statement such as `self.mean = 0.9 * self.mean + x` is a write too.

@@ -21,7 +21,7 @@ from axgraph.frontends.torch.dtypes import (
     from_numpy,
     to_numpy,
 )
-from axgraph.frontends.torch.probing import twin
+from axgraph.frontends.torch.snapshots import restoring
 from axgraph.graph.names import NameScope
 from axgraph.graph.turns import in_turn
 from axgraph.nn import Layer, SubGraph
@@ -94,13 +94,14 @@ class Wrapped(Imported):
     @SubGraph.scope_op_creation
     def __call__(self, *args: Any, training: bool | None = None, **kwargs: Any) -> Any:
         self._store()
-        module, since = twin(self.module), next(SERIALS)
-        if Layer.inference_mode:
-            module.eval()
-        elif training and not module.training:
-            module.train()
+        module, since = self.module, next(SERIALS)
         stored = {id(x): self._stored[k] for k, x in self._tensors().items() if k in self._stored}
-        capture = captured(module, stored, args, kwargs)
+        with restoring(module):
+            if Layer.inference_mode:
+                module.eval()
+            elif training and not module.training:
+                module.train()
+            capture = captured(module, stored, args, kwargs)
         outputs = self._named(capture)
         made = [*outputs.values(), *capture.writes.values(), *capture.checks]
         adapted = dict(zip(made, with_adapters(made, since), strict=True))

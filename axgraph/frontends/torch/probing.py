@@ -20,16 +20,8 @@ from axgraph.errors import AxisError, report
 from axgraph.frontends.torch.dtypes import TORCH_DTYPES
 from axgraph.frontends.torch.internals import tree_leaves, tree_map_only
 from axgraph.frontends.torch.partition import example_of
+from axgraph.frontends.torch.snapshots import restoring
 from axgraph.frontends.torch.symbols import evaluated
-
-
-def twin(module: torch.nn.Module, own: Mapping[int, Tensor] = {}) -> torch.nn.Module:
-    """A copy whose attributes can be set without harm. It shares all tensors but its `own`."""
-    tensors = [*module.parameters(), *module.buffers()]
-    tensors += [
-        x for part in module.modules() for x in vars(part).values() if isinstance(x, Tensor)
-    ]
-    return copy.deepcopy(module, {id(x): x for x in tensors} | dict(own))
 
 
 @dataclass
@@ -78,7 +70,8 @@ class Probe:
     def _eagerly(self, feeds: Mapping[Op, Tensor]) -> list[Any]:
         state = self._copies()
         args, kwargs = tree_map_only(Op, lambda op: feeds[op].clone(), self.call)
-        return [*tree_leaves(twin(self.module, state)(*args, **kwargs)), *state.values()]
+        with restoring(self.module, state):
+            return [*tree_leaves(self.module(*args, **kwargs)), *state.values()]
 
     def _as_traced(self, feeds: Mapping[Op, Tensor], symbols: Mapping[Any, int]) -> list[Any]:
         state = self._copies()
