@@ -3,6 +3,7 @@
 import copy
 import pickle
 import threading
+import warnings
 
 import numpy as np
 import pytest
@@ -481,3 +482,12 @@ def test_a_module_that_holds_what_cannot_be_copied(numpy):
     last = module(data)["last"]
     close(numpy.computation(wrap(module)(x)["last"], x)(data.numpy()), last)
     assert module.features["last"] is last
+
+
+def test_a_module_that_warns(numpy):
+    def function(_, x):
+        warnings.warn("this layer is deprecated", stacklevel=1)
+        return x * 2
+
+    x = rows()
+    close(numpy.computation(wrap(Calling(function))(x), x)(np.ones((2, 4))), np.full((2, 4), 2))

@@ -8,6 +8,7 @@ from __future__ import annotations
 import copy
 import logging
 import re
+import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -132,7 +133,7 @@ class _Tracer:
             torch.enable_grad(),
             internals.every_number_fixed(),
             _without_tracebacks(),
-            internals.without_logging("debug", "info", "warning", *LOGGED_ONCE),
+            internals.without_logging("debug", "info", "warning", warnings.warn, *LOGGED_ONCE),
         ):
             empties = tree_map_only(Op, self._empties.__getitem__, (args, kwargs))
             held = [*module.parameters(), *module.buffers()]

@@ -61,9 +61,11 @@ def every_number_fixed() -> Any:
 
 
 @contextmanager
-def without_logging(*methods: str) -> Iterator[None]:
-    """Within this, Dynamo skips these methods of loggers, which would otherwise end its graph."""
-    skipped = {getattr(logging.Logger, name, None) for name in methods} - {None}
+def without_logging(*calls: str | Callable[..., Any]) -> Iterator[None]:
+    """Within this, Dynamo skips calls that would end its graph. A name is a logger's method."""
+    skipped = {getattr(logging.Logger, x, None) if isinstance(x, str) else x for x in calls} - {
+        None
+    }
     skipped |= dynamo_config.ignore_logging_functions
     undo = dynamo_config._make_closure_patcher(ignore_logging_functions=skipped)()
     try:
