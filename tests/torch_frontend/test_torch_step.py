@@ -277,3 +277,13 @@ def test_a_gradient_penalty_within_the_step():
         return [step(x) for x in torch.randn(2, 5, 3)]
 
     compare(on_all(optim.SGD), use, lambda: Critic(nn.Linear(3, 4), nn.Tanh(), nn.Linear(4, 1)))
+
+
+def test_a_group_that_joins_adagrad_late(fused):
+    def make(model):
+        optimizer = optim.Adagrad([model.scale], 0.1, initial_accumulator_value=0.5)
+        optimizer.add_param_group({"params": [model.inner.weight], "initial_accumulator_value": 2})
+        return optimizer
+
+    compare(make)
+    assert all(fused)

@@ -64,7 +64,7 @@ class Fusion:
         new: list[tuple[Tensor, str, Tensor]] = []
 
         def start(x: Tensor, name: str, group: Group) -> Tensor:
-            new.append((x, name, rule.start(name, x, group)))
+            new.append((x, name, rule.start(name, x, group, optimizer.defaults)))
             return new[-1][2]
 
         states = [

@@ -33,7 +33,7 @@ class Rule(ABC):
     def state(self, group: Group) -> list[str]:
         """The names of the tensors that it keeps for a parameter."""
 
-    def start(self, name: str, parameter: Tensor, group: Group) -> Tensor:
+    def start(self, name: str, parameter: Tensor, group: Group, defaults: Group) -> Tensor:
         if name == "step":
             is_wide = torch.get_default_dtype() == torch.float64 and not group.get("fused")
             return torch.zeros((), dtype=torch.float64 if is_wide else torch.float32, device="cpu")
@@ -144,9 +144,10 @@ class _Adagrad(Rule):
     def state(self, group: Group) -> list[str]:
         return ["step", "sum"]
 
-    def start(self, name: str, parameter: Tensor, group: Group) -> Tensor:
-        first = super().start(name, parameter, group)
-        return first.fill_(group["initial_accumulator_value"]) if name == "sum" else first
+    def start(self, name: str, parameter: Tensor, group: Group, defaults: Group) -> Tensor:
+        """As in PyTorch, a group's own `initial_accumulator_value` does not count."""
+        first = super().start(name, parameter, group, defaults)
+        return first.fill_(defaults["initial_accumulator_value"]) if name == "sum" else first
 
     def numbers(self, group: Group, age: float) -> dict[str, float]:
         rate = float(group["lr"]) / (1 + age * group["lr_decay"])
