@@ -491,3 +491,9 @@ def test_a_module_that_warns(numpy):
 
     x = rows()
     close(numpy.computation(wrap(Calling(function))(x), x)(np.ones((2, 4))), np.full((2, 4), 2))
+
+
+def test_it_blames_the_axis_whose_length_is_needed():
+    layer = wrap(tn.Sequential(tn.Upsample(scale_factor=1.5), tn.AdaptiveMaxPool1d(2)))
+    with pytest.raises(ng.AxisError, match="length of axis 'T'"):
+        layer(ng.placeholder({"N": None, "C": 2, "T": None}))

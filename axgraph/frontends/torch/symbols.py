@@ -167,6 +167,9 @@ class Symbols:
     def behind(self, size: dims.Dim) -> set[sympy.Symbol]:
         """The symbols on which a size depends; all in use, if that cannot be told."""
         found = {symbol for symbol, length in self.lengths.items() if length in size.leaves}
+        for expr, own in self._sizes.items():  # one that goes through floats hides its lengths
+            if isinstance(own, dims.Dim) and set(own.leaves) <= set(size.leaves):
+                found |= expr.free_symbols
         return found or set(self.lengths)
 
 
