@@ -21,11 +21,12 @@ from axgraph.ir.indexing import IndexMap, Shape
 from axgraph.ir.nodes import Node
 from axgraph.ir.ordering import ordered
 from axgraph.ir.program import Program, rebuilt
-from axgraph.ir.symbolic import Symbolic, surely, typical
+from axgraph.ir.symbolic import Symbolic, surely, typical, typical_product
 from axgraph.passes.joins import without_detour
 from axgraph.passes.simplify import is_finite
 
 _LEAST_CUT = 2  # times shorter. Odd lengths and extra copies would take back a smaller gain
+_HUGE = 1 << 22  # elements. Any cut of so many is made, since a product is tiled only if used whole
 
 
 class Range(NamedTuple):
@@ -47,9 +48,17 @@ def narrow(program: Program) -> Program:
 def _box(bounds: Iterable[tuple[int, tuple[int, int]]], shape: Shape) -> Box:
     """From the lowest and the highest position along some dimensions, where that is worth it."""
     ranges = ((dim, Range(low, high + 1 - low)) for dim, (low, high) in bounds)
+    return _worthwhile(dict(ranges), shape)
+
+
+def _worthwhile(box: Box, shape: Shape) -> Box:
+    if typical_product(shape) >= _HUGE:
+        return {
+            k: x for k, x in box.items() if surely(x.length > 0) and surely(x.length < shape[k])
+        }
     return {
         dim: own
-        for dim, own in ranges
+        for dim, own in box.items()
         if not isinstance(own.length, Symbolic)
         and 0 < _LEAST_CUT * own.length <= typical(shape[dim])
     }
@@ -190,6 +199,7 @@ def _without_zeros(roots: Sequence[Node]) -> Sequence[Node]:
             )
             if isinstance(node, nodes.Reduce | nodes.Contract):
                 box = {j: box[k] for j, k in enumerate(_kept(node)) if k in box}
+                box = _worthwhile(box, node.shape)
             elif isinstance(node, nodes.Call):
                 box = _looped(box, node)
         if box:

@@ -50,13 +50,18 @@ def _unmerged(roots: Sequence[Node]) -> Sequence[Node]:
             base, index = build.unview(view)
             if base in chain and (splits := _splits_of(index, view.shape, base.shape)):
                 wanted.setdefault(base, splits)
-    if not wanted and not any(map(_is_merge, chain)):
+    sizes = {node.size for node in chain}
+    views = (node for node in order if isinstance(node, nodes.View) and node.size in sizes)
+    if not (wanted or any(map(_is_merge, chain)) or any(_made_again(x) is not x for x in views)):
         return roots
     new: dict[Node, Node] = {}
     for old in order:
         node = rebuilt(old, [new[x] for x in old.args])
         if isinstance(node, nodes.View):
             node = _through_merge(node)
+            node = _made_again(node) if node.size in sizes else node
+        elif isinstance(node, nodes.Gather) and build.unview(old.args[0])[0] in chain:
+            node = _finer_gather(node)
         elif isinstance(node, nodes.Map | nodes.Reduce | nodes.Contract):
             kept = [k for k in range(len(node.args[0].shape)) if k not in getattr(node, "dims", ())]
             splits = {kept[dim]: items for dim, items in wanted.get(old, {}).items()}
@@ -153,6 +158,17 @@ def _as_operand(x: Node, splits: Splits) -> Node:
     return replace(x, args=args, shape=args[0].shape)
 
 
+def _made_again(x: Node) -> Node:
+    """Likewise for a view that only splits such a tensor, as a gradient's may do."""
+    base, index = build.unview(x)
+    if base.size != x.size or not _is_spread_out(base):
+        return x
+    splits = _splits_of(index, x.shape, base.shape)
+    if not splits or _splitting(base.shape, splits) != (x.shape, index):
+        return x
+    return _as_operand(base, splits)
+
+
 def _is_spread_out(x: Node, depth: int = _DEEPEST_MASK) -> bool:
     def is_small(arg: Node) -> bool:
         return 2 * typical(build.unview(arg)[0].size) <= typical(x.size)
@@ -173,4 +189,20 @@ def _in_finer_shape(node: nodes.Map | nodes.Reduce | nodes.Contract, splits: Spl
         inner = replace(node, args=args, shape=_splitting(node.shape, splits)[0], dims=dims)
     if not splits:
         return inner
+    return build.assemble([inner], [_splitting(node.shape, splits)[1]], node.shape, 0, node.origin)
+
+
+def _finer_gather(node: nodes.Gather) -> Node:
+    """The same lookup, such as that of each label's logit, in what its table was merged from."""
+    (table, indices), (dims, steps, offsets) = node.args, node.index
+    choices = IndexMap((*dims, node.dim), (*steps, 1), offsets)  # with one more dimension for them
+    rows = build.view(table, (*node.shape, table.shape[node.dim]), choices)
+    splits = _merged_dims(rows)
+    if not splits or len(node.shape) in splits or node.dim in dims:
+        return node
+    base, (dims, steps, offsets) = build.unview(finer := _through_merge(_split(rows, splits)))
+    if (dim := dims[-1]) is None or steps[-1] != 1 or base.shape[dim] != finer.shape[-1]:
+        return node
+    index, indices = IndexMap(dims[:-1], steps[:-1], offsets), _as_operand(indices, splits)
+    inner = build.gather(base, indices, index, dim, node.origin)
     return build.assemble([inner], [_splitting(node.shape, splits)[1]], node.shape, 0, node.origin)

@@ -7,6 +7,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from axgraph.ir import build, nodes
 from axgraph.ir.build import uniform_value
 from axgraph.ir.nodes import Node
@@ -38,6 +40,8 @@ def simplified(node: Node) -> Node:
         replacement = _contracted_before_broadcast(node)
     elif isinstance(node, nodes.Gather) and node.size:
         replacement = _looked_up_first(node)
+    elif nodes.is_scatter_add(node) and node.size:
+        replacement = _one_in_each_row(node)
     return replacement or node
 
 
@@ -65,6 +69,26 @@ def _contracted_before_broadcast(node: nodes.Contract) -> Node | None:
     small = build.contract_like(node, x, y, map(dims.index, node.dims))
     kept = [k for k in range(len(shape)) if k not in node.dims]
     return spread(small, [k for k, dim in enumerate(kept) if dim in dims], node.shape)
+
+
+def _one_in_each_row(node: nodes.Scatter) -> Node | None:
+    """Where each row gets one value, as in the gradient of a label's score, compare positions.
+
+    That fuses with the work around it, and so the rows need not be stored.
+    """
+    (values, indices), shape, dim = node.args[:2], node.shape, node.dim
+    row_starts = (*shape[:dim], 1, *shape[dim + 1 :])
+    is_each_its_own = len(build.varying_dims(indices)) == sum(n != 1 for n in indices.shape) > 0
+    if node.args[2:] or not (
+        is_each_its_own and node.index.is_permutation(values.shape, row_starts)
+    ):
+        return None
+    own = [k if n != 1 else None for k, n in zip(node.index.dims, values.shape, strict=True)]
+    dims = [own.index(k) if k in own else None for k in range(len(shape))]
+    indices = build.cast(indices, np.int32) if indices.dtype.itemsize < 4 else indices
+    values, indices = (build.broadcast(x, shape, dims) for x in (values, indices))
+    is_here = _apply(node, "equal", build.iota(shape, dim, indices.dtype), indices)
+    return _apply(node, "where", is_here, values, 0)
 
 
 def _looked_up_first(node: nodes.Gather) -> Node | None:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
@@ -179,10 +180,10 @@ class _Scope:
             case nodes.Gather(index=index, dim=dim):
                 index = IndexMap.of(order, len(node.shape)).then(index)
                 table, indices = self.value(args[0]), self.arranged(args[1], order)
-                if args[0] in self._new and dim in (stored := self._new[args[0]][1]):
+                base, within = build.unview(table)
+                if table.shape[dim] != 1 and within.is_permutation(table.shape, base.shape):
                     # Later rewrites know a table as a node, and not behind a transposing view.
-                    table, dim = self._new[args[0]][0], stored.index(dim)
-                    index = index.then(_restoring(args[0].shape, stored))
+                    table, index, dim = base, index.then(within), cast(int, within.dims[dim])
                 return build.gather(table, indices, index, dim, origin)
             case nodes.Fold(index=index) | nodes.Scatter(index=index, function="add"):
                 walked = self._space(args[0])

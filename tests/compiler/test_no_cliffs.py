@@ -3,16 +3,16 @@
 import importlib
 import math
 from dataclasses import replace
-from itertools import pairwise, permutations
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 import pytest
+import scipy.special
 from plans import with_cache
 
 import axgraph as ng
 from axgraph import nn
-from axgraph.optimizers import Adam
 from axgraph.transformers import allocate_transformer
 
 MACHINES = [
@@ -101,18 +101,46 @@ def test_the_logits_of_a_large_vocabulary_are_not_stored(tokens, width, words, m
     assert planned_for(step, machine).scratch_bytes() < 8 * 4 * (tokens + words) * width
 
 
-@pytest.mark.parametrize("order", list(permutations(["N", "REC", "V"])), ids="-".join)
-def test_logits_in_any_order_of_axes_are_not_stored(order):
-    x, labels = (
-        ng.placeholder({"N": 16, "REC": 256, "F": 64}),
-        ng.placeholder({"N": 16, "REC": 256}, np.int32),
+def merged(x):
+    return ng.merge_axes(x, ["N", "REC"], "N")
+
+
+LOSSES = {
+    "plain": lambda z, t: ng.cross_entropy(z, t, "V"),
+    "classes last": lambda z, t: ng.cross_entropy(ng.axes_with_order(z, t.axes | z.axes), t, "V"),
+    "looked up": lambda z, t: -ng.take(ng.log_softmax(z, "V"), t, "V"),
+    "merged": lambda z, t: ng.cross_entropy(merged(z), merged(t), "V"),
+    "merged and looked up": lambda z, t: -ng.take(ng.log_softmax(merged(z), "V"), merged(t), "V"),
+    "shifted": lambda z, t: ng.cross_entropy(
+        z[{"REC": slice(-1)}], t[{"REC": slice(1, None)}], "V"
+    ),
+    "shifted and merged": lambda z, t: ng.cross_entropy(
+        merged(z[{"REC": slice(-1)}]), merged(t[{"REC": slice(1, None)}]), "V"
+    ),
+}
+
+
+@pytest.mark.parametrize("spelling", LOSSES)
+@pytest.mark.parametrize(("tokens", "is_fed"), [(256, False), (301, True)])
+def test_logits_are_not_stored_in_any_spelling(spelling, tokens, is_fed):
+    axes = {"N": 4, "REC": None if is_fed else tokens}
+    x = ng.placeholder(axes | {"F": 8})
+    labels, head = ng.placeholder(x.axes[:2], np.int32), nn.Affine(axes={"V": 9000})
+    loss = ng.sum(LOSSES[spelling](head(x), labels), out_axes=())
+    step = allocate_transformer("cpu").computation([loss, ng.deriv(loss, x)], x, labels)
+    rng = np.random.default_rng(0)
+    fed = rng.normal(size=(4, tokens, 8)), rng.integers(0, 9000, (4, tokens))
+    assert step.scratch_bytes(*fed) < 4 * (4 * tokens * 9000) / 2
+
+    w, b = map(step.transformer.get_value, head.variables.values())
+    rows, wanted = (fed[0][:, :-1], fed[1][:, 1:]) if "shifted" in spelling else fed
+    chances = scipy.special.softmax(rows @ w.T + b, axis=-1)
+    total, gradient = step(*fed)
+    assert total == pytest.approx(
+        -np.log(np.take_along_axis(chances, wanted[..., None], -1)).sum(), 1e-5
     )
-    logits = nn.Affine(axes={"V": 16_000})(x)
-    loss = ng.cross_entropy(
-        ng.axes_with_order(logits, logits.axes.get_by_names(*order)), labels, "V"
-    )
-    step = allocate_transformer("cpu").computation(Adam()(loss), x, labels)
-    assert step.scratch_bytes() < 4 * 16 * 256 * 16_000 / 6
+    np.testing.assert_allclose(gradient[:, : rows.shape[1]], chances @ w - w[wanted], atol=1e-5)
+    assert not gradient[:, rows.shape[1] :].any()
 
 
 @pytest.mark.parametrize("name", ["numpy", "cpu", "gpu"])

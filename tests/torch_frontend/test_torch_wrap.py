@@ -497,3 +497,33 @@ def test_it_blames_the_axis_whose_length_is_needed():
     layer = wrap(tn.Sequential(tn.Upsample(scale_factor=1.5), tn.AdaptiveMaxPool1d(2)))
     with pytest.raises(ng.AxisError, match="length of axis 'T'"):
         layer(ng.placeholder({"N": None, "C": 2, "T": None}))
+
+
+class _Head(torch.nn.Module):
+    def __init__(self, loss):
+        super().__init__()
+        self.linear, self.loss = torch.nn.Linear(8, 9000), loss
+
+    def forward(self, x, labels):
+        return self.loss(self.linear(x), labels)
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda z, t: torch.nn.functional.cross_entropy(z.transpose(1, 2), t),
+        lambda z, t: torch.nn.functional.nll_loss(z.log_softmax(-1).flatten(0, 1), t.flatten()),
+    ],
+    ids=["transposed", "nll_loss"],
+)
+def test_the_logits_of_a_large_vocabulary_are_not_stored(loss):
+    module, values = _Head(loss), torch.randn(4, 256, 8, requires_grad=True)
+    x = ng.placeholder({"N": 4, "REC": 256, "F": 8})
+    labels, wanted = ng.placeholder(x.axes[:2], np.int64), torch.randint(9000, (4, 256))
+    gradient = ng.deriv(wrap(module)(x, labels), x)
+    step = ng.transformers.allocate_transformer("cpu").computation(gradient, x, labels)
+    assert step.scratch_bytes() < 4 * (4 * 256 * 9000) / 2
+    module(values, wanted).backward()
+    np.testing.assert_allclose(
+        step(values.detach().numpy(), wanted.numpy()), values.grad, atol=1e-8
+    )
