@@ -527,3 +527,10 @@ def test_the_logits_of_a_large_vocabulary_are_not_stored(loss):
     np.testing.assert_allclose(
         step(values.detach().numpy(), wanted.numpy()), values.grad, atol=1e-8
     )
+
+
+def test_a_hook_on_a_gradient_is_refused():
+    module = torch.nn.Linear(2, 2)
+    module.bias.register_hook(torch.zeros_like)
+    with pytest.raises(NotImplementedError, match="'bias' has a hook"):
+        wrap(module)

@@ -21,6 +21,7 @@ from axgraph.frontends.torch.dtypes import (
     from_numpy,
     to_numpy,
 )
+from axgraph.frontends.torch.internals import are_plain_leaves
 from axgraph.frontends.torch.snapshots import restoring
 from axgraph.graph.names import NameScope
 from axgraph.graph.turns import in_turn
@@ -65,6 +66,10 @@ class Wrapped(Imported):
             if torch.nn.parameter.is_lazy(x) or x.is_meta:
                 remedy = "Load its weights, or call it once in PyTorch."
                 raise ValueError(report(f"wrap: {name!r} has no values yet", remedy=remedy))
+            if x.is_leaf and not are_plain_leaves([x]):
+                problem = f"wrap: {name!r} has a hook on its gradient, which would not be called"
+                remedy = "Remove the hook, or train with compile_step."
+                raise NotImplementedError(report(problem, remedy=remedy))
             is_weight = isinstance(x, torch.nn.Parameter) and x.is_floating_point()
             make = ng.variable if is_weight else ng.persistent_tensor
             with ng.name_scope(self.scope):
