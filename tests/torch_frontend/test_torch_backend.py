@@ -449,3 +449,37 @@ def test_a_global_max_pool_serves_any_size():
 def test_an_operator_on_a_list_in_place_is_refused_by_name():
     with pytest.raises(NotImplementedError, match=r"aten\._foreach_mul_\.Scalar, at"):
         compiled(lambda x: torch._foreach_mul_([x], 2))(torch.ones(2))
+
+
+class _Growth(torch.autograd.Function):
+    """x · eˣ, which saves its input, its output, and a factor that is neither."""
+
+    @staticmethod
+    def forward(ctx, x):
+        y = x * x.exp()
+        ctx.save_for_backward(x, y, torch.ones_like(x))
+        return y
+
+    @staticmethod
+    def backward(ctx, cotangent):
+        x, y, one = ctx.saved_tensors
+        return cotangent * (y + x.exp()) * one
+
+
+@pytest.mark.parametrize("is_checkpointed", [False, True])
+def test_a_second_derivative_through_a_users_function(is_checkpointed):
+    def plain(x):
+        return _Growth.apply(2 * x) * x
+
+    def f(x):
+        if is_checkpointed:
+            return torch.utils.checkpoint.checkpoint(plain, x, use_reentrant=False)
+        return plain(x)
+
+    def curvature(function):
+        x = torch.tensor([0.3, -0.5], requires_grad=True)
+        (slope,) = torch.autograd.grad(function(x).sum(), x, create_graph=True)
+        return torch.autograd.grad(slope.square().sum(), x)[0]
+
+    compiled = torch.compile(f, backend="axgraph", fullgraph=True, options={"fallback": False})
+    torch.testing.assert_close(curvature(compiled), curvature(plain))

@@ -6,6 +6,7 @@ those has a counterpart among our ops.
 
 from __future__ import annotations
 
+import copy
 import os
 import re
 from collections.abc import Callable, Sequence
@@ -189,19 +190,31 @@ def _users_function(
     for x in _tensors(listed):
         cotangents.setdefault(id(x), ng.zeros_like(recording.read(x)))
     seeds = _with_values(recording, listed, cotangents, 0)
-    found = _without_writes(recording, backward, [*seeds, *saved])
+    # A second derivative goes through the saved inputs and outputs, and holds all else fixed.
+    own_value = ng.placeholder(whole.axes, whole.dtype)
+    own = dict(zip(map(id, outputs), parts(own_value), strict=True))
+    saved = _with_values(recording, saved, {k: own[k] for k in own.keys() - map(id, args)}, 0)
+    found = _without_writes(recording, _with_gradients(backward), [*seeds, *saved])
     gradients = [
         None if found[k] is None else _like(recording.read(found[k]), x) for k, x in inputs.items()
     ]
 
     def rule(cotangent: Op) -> list[Op | None]:
-        return ng.substitute(gradients, {stand_in: cotangent})
+        return ng.substitute(gradients, {stand_in: cotangent, own_value: made})
 
-    values = parts(ng.custom_gradient(whole, list(inputs.values()), rule))
+    values = parts(made := ng.custom_gradient(whole, list(inputs.values()), rule))
     reached = reduce(or_, (sources[k] for k in inputs if found[k] is not None), 0)
     return _with_values(
         recording, results, dict(zip(map(id, outputs), values, strict=True)), reached
     )
+
+
+def _with_gradients(backward: fx.GraphModule) -> fx.GraphModule:
+    """A copy that leaves gradients on, as they are under `create_graph`. Dynamo turns them off."""
+    graph = copy.deepcopy(backward.graph)
+    for node in [x for x in graph.nodes if name_of(x) == "_set_grad_enabled"]:
+        graph.erase_node(node)
+    return fx.GraphModule(backward, graph)
 
 
 def _packed(values: list[Op]) -> tuple[Op, Callable[[Op], list[Op]]]:
