@@ -2,13 +2,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: test-quick test-hosts test-gpu test-simulated test-windows test-arm bench-gpu report-gpu demo test lint fuzz bench bench-science reference
+.PHONY: test-slow test-quick test-hosts test-gpu test-simulated test-windows test-arm bench-gpu report-gpu demo test lint fuzz bench bench-science reference
 
 demo: $(VENV)/.demo  ## Train a small network on handwritten digits
 	$(BIN)/python examples/digits_mlp.py -b cpu
 
-test: $(VENV)/.dev  ## Run the tests; add pytest's options with ARGS="..."
-	$(BIN)/python -m pytest -n 2 --dist worksteal $(ARGS)
+test: $(VENV)/.dev  ## Run the tests but the slow ones; add pytest's options with ARGS="..."
+	$(BIN)/python -m pytest -n 2 --dist worksteal -m "not slow" $(ARGS)
+
+test-slow: $(VENV)/.dev  ## Run the rest: long sweeps, MPI jobs and whole architectures
+	$(BIN)/python -m pytest -n 2 --dist worksteal -m slow $(ARGS)
 
 # A little of every stage, from the axes to the native call.
 QUICK = graph passes verify compiler/test_entries.py cpu/test_tiles.py \
@@ -22,7 +25,7 @@ QUICK = graph passes verify compiler/test_entries.py cpu/test_tiles.py \
   hetr/test_hetr_alone.py onnx_frontend/test_onnx_files.py
 
 test-quick: $(VENV)/.dev  ## Run a sample of the tests, in under a minute
-	$(BIN)/python -m pytest -n 2 --dist worksteal $(addprefix tests/,$(QUICK)) $(ARGS)
+	$(BIN)/python -m pytest -n 2 --dist worksteal -m "not slow" $(addprefix tests/,$(QUICK)) $(ARGS)
 
 test-hosts: $(VENV)/.dev  ## Run MPI jobs on several hosts, which are network namespaces of this machine
 	$(BIN)/python -m pytest tests/hetr/across_hosts.py $(ARGS)

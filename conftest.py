@@ -19,6 +19,7 @@ pytest_plugins = ["axgraph.testing.pytest_plugin"]
 def pytest_configure(config):
     """Start from an empty kernel cache, which workers and child processes inherit."""
     config.addinivalue_line("markers", "fixed_point: under flex, the test runs in fixed point")
+    config.addinivalue_line("markers", "slow: a long sweep or job, which `make test-slow` runs")
     os.environ.setdefault("PYTHONWARNINGS", "error::UserWarning:__main__")  # for scripts
     os.environ.setdefault("AXGRAPH_VERIFY", "1")
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import grimp
+import pytest
 
 import axgraph as ng
 from axgraph.ops import reductions
@@ -63,6 +64,7 @@ print(json.dumps(changes))
 """
 
 
+@pytest.mark.slow
 def test_importing_changes_nothing_in_the_process():
     output = subprocess.check_output([sys.executable, "-c", IMPORTING], text=True)
     assert json.loads(output) == []

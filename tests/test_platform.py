@@ -34,6 +34,7 @@ def test_the_readmes_program_fills_the_kernel_cache_and_then_reads_it(tmp_path):
     assert listings[0] and listings[0] == listings[1]
 
 
+@pytest.mark.slow
 def test_the_first_example_learns_and_resumes(tmp_path):
     script = [ROOT / "examples" / "digits_mlp.py", "-r", "0", "-s", "run.ckpt", "--no_progress_bar"]
     for epochs in "14":

@@ -191,6 +191,7 @@ GROWING = {
     ("number", "suite", "name"),
     [(k, suite, name) for suite, names in GROWING.items() for k, name in enumerate(names)],
 )
+@pytest.mark.slow
 def test_the_benchmarks_at_other_sizes(monkeypatch, number, suite, name):
     monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
     monkeypatch.setenv("AXGRAPH_VERIFY", "0")  # other tests verify such plans, and these are many

@@ -31,6 +31,7 @@ def test_the_convnet_learns_where_a_stripe_is(example, tmp_path, capsys):
 
 
 @pytest.mark.parametrize("model", ["lstm", "gru", "transformer"])
+@pytest.mark.slow
 def test_the_character_models_learn(example, tmp_path, capsys, model):
     path = tmp_path / "text.txt"
     path.write_text(TEXT, encoding="utf-8")

@@ -15,6 +15,7 @@ SMALL = {
 
 
 @pytest.mark.parametrize("name", SMALL)
+@pytest.mark.slow
 def test_it_finds_the_answer_and_draws_it(name, tmp_path):
     assert run_example(name, "-r", 0, "--plot", tmp_path / "plot.png", *SMALL[name])
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")

@@ -57,6 +57,7 @@ def test_ddpg_learns():
     assert figure(lines, "mean return") > -600  # random torques get about −1200
 
 
+@pytest.mark.slow
 def test_the_tabular_classifier_comes_near_the_best_possible():
     lines = run_example("tabular", "-r", 0)
     assert figure(lines, "cross-validated AUC") > figure(lines[:-1], "best possible AUC") - 0.03

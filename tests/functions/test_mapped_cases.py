@@ -12,6 +12,7 @@ EXTRA = {"first": 2, "second": 3}
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 @pytest.mark.parametrize("lengths_known", [True, False], ids=["set", "fed"])
+@pytest.mark.slow
 def test_extra_axes_on_the_first_and_the_last_input(case, lengths_known):
     inputs, y = case.graph(np.float64, lengths_known)
     floats = [x for x in inputs if x.dtype.kind == "f"]

@@ -19,6 +19,7 @@ from axgraph.transformers import allocate_transformer
     ],
     ids=["1", "2", "3"],
 )
+@pytest.mark.slow
 def test_on_ranks(ranks, files):
     paths = [HERE / f"ranks_{name}.py" for name in files]
     status, output = launch(ranks, "-m", "pytest", "-xq", "-p", "no:cacheprovider", *paths)

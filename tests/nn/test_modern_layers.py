@@ -225,6 +225,7 @@ def test_a_seed_belongs_to_its_thread():
 
 
 @pytest.mark.parametrize("room", [256, 300, 512, 1100])
+@pytest.mark.slow
 def test_a_long_cache_is_read_a_block_at_a_time(room):
     x, position = ng.placeholder({"N": 2, "REC": None, "F": 8}), ng.placeholder((), np.int32)
     mask, layer = ng.placeholder(x.axes[:2]), nn.Attention(4, True, kv_heads=2, rope=100)

@@ -68,6 +68,7 @@ def test_what_onnx_lacks_is_refused_by_name(case, path):
 
 @pytest.mark.parametrize("lengths_known", [True, False], ids=["fixed", "fed"])
 @pytest.mark.parametrize("case", [c for c in CASES if c not in REFUSED], ids=lambda c: c.name)
+@pytest.mark.slow
 def test_op_and_its_gradient(case, lengths_known, path):
     inputs, y = case.graph(np.float32, lengths_known)
     results = [y]

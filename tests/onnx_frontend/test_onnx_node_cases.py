@@ -4,6 +4,7 @@ import re
 import runpy
 from pathlib import Path
 
+import pytest
 from node_cases import all_cases, check, loaded
 
 import axgraph.transformers as ngt
@@ -33,6 +34,7 @@ def outcomes(cases, path, transformer):
     return passed, wrong
 
 
+@pytest.mark.slow
 def test_all_on_numpy(tmp_path):
     factory = ngt.make_transformer_factory("numpy")
     passed, wrong = outcomes(all_cases().values(), tmp_path / "case.onnx", factory)

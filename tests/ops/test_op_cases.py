@@ -71,6 +71,7 @@ def test_case(transformer_factory, case):
 
 @each_case
 @pytest.mark.parametrize(("name", "passes"), [("numpy", ()), ("cpu", None)])
+@pytest.mark.slow
 def test_case_in_float64_with_lengths_from_the_feed(case, name, passes):
     inputs, y = case.graph(np.float64, lengths_known=False)
     parameters, results = with_derivatives(inputs, y)

@@ -60,6 +60,7 @@ def gradients(place, mask, length, name="cpu", **options):
 @pytest.mark.parametrize(("length", "fed"), [(2000, 2000), (9000, 9000), (None, 5000)])
 @pytest.mark.parametrize("mask", MASKS)
 @pytest.mark.parametrize("place", PLACES)
+@pytest.mark.slow
 def test_no_scores_are_stored(place, mask, length, fed):
     call, x = gradients(place, mask, length), np.broadcast_to(0, (2, fed, 8))
     assert call.scratch_bytes(x) < 12 * 4 * 2 * fed * 128  # a few blocks of queries

@@ -75,6 +75,7 @@ def program(rng):
 
 
 @pytest.mark.parametrize("seed", range(FIRST, FIRST + EXAMPLES))
+@pytest.mark.slow
 def test_the_passes_change_no_value(seed):
     results, ops, arrays = program(np.random.default_rng(seed))
     expected = allocate_transformer("numpy", passes=()).computation(results, *ops)(*arrays)

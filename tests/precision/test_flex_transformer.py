@@ -36,6 +36,7 @@ def is_on_a_grid(values):
 
 
 @pytest.mark.parametrize("name", NETWORKS)
+@pytest.mark.slow
 def test_networks_train_as_in_float32(name, pytestconfig):
     if name != "conv_net" and "flex" not in chosen_transformers(pytestconfig):
         pytest.skip("slow to compile; runs with --transformer flex")

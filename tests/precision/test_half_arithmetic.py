@@ -33,6 +33,7 @@ def assert_nearest(actual, exact, half):
 
 
 @pytest.mark.parametrize("case", SINGLE_OPS, ids=lambda case: case.name)
+@pytest.mark.slow
 def test_an_op_rounds_once(exact_factory, case):
     """The interpreter gets every setting. A compiler gets one, which varies with the case."""
     turn = SINGLE_OPS.index(case) % len(SETTINGS)

@@ -4,6 +4,7 @@ import pytest
 from scripts import run_example, write_idx_files
 
 
+@pytest.mark.slow
 def test_each_format_learns_and_the_scales_are_plotted(tmp_path):
     pytest.importorskip("matplotlib")
     write_idx_files(tmp_path, side=10)

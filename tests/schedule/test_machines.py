@@ -122,6 +122,7 @@ def test_a_short_outer_axis_leaves_no_thread_idle(threads):
 
 @pytest.mark.parametrize("family", machine.available())
 @pytest.mark.parametrize(("threads", "name"), list(zip(THREADS, NETWORKS, strict=True)))
+@pytest.mark.slow
 def test_those_that_the_host_can_run_give_the_interpreters_values(
     monkeypatch, threads, name, family
 ):

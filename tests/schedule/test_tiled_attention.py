@@ -87,6 +87,7 @@ def attention(mask, rows, columns=300, order="A T K"):
 
 @pytest.mark.parametrize("name", MASKS)
 @pytest.mark.parametrize(("rows", "order"), [(321, "A T K"), (300, "K T A")])
+@pytest.mark.slow
 def test_attention_with_any_mask(name, rows, order):
     mask, share = MASKS[name]
     results, inputs = attention(mask, rows, order=order)
@@ -228,6 +229,7 @@ def test_logits_and_their_gradient_are_one_loop():
     assert terms(plan.steps) == terms(whole.steps)
 
 
+@pytest.mark.slow
 def test_the_layer_with_groups_recompute_and_fed_lengths():
     x = ng.placeholder({"N": None, "REC": None, "F": 32})
     layer = nn.Attention(4, causal=True, kv_heads=2, rope=100)

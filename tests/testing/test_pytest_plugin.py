@@ -34,6 +34,7 @@ def test_restored():
         (["--transformer", "tpu"], ["unknown transformer 'tpu'"]),
     ],
 )
+@pytest.mark.slow
 def test_choosing_transformers(tmp_path, options, expected):
     (tmp_path / "conftest.py").write_text(CONFTEST)
     (tmp_path / "test_model.py").write_text(TESTS)

@@ -61,12 +61,14 @@ def assert_trains_alike(model, batch, make_step):
 
 
 @pytest.mark.parametrize("name", NAMES)
+@pytest.mark.slow
 def test_architectures(name):
     is_even = NAMES.index(name) % 2 == 0
     assert_trains_alike(*build(name), whole_step if is_even else back_end)
 
 
 @pytest.mark.parametrize("name", ZOO if ALL else ["torch_tabular", "torch_tagger"])
+@pytest.mark.slow
 def test_the_zoo(name, request):
     if name in ("torch_resnet", "torch_mobilenet"):  # rounding tips their ReLUs
         torch.set_default_dtype(torch.float64)
@@ -76,6 +78,7 @@ def test_the_zoo(name, request):
     assert_trains_alike(without_dropout(model).train(), batch, whole_step)
 
 
+@pytest.mark.slow
 def test_lora_with_gradient_checkpoints():
     model, batch = build("llama")
     model.activation_checkpointing_enable()
@@ -83,6 +86,7 @@ def test_lora_with_gradient_checkpoints():
     assert_trains_alike(peft.get_peft_model(model, config), batch, whole_step)
 
 
+@pytest.mark.slow
 def test_the_trainer(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "environ", dict(os.environ))  # the trainer leaves its settings there
     # A folder of tests has the name of that package.
@@ -104,6 +108,7 @@ def test_the_trainer(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("cache", ["dynamic", "static"])
+@pytest.mark.slow
 def test_generate(cache):
     torch.compiler.reset()
     model, prompt = build("llama")[0].eval(), continued()["input_ids"][:2, :6]

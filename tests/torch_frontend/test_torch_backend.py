@@ -267,6 +267,7 @@ LAYERS = {
 
 
 @pytest.mark.parametrize("kind", LAYERS.values(), ids=LAYERS)
+@pytest.mark.slow
 def test_new_shapes_need_no_new_capture_or_plan(kind, plans):
     torch.manual_seed(0)
     torch.compiler.reset()

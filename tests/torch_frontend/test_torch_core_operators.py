@@ -159,6 +159,7 @@ OPERATORS, PARTS = core_operators(), 8
 
 
 @pytest.mark.parametrize("part", range(PARTS))
+@pytest.mark.slow
 def test_every_core_operator_compiles_and_agrees(part):
     torch.manual_seed(part)
     operators, special = OPERATORS[part::PARTS], special_arguments()

@@ -46,6 +46,7 @@ def test_a_sample_of_the_table_agrees_or_is_refused():
     ],
     ids=lambda names: names.split()[0],
 )
+@pytest.mark.slow
 def test_entries_with_formulas_of_their_own_agree(names):
     cases = [case for name in names.split() for case in cases_of(name, torch.float32, 2)]
     assert verdicts_on(cases) == [(AGREES, "")] * len(cases)

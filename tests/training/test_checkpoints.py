@@ -250,6 +250,7 @@ def loaded_early(path, backend="numpy"):
 
 @pytest.mark.parametrize("way", ["plain", "saved again", "copied", "without traits"])
 @pytest.mark.parametrize("backend", ["numpy", "cpu", "flex"])
+@pytest.mark.slow
 def test_optimizer_state_waits_for_its_computation(path, backend, way):
     first = advance(Run(backend), 3)
     save_checkpoint(first.transformer, path, first.data.state_dict())

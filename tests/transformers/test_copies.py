@@ -43,6 +43,7 @@ def prediction(model, transformer):
 @each_way
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("name", ["numpy", "cpu", "flex"])
+@pytest.mark.slow
 def test_a_copy_goes_on_as_the_original_does(copied, name):
     model, x, loss, step = trained(allocate_transformer(name))
     twin, twin_x, twin_loss, twin_step = copied((model, x, loss, step))

@@ -64,6 +64,7 @@ each_model = pytest.mark.parametrize("model", [encoder, convolutional, recurrent
 
 
 @each_model
+@pytest.mark.slow
 def test_a_class_is_planned_and_compiled_once(make, model, monkeypatch):
     fence_scratch(monkeypatch)
     transformer, reference = make(), ngt.allocate_transformer("numpy", rng_seed=0)
@@ -81,6 +82,7 @@ def test_a_class_is_planned_and_compiled_once(make, model, monkeypatch):
 
 
 @each_model
+@pytest.mark.slow
 def test_bits_owe_nothing_to_earlier_calls(model):
     """The first call chooses how weights lie in memory, and a plan is made in some call."""
     _, shapes = training(model, ngt.allocate_transformer("numpy"))

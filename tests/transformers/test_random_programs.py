@@ -92,6 +92,7 @@ def test_random_programs_of_every_op_on_the_simulated_gpu(seed):
 
 @pytest.mark.parametrize("seed", seeds(300_000, 5, 1 / 4))
 @pytest.mark.parametrize("name", ["cpu", "cpu in tiles", "gpu"])
+@pytest.mark.slow
 def test_random_programs_at_shuffled_lengths(name, seed, monkeypatch):
     """On `cpu` a guard page follows each tensor, and the simulated `gpu` checks every access."""
     fence_scratch(monkeypatch)
@@ -117,6 +118,7 @@ def test_finite_differences_notice_an_error_of_one_part_in_a_thousand(monkeypatc
     assert caught >= 9
 
 
+@pytest.mark.slow
 def test_every_public_op_is_drawn():
     """Give a new op a step in `tests/support/random_steps`."""
     missing = {*ng.__all__, *ng._UNSTARRED}
@@ -170,6 +172,7 @@ def test_the_oracle_follows_the_ordering_rules():
 
 
 @pytest.mark.parametrize("kind", [RandomProgram, WideProgram])
+@pytest.mark.slow
 def test_the_check_notices_an_error_of_one_part_in_a_thousand(monkeypatch, kind):
     call, caught = ngt.Computation.__call__, 0
 

@@ -64,6 +64,7 @@ def test_an_expression_of_a_thousand_inputs(transformer_factory):
         assert_allclose(run(*values), values.sum(0))
 
 
+@pytest.mark.slow
 def test_a_hundred_thousand_ops_need_no_recursion():
     x = y = ng.placeholder((), np.float64)
     for _ in range(50_000):
@@ -109,6 +110,7 @@ def unordered_writes(x, count):
 
 
 @pytest.mark.parametrize("model", [chain, fan, slices, layers, ordered_writes, unordered_writes])
+@pytest.mark.slow
 def test_the_work_to_build_and_compile_grows_linearly(transformer_factory, model):
     def function_calls(count):
         with transformer_factory() as transformer, cProfile.Profile() as profile:
