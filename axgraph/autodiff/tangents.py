@@ -13,7 +13,7 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from axgraph import graph
-from axgraph.autodiff.backward import Gradients, backpropagate, zeros_like
+from axgraph.autodiff.backward import Gradients, backpropagate, conformed, zeros_like
 from axgraph.errors import report
 from axgraph.graph import Final, Op, Parameter, Scan, all_ops, ordered
 from axgraph.graph.context import Trace
@@ -70,7 +70,8 @@ class Linearized(NamedTuple):
     def applied(self, cotangents: Sequence[tuple[Any, Op]], args: int) -> Gradients:
         """The backward loop's gradients. Its results' `cotangents` are the tangents of `scan`."""
         scan, moving = self.scan, [*self.carries, *self.captures]
-        given = {moving[result.position - 1]: tangent for result, tangent in cotangents}
+        pairs = ((moving[result.position - 1], tangent) for result, tangent in cotangents)
+        given = {x: conformed(tangent, x) for x, tangent in pairs}  # a total has 32 bits or more
         starts = [*scan.starts, *(given[x] if x in given else zeros_like(x) for x in self.carries)]
         position, *states = (Parameter(x.axes, x.dtype, x) for x in (scan.position, *starts))
         tangents = given | dict(zip(self.carries, states[len(scan.carries) :], strict=True))

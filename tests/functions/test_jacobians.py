@@ -176,3 +176,14 @@ def test_forward_mode_meets_a_loops_own_draws_and_inner_loops():
     y = ng.while_loop(lambda state: state[0] < 4, step, (0, x), 9)[1]
     value, slope = allocate_transformer("cpu").computation([y, ng.jvp(y, {x: x})], x)([1.0, 2.0])
     np.testing.assert_allclose(slope, value)  # as for any function that is linear near x
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_forward_mode_by_16_bits_that_a_loop_uses_from_outside(exact_factory, dtype):
+    x, other, speed = (ng.placeholder((), dtype) for _ in range(3))
+
+    def step(state):
+        return state[0] + 1, ng.cast(ng.cast(x, np.float32) * 3, dtype), state[1]
+
+    _, _, y = ng.while_loop(lambda state: state[0] < 3, step, (0, x, other))
+    assert exact_factory().computation(ng.jvp(y, {x: speed}), x, other, speed)(1, 1, 5) == 5 * 3
