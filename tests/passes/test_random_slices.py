@@ -33,6 +33,10 @@ def program(rng):
         before = int(rng.integers(0, lengths[name] - 1))
         return ng.pad(y[{name: slice(2)}], {name: (before, lengths[name] - 2 - before)})
 
+    def shifted(y, other, name):
+        early, late = y[{name: slice(-1)}], other[{name: slice(1, None)}]
+        return ng.pad(ng.sin(early * late), {name: pick([(0, 1), (1, 0)])})
+
     def stencil(y):
         p = ng.pad(y, {"B": 1, "C": 2})
         return p[{"B": slice(2, None), "C": slice(-4)}] * 3 - p[{"B": slice(-2), "C": slice(3, -1)}]
@@ -60,13 +64,15 @@ def program(rng):
             lambda y, other, name: padded(y, name) * pick([2.0, padded(other, name)]),
             lambda y, other, name: ng.fft.fft((y, padded(other, name)), name)[1] / 4,
             lambda y, other, name: stencil(y) / 3,
+            lambda y, other, name: shifted(y, other, pick(NAMES)),
             lambda y, other, name: looped(ng.tanh(y)),
             lambda y, other, name: filtered(y, name),
         ]
         values.append(
             ng.axes_with_order(pick(steps)(y, other, name), rng.permutation([*NAMES]).tolist())
         )
-    kept = short(values[-1], pick(NAMES))
+    name = pick(NAMES)
+    kept = pick([short(values[-1], name)] * 2 + [values[-1][{name: slice(1, None)}]])
     loss = ng.sum(ng.sin(kept), out_axes=()) + ng.sum(w * w, out_axes=())
     slopes = ng.deriv(loss, [x, w])
     second = ng.deriv(ng.sum(ng.square(short(slopes[0], pick(NAMES))), out_axes=()) + loss, w)

@@ -5,7 +5,7 @@ from unittest import mock
 
 from axgraph import compiler
 from axgraph.codegen.cpu.winograd import schedule as winograd
-from axgraph.passes import matching, sums
+from axgraph.passes import matching, narrowing, sums
 from axgraph.passes.scans import sink as sinking
 from axgraph.plan.attention import scores
 from axgraph.schedule import costs
@@ -18,6 +18,7 @@ _LOWERED = [
     (sinking, {"_MOST_STEPS_IN_A_TOTAL": 3}),
     (sums, {"_FEWEST_TERMS": 2}),
     (winograd, {"_LEAST_SAVING": -1e15}),
+    (narrowing, {"_HUGE": 0}),
     (matching, {"EXPANSION": 1}),
     (scores, {"_FEWEST_ROWS": 2, "_ROWS": 4, "_DEEP_ROWS": 4, "_FEWEST_BLOCKS": 2, "EXPANSION": 1}),
     (compiler.cache, {"_read": lambda key: None, "LARGEST_ENTRY": 0}),
